@@ -1,0 +1,29 @@
+"""How keys and values are written down, so that every built-in store accepts the same ones."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_decode = json.JSONDecoder().decode
+
+
+def apply(change: Callable[[Any], Any], text: str | None) -> tuple[Any, str | None]:
+    """Run `change` on stored text. Gives the new value and its text, both None for "absent"."""
+    value = change(None if text is None else _decode(text))
+    return value, None if value is None else _encode(value)
+
+
+def escape(key: str) -> str:
+    """Printable ASCII for any key: databases refuse NULs and lone surrogates. Keeps prefixes."""
+    return key.encode("unicode_escape").decode("ascii")
+
+
+def unescape(key: str) -> str:
+    return key.encode("ascii").decode("unicode_escape")
+
+
+def key_range(prefix: str) -> tuple[str, str]:
+    """The half-open range of the escaped keys that start with `prefix`."""
+    start = escape(prefix)
+    return start, start + "\x7f"

@@ -1,0 +1,25 @@
+from collections.abc import Callable
+from typing import Any, Protocol, runtime_checkable
+
+
+@runtime_checkable
+class Store(Protocol):
+    """JSON values by key, shared safely by every task, thread and process that can reach them."""
+
+    async def update(
+        self, key: str, change: Callable[[Any], Any], *, ttl: float | None = None
+    ) -> Any:
+        """Atomically replace the value under `key` with `change(current)`, and return the result.
+
+        `current` is a private copy, or None when the key is absent or has expired. Returning None
+        deletes the key. `change` may be called more than once, and in a worker thread; only the
+        last call counts. If it raises, nothing is written and the exception propagates.
+
+        `ttl` restarts the key's expiry, in seconds. None leaves the expiry as it is, and a new key
+        then has none. An unchanged value with no `ttl` writes nothing, which is how one reads.
+        """
+        ...
+
+    async def keys(self, prefix: str) -> list[str]:
+        """List the keys that start with `prefix` and have not expired."""
+        ...
