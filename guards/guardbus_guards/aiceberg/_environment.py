@@ -1,0 +1,106 @@
+"""Reads the settings from the environment and from a `.env` file, and changes neither."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from guardbus import ConfigError
+
+from ._settings import Names, Settings, check_settings
+
+# Each setting's variables, the preferred one first.
+_VARIABLES = {
+    "url": ("AICEBERG_API_URL",),
+    "api_key": ("AICEBERG_API_KEY",),
+    "profile_id": ("AICEBERG_PROFILE_ID", "PROFILE_ID"),
+    "use_case_id": ("AICEBERG_USE_CASE_ID", "USE_CASE_ID"),
+    "headers": ("DEFAULT_HEADERS",),
+}
+_MENTION = re.compile(
+    rf"^[^#=\n]*?\b({'|'.join(v for group in _VARIABLES.values() for v in group)})\b",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+EnvFile = str | os.PathLike[str] | None
+
+
+def settings_from_env(env_file: EnvFile = None) -> Settings:
+    """The environment wins over the file. With no file named, `./.env` is read if it exists."""
+    if env_file is None and Path(".env").is_file():
+        env_file = ".env"
+    saved = {} if env_file is None else _read(Path(env_file))
+    values: dict[str, Any] = {}
+    names: dict[str, str] = {}
+    for setting, variables in _VARIABLES.items():
+        names[setting], values[setting] = _look_up(variables, saved)
+    if values["headers"]:
+        values["headers"] = _json_object(values["headers"], names["headers"])
+    return check_settings(Names(**names), **values)
+
+
+def _look_up(variables: tuple[str, ...], saved: Mapping[str, str]) -> tuple[str, str | None]:
+    """The variable that gives a setting, and its value. A blank one counts as unset."""
+    preferred = variables[0]
+    # A short name such as PROFILE_ID may belong to another program, so it overrides nothing.
+    sources = [os.environ] if os.environ.get(preferred, "").strip() else [saved, os.environ]
+    found = {
+        name: value
+        for source in sources
+        for name in variables
+        if (value := source.get(name, "").strip())
+    }
+    if len(set(found.values())) > 1:
+        raise ConfigError(f"{' and '.join(found)} are both set, to different values. Keep one.")
+    return next(iter(found.items()), (preferred, None))
+
+
+def _json_object(text: str, name: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        raise ConfigError(
+            f"{name} is not a JSON object. Write it with double quotes inside and single quotes "
+            f"""round it: {name}='{{"Authorization": "YOUR-KEY"}}'."""
+        )
+    return value
+
+
+def _read(path: Path) -> dict[str, str]:
+    """The file's variables, with `${NAME}` expanded. Only a line of ours must be well formed."""
+    from dotenv.parser import parse_stream
+    from dotenv.variables import parse_variables
+
+    saved: dict[str, str] = {}
+    for binding in parse_stream(io.StringIO(_decode(path), newline=None)):
+        if binding.key is not None and binding.value is not None:
+            known = {**saved, **os.environ}
+            value = "".join(part.resolve(known) for part in parse_variables(binding.value))
+            saved[binding.key] = saved[binding.key.upper()] = value
+        elif binding.error and (mention := _MENTION.search(binding.original.string)):
+            line = binding.original.line + binding.original.string.count("\n", 0, mention.end())
+            name = mention[1].upper()
+            raise ConfigError(
+                f"{path}, line {line}: cannot read {name}. Write it as {name}='value', "
+                "and close every quote."
+            )
+    return saved
+
+
+def _decode(path: Path) -> str:
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    # Windows PowerShell saves UTF-16. Our values are ASCII, so a legacy code page can only spoil
+    # comments and other programs' lines.
+    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return raw.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")

@@ -1,0 +1,79 @@
+"""One HTTP client per event loop and endpoint, closed when its loop shuts down."""
+
+from __future__ import annotations
+
+import ipaddress
+from collections.abc import AsyncGenerator
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+import anyio
+from anyio.lowlevel import RunVar
+
+if TYPE_CHECKING:
+    from httpx2 import AsyncClient
+
+# Further checks queue on a semaphore: the client's own queue is scanned on every request.
+MAX_IN_FLIGHT = 100
+
+_pools: RunVar[dict[str, Pool]] = RunVar("aiceberg_pools")
+
+
+class Pool:
+    """What the guards that share an endpoint share on one event loop."""
+
+    def __init__(self, endpoint: str, registry: dict[str, Pool]) -> None:
+        self.slots = anyio.Semaphore(MAX_IN_FLIGHT, fast_acquire=True)
+        self._endpoint = endpoint
+        self._client: AsyncClient | None = None
+        self._lifetime = self._live(registry)
+
+    @classmethod
+    async def of(cls, endpoint: str) -> Pool:
+        registry = _pools.get(None)
+        if registry is None:
+            _pools.set(registry := {})
+        pool = registry.get(endpoint)
+        if pool is None:
+            pool = registry[endpoint] = cls(endpoint, registry)
+            await anext(pool._lifetime)
+        return pool
+
+    @property
+    def client(self) -> AsyncClient:
+        if self._client is None:
+            self._client = new_client(self._endpoint)
+        return self._client
+
+    async def _live(self, registry: dict[str, Pool]) -> AsyncGenerator[None]:
+        # A loop has no shutdown callback, but asyncio and trio both close the async generators
+        # that are still suspended, while they can still do I/O.
+        try:
+            yield
+        finally:
+            del registry[self._endpoint]  # its sockets would keep the dead loop alive
+            if self._client is not None:
+                with anyio.CancelScope(shield=True):
+                    await self._client.aclose()
+
+
+def new_client(endpoint: str) -> AsyncClient:
+    import httpx2
+
+    return httpx2.AsyncClient(
+        timeout=None,  # the guard's time limit is the one deadline
+        limits=httpx2.Limits(
+            max_connections=MAX_IN_FLIGHT,
+            max_keepalive_connections=MAX_IN_FLIGHT,
+            keepalive_expiry=30,  # outlasts most model calls, and not the usual 60 s of a balancer
+        ),
+        trust_env=not _is_loopback(endpoint),  # a proxy cannot reach this machine's loopback
+    )
+
+
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,164 @@
+"""The stand-in's HTTP server. It runs on threads, so it serves any event loop, or none."""
+
+from __future__ import annotations
+
+import json
+import socket
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any, Self
+
+from guardbus import ConfigError
+
+from ._service import Answer, Refusal, Service
+
+_HOST = "127.0.0.1"
+_PATH = "/eap/v1/event"
+
+
+@dataclass(kw_only=True, slots=True, eq=False, repr=False)
+class StandIn(Service):
+    """Serves the event API on a loopback port for the length of a `with` block.
+
+    Every option is an attribute too, and may be changed while it runs. It keeps all that it is
+    sent in memory: `requests` has each body and `events` each event.
+    """
+
+    port: int = 0
+    delay: float = 0.0
+    retry_after: str | None = None
+
+    peak_in_flight: int = field(default=0, init=False)
+    connections_made: int = field(default=0, init=False)
+    _in_flight: int = field(default=0, init=False)
+    _sockets: set[socket.socket] = field(default_factory=set, init=False)
+    _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
+    _server: _Server | None = field(default=None, init=False)
+
+    @property
+    def url(self) -> str:
+        """The base URL to give to `Aiceberg`."""
+        if not self.port:
+            raise ConfigError("The stand-in has no address yet. Start it: `with StandIn() as s:`.")
+        return f"http://{_HOST}:{self.port}"
+
+    @property
+    def connections_open(self) -> int:
+        return len(self._sockets)
+
+    def __enter__(self) -> Self:
+        try:
+            self._server = _Server(self)
+        except (OSError, OverflowError) as error:
+            raise ConfigError(
+                f"The stand-in cannot listen on port {self.port} ({error}). "
+                "Choose another, or 0 for any free one."
+            ) from None
+        self.port = self._server.server_address[1]
+        threading.Thread(
+            target=self._server.serve_forever, args=(0.01,), name="aiceberg-stand-in", daemon=True
+        ).start()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        server, self._server = self._server, None
+        if server is None:
+            return
+        server.stopping.set()
+        server.shutdown()
+        with self._lock:
+            for connection in self._sockets:
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
+        server.server_close()
+
+
+class _Server(ThreadingTCPServer):
+    allow_reuse_address = sys.platform != "win32"  # there it would share a port that is in use
+    daemon_threads = True
+    request_queue_size = 1024
+
+    def __init__(self, standin: StandIn) -> None:
+        self.standin = standin
+        self.stopping = threading.Event()
+        super().__init__((_HOST, standin.port), _Handler)
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        with self.standin._lock:
+            self.standin.connections_made += 1
+            self.standin._sockets.add(request)
+        super().process_request(request, client_address)
+
+    def shutdown_request(self, request: Any) -> None:
+        with self.standin._lock:
+            self.standin._sockets.discard(request)
+        super().shutdown_request(request)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    server_version = "aiceberg-stand-in"
+    disable_nagle_algorithm = True
+    server: _Server
+
+    def handle(self) -> None:
+        with suppress(OSError):  # a client may leave at any moment
+            super().handle()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Log nothing."""
+
+    def do_POST(self) -> None:
+        length = self.headers.get("Content-Length", "")
+        if not length.isdecimal():
+            self.close_connection = True
+            self._write(Refusal(411, "Content-Length is required").answer)
+            return
+        raw = self.rfile.read(int(length))
+        if len(raw) < int(length):
+            self.close_connection = True
+        elif self.path != _PATH:
+            self._write(Refusal(404, f"the endpoint is {_PATH}").answer)
+        else:
+            self._serve(raw)
+
+    def _serve(self, raw: bytes) -> None:
+        standin = self.server.standin
+        with standin._lock:
+            answer = standin._answer(
+                self.headers.get("Authorization"), self.headers.get_content_type(), raw
+            )
+            standin._in_flight += 1
+            standin.peak_in_flight = max(standin.peak_in_flight, standin._in_flight)
+        try:
+            self.server.stopping.wait(standin.delay)
+            if answer == "hang":
+                self.rfile.read()  # until the client gives up
+        finally:
+            with standin._lock:
+                standin._in_flight -= 1
+        if isinstance(answer, Answer):
+            self._write(answer)
+        else:
+            self.close_connection = True
+
+    def _write(self, answer: Answer) -> None:
+        standin = self.server.standin
+        self.send_response(answer.status)
+        if isinstance(answer.body, bytes):
+            body = answer.body
+            self.send_header("Content-Type", "text/html")
+        else:
+            body = json.dumps(answer.body).encode()
+            self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        if 300 <= answer.status < 400:
+            self.send_header("Location", standin.url + _PATH)
+        if answer.status in (429, 503) and standin.retry_after is not None:
+            self.send_header("Retry-After", standin.retry_after)
+        self.end_headers()
+        self.wfile.write(body)

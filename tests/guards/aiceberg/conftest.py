@@ -1,0 +1,20 @@
+import os
+
+import pytest
+
+from guardbus_guards.aiceberg.standin import StandIn
+
+
+@pytest.fixture
+def standin():
+    with StandIn(block=["forbidden"], flag=["dubious"], modify=["private"]) as server:
+        yield server
+
+
+@pytest.fixture
+def clean_env(monkeypatch, tmp_path):
+    """An empty folder, and none of the developer's own Aiceberg settings."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.startswith("AICEBERG_") or name in ("PROFILE_ID", "USE_CASE_ID", "DEFAULT_HEADERS"):
+            monkeypatch.delenv(name)
