@@ -1,0 +1,5 @@
+import sys
+
+from guardbus.cli import main
+
+sys.exit(main())

@@ -1,0 +1,203 @@
+"""Approval of a tool call: inline, or across a pause by means of a grant in the store.
+
+A grant is stored under `grant/<id>` as `{"version": 1, "digest": ..., "asks": [[guard, code]]}`.
+It holds no arguments, expires by itself, and is deleted by the one update that spends it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from inspect import isawaitable
+from time import perf_counter_ns
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import anyio
+
+from ._answers import describe, failure_of
+from ._chain import Link
+from ._errors import ConfigError, GuardFailed
+from ._flow import new_id
+from ._messages import ToolCall
+from ._records import Hop
+from ._verdicts import Ask, Deny
+
+if TYPE_CHECKING:
+    from ._flow import Flow
+
+_VERSION = 1
+_STORE_SECONDS = 10
+
+_REJECTED = Deny("approval_rejected", "The request for approval was rejected.")
+_EXPIRED = Deny("approval_expired", "The approval has expired, or was already used.")
+_MISMATCHED = Deny("approval_mismatch", "The approval was given for a different call.")
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalRequest:
+    """What an approver is shown: the call with its final arguments, and every reason to ask."""
+
+    id: str
+    call: ToolCall
+    reasons: tuple[Ask, ...]
+    session_id: str | None
+    tags: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """An answer that says who gave it. `by` goes on the record."""
+
+    approved: bool
+    _: KW_ONLY
+    by: str | None = None
+
+
+Approver: TypeAlias = Callable[[ApprovalRequest], Awaitable[bool | Approval]]
+
+
+class Paused(Exception):
+    """The call waits for approval. The adapter turns `request` into its host's own pause."""
+
+    def __init__(self, request: ApprovalRequest) -> None:
+        super().__init__(f"{request.call.name} waits for approval.")
+        self.request = request
+
+
+class Consent:
+    """The asks about one call, and which of them have been approved."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._reasons: dict[tuple[str, str], Ask] = {}
+        self._digest: str | None = None
+        self._by: str | None = None
+        self.approved: set[tuple[str, str]] = set()
+
+    async def redeem(self, call: ToolCall, request_id: str, answer: Approval) -> None:
+        """Spend the grant of a paused call, whatever the answer. Raises unless it is a yes."""
+        spent = [None]
+
+        def spend(grant: Any) -> None:
+            if grant is not None and grant.get("version") != _VERSION:
+                raise ConfigError("This approval was stored by a newer guardbus. Upgrade to it.")
+            spent[0] = grant
+
+        await self._update(request_id, spend)
+        self._by = answer.by
+        if answer.approved is not True:
+            raise self._refuse(call, _REJECTED)
+        if (grant := spent[0]) is None:
+            raise self._refuse(call, _EXPIRED)
+        self._digest = grant["digest"]
+        self.approved = {(guard, code) for guard, code in grant["asks"]}
+
+    def confirm(self, call: ToolCall) -> None:
+        """Raise if a grant was redeemed that is not for `call`, as the checks have now left it."""
+        if self._digest is None:
+            return
+        if self._digest != self._digest_of(call):
+            raise self._refuse(call, _MISMATCHED)
+        self._record(call, "allow")
+
+    async def seek(self, call: ToolCall, asks: Sequence[tuple[Link, Ask]]) -> None:
+        """Return once all of `asks` are approved. Raises `Denied` or `Paused` otherwise."""
+        flow, approver = self._flow, self._flow.bus._approver
+        self._reasons.update(((link.key, ask.code), ask) for link, ask in asks)
+        if self._reasons.keys() <= self.approved:
+            return
+        if approver is None:
+            first = asks[0][1]
+            raise self._refuse(call, Deny(first.code, first.message))
+        flow.require_running()
+        reasons = tuple(self._reasons.values())
+        request = ApprovalRequest(new_id(), call, reasons, flow.session_id, flow.tags)
+        if isinstance(approver, str):
+            await self._pause(request)
+        else:
+            await self._ask(approver, request)
+
+    async def _ask(self, approver: Approver, request: ApprovalRequest) -> None:
+        started, call = perf_counter_ns(), request.call
+        answer: Any = None
+        try:
+            with anyio.move_on_after(self._flow.bus._approval_ttl) as waiting:
+                answer = approver(request)
+                answer = await answer if isawaitable(answer) else answer
+            if isinstance(answer, Approval):
+                answer, self._by = answer.approved, answer.by
+            if not (isinstance(answer, bool) or waiting.cancel_called):
+                raise GuardFailed(f"it returned {describe(answer)}. Return True or False.")
+        except Exception as error:
+            answer = failure_of(error, "approver", "approval")
+        elapsed = perf_counter_ns() - started
+        if isinstance(answer, GuardFailed):
+            self._record(call, "failed", elapsed=elapsed)
+            raise self._flow.failed(answer)
+        if waiting.cancel_called or not answer:
+            raise self._refuse(call, _EXPIRED if waiting.cancel_called else _REJECTED, elapsed)
+        self._record(call, "allow", elapsed=elapsed)
+        self.approved.update(self._reasons)
+
+    async def _pause(self, request: ApprovalRequest) -> None:
+        flow = self._flow
+        if not flow.can_pause:
+            raise flow.failed(
+                ConfigError(
+                    f'{request.call.name} needs approval, but approver="pause" works only in a '
+                    "framework's top-level run that has a session. Pass a session, or use an "
+                    "inline approver."
+                )
+            )
+        asks = [list(ask) for ask in sorted(self.approved | self._reasons.keys())]
+        grant = {"version": _VERSION, "digest": self._digest_of(request.call), "asks": asks}
+        await self._update(request.id, lambda _: grant, ttl=flow.bus._approval_ttl)
+        self._record(request.call, "ask", request.reasons[0].code)
+        flow.paused = True
+        raise Paused(request)
+
+    async def _update(
+        self, request_id: str, change: Callable[[Any], Any], ttl: float | None = None
+    ) -> None:
+        store = self._flow.bus.store
+        try:
+            if store is None:
+                raise ConfigError("A paused call is resumed on a bus with no store. Pass store=.")
+            with anyio.fail_after(_STORE_SECONDS):
+                await store.update(f"grant/{request_id}", change, ttl=ttl)
+        except ConfigError as error:
+            self._flow.failed(error)
+            raise
+        except Exception as error:
+            reason = f"the store raised {type(error).__name__}. Check that it is reachable."
+            failure = GuardFailed(reason, guard="approver", hook="approval")
+            raise self._flow.failed(failure) from None
+
+    def _digest_of(self, call: ToolCall) -> str:
+        bound = [self._flow.session_id, self._flow.tags, call.name, _canonical(call.args)]
+        return hashlib.sha256(json.dumps(bound, sort_keys=True).encode()).hexdigest()
+
+    def _refuse(self, call: ToolCall, verdict: Deny, elapsed: int = 0) -> Exception:
+        self._record(call, "deny", verdict.code, elapsed)
+        return self._flow.denied(verdict, "approver", "approval")
+
+    def _record(
+        self, call: ToolCall, verdict: Any, code: str | None = None, elapsed: int = 0
+    ) -> None:
+        details = {"by": self._by} if self._by else None
+        self._flow.record("approval", call, [Hop("approver", verdict, elapsed, code, details)])
+
+
+def _canonical(value: Any) -> Any:
+    """`value` as JSON that is the same in every process."""
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if isinstance(value, Mapping):
+        return {repr(key): _canonical(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_canonical(item) for item in value]
+    if isinstance(value, (set, frozenset)):
+        return sorted(map(repr, value))
+    return {"": repr(value)}

@@ -1,0 +1,147 @@
+"""The bus: a chain of guards, with its store, observers and approver."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Literal, Self
+
+from ._approvals import Approver
+from ._chain import Chain
+from ._errors import ConfigError
+from ._explain import explain
+from ._guard import Guard, require_seconds
+from ._listen import Listener
+from ._records import Observer
+from ._run import Run, new_flow
+from .stores import Store, open_store
+
+
+class Bus:
+    """An ordered chain of guards. Build it once, and share it between runs and agents.
+
+    `store` is a SQLite file, a `postgresql://` URL, `":memory:"` or a `Store`. Each observer is
+    called with every `Record`. `approver` decides the calls that a guard asks about: an async
+    function of an `ApprovalRequest`, or `"pause"` for the framework's own durable pause. A request
+    lapses after `approval_ttl` seconds.
+    """
+
+    def __init__(
+        self,
+        guards: Iterable[Guard],
+        *,
+        store: str | os.PathLike[str] | Store | None = None,
+        observers: Iterable[Observer] = (),
+        approver: Approver | Literal["pause"] | None = None,
+        approval_ttl: float = 24 * 3600,
+    ) -> None:
+        if not isinstance(guards, Iterable) or isinstance(guards, (str, set, frozenset)):
+            raise ConfigError("Bus takes a list of guards, in order, as in Bus([PII()]).")
+        self._guards = tuple(guards)
+        self._chain = Chain(self._guards)
+        self._observers = _checked_observers(observers)
+        _check_approver(approver, has_store=store is not None)
+        require_seconds(approval_ttl, "approval_ttl")
+        self._approver = approver
+        self._approval_ttl = approval_ttl
+        self._listeners: list[Listener] = []
+        self._owns_store = isinstance(store, (str, os.PathLike))
+        self._store = _opened(store)
+        try:
+            for guard in self._guards:
+                guard.on_install(self)
+        except BaseException:
+            self._close_store()
+            raise
+
+    @property
+    def guards(self) -> tuple[Guard, ...]:
+        return self._guards
+
+    @property
+    def store(self) -> Store | None:
+        return self._store
+
+    @asynccontextmanager
+    async def run(
+        self, *, session: str | None = None, tags: Mapping[str, str | int] | None = None
+    ) -> AsyncIterator[Run]:
+        """A run without a framework: `on_start` on entering, `on_end` on leaving."""
+        flow = new_flow(self, session, tags)
+        try:
+            await flow.start()
+            yield flow.runs[""]
+        except BaseException as error:
+            await flow.end(error)
+            raise
+        await flow.end(None)
+
+    def listen(self, *, session: str | None = None, buffer: int = 256) -> Listener:
+        """The notices and questions of every run, or of the runs of one session, from now on."""
+        if not isinstance(session, str | None):
+            raise ConfigError("session= takes the conversation's id, as a string.")
+        return Listener(self._listeners, lambda n: session in (None, n.session_id), buffer)
+
+    def explain(self) -> str:
+        """Which guard covers which event, whether streams flow, and what is not covered."""
+        if self._approver is None:
+            return explain(self._chain, "no approver, so an ask is a deny")
+        return explain(self._chain, "pause" if self._approver == "pause" else "inline")
+
+    async def aclose(self) -> None:
+        """Free the connections of the guards, and of a store that this bus opened."""
+        async with AsyncExitStack() as closing:
+            closing.callback(self._close_store)
+            for listener in self._listeners:
+                closing.callback(listener.close)
+            for guard in self._guards:
+                closing.push_async_callback(guard.aclose)
+
+    def _close_store(self) -> None:
+        if self._owns_store:
+            self._store.close()  # type: ignore[union-attr]
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # frameworks clone agents, and a clone must share the same ledgers
+
+    def __repr__(self) -> str:
+        return f"Bus([{', '.join(self._chain.names)}])"
+
+
+def _checked_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:
+    listed = tuple(observers) if isinstance(observers, Iterable) else (None,)
+    for observer in listed:
+        if not callable(observer) or any(
+            map(inspect.iscoroutinefunction, (observer, type(observer).__call__))
+        ):
+            raise ConfigError(
+                "observers= takes a list of plain functions, such as [print]. They are called "
+                "inline, so one cannot be async: have it put the record on a queue."
+            )
+    return listed
+
+
+def _check_approver(approver: object, *, has_store: bool) -> None:
+    if not (approver is None or approver == "pause" or callable(approver)):
+        raise ConfigError('approver= takes an async function of the request, or "pause".')
+    if approver == "pause" and not has_store:
+        raise ConfigError('approver="pause" keeps its grants in a store. Pass store="bus.db".')
+
+
+def _opened(store: str | os.PathLike[str] | Store | None) -> Store | None:
+    if isinstance(store, (str, os.PathLike)):
+        return open_store(store)
+    if store is not None and not isinstance(store, Store):
+        raise ConfigError(
+            'store= takes a file path, a postgresql:// URL, ":memory:", or an object with the '
+            "async methods update and keys."
+        )
+    return store

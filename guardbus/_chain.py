@@ -1,0 +1,201 @@
+"""Turns a list of guards into a list of links for each hook, and refuses a wrong list."""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ._decorator import FunctionGuard
+from ._errors import ConfigError
+from ._events import BatchResult, ModelCall, ToolBatch
+from ._guard import Guard
+from ._hooks import PARAMETERS, TOOL_HOOKS, tool_call_of
+from ._messages import ToolCall
+
+_HOOK_PREFIXES = ("on_", "before", "after", "around")
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """One hook of one guard."""
+
+    position: int
+    name: str
+    call: Callable[..., Any]
+    slot: str  # whose `run.state` it sees
+    limit: float  # nanoseconds
+    fail_open: bool
+    shadow: bool
+    tools: frozenset[str] | None
+    awaits: bool
+
+    @property
+    def key(self) -> str:
+        """Tells this guard from its twins, in any process that builds the same chain."""
+        return f"{self.name}/{self.slot}"
+
+    def covers(self, subject: object) -> bool:
+        """False if `subject` is only about tools that `.using(tools=)` hides from the guard."""
+        if self.tools is None:
+            return True
+        if isinstance(subject, ToolBatch):
+            return any(call.name in self.tools for call in subject.calls)
+        if isinstance(subject, BatchResult):
+            return any(result.call.name in self.tools for result in subject.results)
+        call = tool_call_of(subject)
+        return call is None or call.name in self.tools
+
+
+@dataclass(frozen=True, slots=True)
+class Reserver:
+    """The `reserve` and `settle` of one guard, which may have only one of them."""
+
+    reserve: Link | None
+    settle: Link | None
+
+
+class Chain:
+    def __init__(self, guards: Sequence[Guard]) -> None:
+        if not guards:
+            raise ConfigError("The chain is empty, so nothing is guarded. Pass at least one guard.")
+        for guard in guards:
+            _require_guard(guard)
+        self.names = [name_of(guard) for guard in guards]
+        by_guard = [
+            _links_of(guard, position, slot)
+            for position, (guard, slot) in enumerate(zip(guards, _slots(guards), strict=True))
+        ]
+        self.links = {
+            hook: tuple(links[hook] for links in by_guard if hook in links) for hook in PARAMETERS
+        }
+        self.reservers = {
+            kind: tuple(
+                Reserver(links.get("reserve"), links.get("settle"))
+                for guard, links in zip(guards, by_guard, strict=True)
+                if kind in guard.reserves_for and links.keys() & {"reserve", "settle"}
+            )
+            for kind in (ModelCall, ToolCall)
+        }
+        # Each guard that judges replies, with its gate, in the order in which the checks run.
+        self.judges = {
+            link.position: by_guard[link.position].get("gate")
+            for link in self.enforcing("after_model", "on_output")
+        }
+        self.slots = {"", *(link.slot for links in by_guard for link in links.values())}
+        self.named_tools = {
+            tool: name_of(guard)
+            for guard in guards
+            for tool in (*guard.named_tools(), *(guard.guard_options.tools or ()))
+        }
+
+    def enforcing(self, *hooks: str) -> list[Link]:
+        return [link for hook in hooks for link in self.links[hook] if not link.shadow]
+
+    def tool_checkers(self) -> list[str]:
+        """The names of the guards that can refuse a tool call or its result."""
+        links = self.enforcing("before_batch", "before_tool", "after_tool", "around_tool")
+        links += [r.reserve for r in self.reservers[ToolCall] if r.reserve and not r.reserve.shadow]
+        return list(dict.fromkeys(link.name for link in links))
+
+
+def name_of(guard: Guard) -> str:
+    source = guard.__wrapped__ if isinstance(guard, FunctionGuard) else type(guard)
+    return guard.guard_options.name or getattr(source, "__name__", type(source).__name__)
+
+
+def _require_guard(guard: object) -> None:
+    if isinstance(guard, Guard):
+        return
+    name = getattr(guard, "__name__", type(guard).__name__)
+    if isinstance(guard, type) and issubclass(guard, Guard):
+        fix = f"Pass an instance: {name}()."
+    elif inspect.isroutine(guard):
+        fix = "Decorate it with @guard."
+    else:
+        fix = "Subclass Guard, or decorate a function with @guard."
+    raise ConfigError(f"{name} in the chain is not a guard. {fix}")
+
+
+def _slots(guards: Sequence[Guard]) -> list[str]:
+    """Guards share state by its type, except twins and shadows, which get slots of their own."""
+    twins: defaultdict[object, list[int]] = defaultdict(list)
+    for position, guard in enumerate(guards):
+        source = guard.__wrapped__ if isinstance(guard, FunctionGuard) else type(guard)
+        twins[getattr(source, "__code__", source), guard.guard_options.shadow].append(position)
+    slots = ["shadow:" if guard.guard_options.shadow else "" for guard in guards]
+    for positions in twins.values():
+        names = [guards[position].guard_options.name or "" for position in positions]
+        for index, position in enumerate(positions if len(positions) > 1 else ()):
+            earlier = names[:index].count(names[index])
+            slots[position] += names[index] + (f"#{earlier + 1}" if earlier else "")
+    return slots
+
+
+def _links_of(guard: Guard, position: int, slot: str) -> dict[str, Link]:
+    name, options = name_of(guard), guard.guard_options
+    _refuse_misspelt_hooks(guard, name)
+    links = {}
+    for hook in PARAMETERS:
+        call = getattr(guard, hook)
+        if getattr(call, "__func__", None) is getattr(Guard, hook) or not guard.uses_hook(hook):
+            continue
+        _require_signature(call, name, hook)
+        links[hook] = Link(
+            position=position,
+            name=name,
+            call=_without_event(call) if hook == "on_start" else call,
+            slot=slot,
+            limit=options.timeout * 1e9,
+            fail_open=options.fail_open,
+            shadow=options.shadow,
+            tools=options.tools if hook in TOOL_HOOKS else None,
+            awaits=inspect.iscoroutinefunction(call),
+        )
+    if not links:
+        raise ConfigError(f"{name} has no hook. Override one of: {', '.join(PARAMETERS)}.")
+    if "gate" in links and not links.keys() & {"after_model", "on_output"}:
+        raise ConfigError(
+            f"{name} has a gate but does not judge replies, and a gate only releases text early. "
+            "Add after_model or on_output."
+        )
+    if options.tools is not None and not links.keys() & TOOL_HOOKS:
+        raise ConfigError(f"{name} has no hook on tools, so tools= does nothing. Remove it.")
+    return links
+
+
+def _without_event(hook: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda _, run: hook(run)
+
+
+def _refuse_misspelt_hooks(guard: Guard, name: str) -> None:
+    suspects = [
+        attribute
+        for attribute in dir(type(guard))
+        if not attribute.startswith("_")
+        and not hasattr(Guard, attribute)
+        and inspect.isroutine(getattr(type(guard), attribute))
+    ]
+    if not suspects:
+        return
+    import difflib
+
+    for attribute in suspects:
+        cutoff = 0.0 if attribute.startswith(_HOOK_PREFIXES) else 0.8
+        if near := difflib.get_close_matches(attribute.lower(), PARAMETERS, n=1, cutoff=cutoff):
+            raise ConfigError(
+                f"{name}.{attribute} is not a hook, and would never be called. Did you mean "
+                f"{near[0]}? If it is a helper, start its name with an underscore."
+            )
+
+
+def _require_signature(call: Any, name: str, hook: str) -> None:
+    parameters = PARAMETERS[hook]
+    try:
+        inspect.signature(call).bind(*parameters)
+    except TypeError:
+        raise ConfigError(f"{hook} of {name} must take ({', '.join(parameters)}).") from None
+    if inspect.isgeneratorfunction(call) or inspect.isasyncgenfunction(call):
+        raise ConfigError(f"{hook} of {name} is a generator. Use return instead of yield.")

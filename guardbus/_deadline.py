@@ -1,0 +1,122 @@
+"""Time limits for async hooks, at almost no cost to those that never suspend.
+
+A cancel scope must be open before a hook takes its first step, or the hook's own scopes would
+nest wrongly. Setting a deadline is the dear part, so one scope is opened for a whole pass, and
+gets its deadline only when a hook really waits.
+"""
+
+from __future__ import annotations
+
+import math
+import types
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from time import perf_counter_ns
+from typing import Any
+
+import anyio
+
+_current: ContextVar[Watch | None] = ContextVar("watch", default=None)
+
+
+class Overrun(Exception):
+    """A hook took longer than its guard's time limit."""
+
+
+class Watch:
+    """Times the async hooks of one pass, one after another. Call `close()` after the last."""
+
+    __slots__ = ("_due", "_questions", "_scope", "_token", "excused")
+
+    def __init__(self) -> None:
+        self._scope: anyio.CancelScope | None = None
+        self._token = _current.set(self)
+        self._questions = 0
+        self.excused = 0  # nanoseconds that the last hook spent waiting for an answer
+
+    @types.coroutine
+    def wait(self, answer: Awaitable[Any], due: float) -> Generator[Any, Any, Any]:
+        """Await `answer`, but raise `Overrun` when `perf_counter_ns()` reaches `due`."""
+        if self._scope is None:
+            self._scope = anyio.CancelScope().__enter__()
+        self._due, self.excused = due, 0
+        steps = answer.__await__()
+        try:
+            waiting_for = steps.send(None)
+        except StopIteration as finished:
+            return finished.value
+        self._arm()
+        try:
+            with ExitStack() as stack:
+                stack.push(self._scope)  # a scope with a deadline serves one hook only
+                return (yield from _resume(steps, waiting_for))
+            raise Overrun
+        finally:
+            self._scope = None
+
+    def close(self) -> None:
+        _current.reset(self._token)
+        if self._scope is not None:
+            self._scope.__exit__(None, None, None)
+
+    def _arm(self) -> None:
+        if self._scope is not None:
+            left = (self._due + self.excused - perf_counter_ns()) / 1e9
+            self._scope.deadline = math.inf if self._questions else anyio.current_time() + left
+
+
+def _resume(steps: Generator[Any, Any, Any], waiting_for: Any) -> Generator[Any, Any, Any]:
+    """What `yield from steps` does, for steps of which the first was already taken."""
+    while True:
+        try:
+            try:
+                sent = yield waiting_for
+            except BaseException as error:
+                waiting_for = steps.throw(error)
+            else:
+                waiting_for = steps.send(sent)
+        except StopIteration as finished:
+            return finished.value
+
+
+@contextmanager
+def clock_stopped() -> Iterator[None]:
+    """Time in this block does not count against the limit of the hook that is running."""
+    watch = _current.get()
+    if watch is None:
+        yield
+        return
+    started = perf_counter_ns()
+    watch._questions += 1
+    watch._arm()
+    try:
+        yield
+    finally:
+        watch._questions -= 1
+        watch.excused += perf_counter_ns() - started
+        watch._arm()
+
+
+async def uninterrupted(work: Callable[[], Awaitable[None]], *, suspends: bool) -> None:
+    """Finish `work` even if this task is cancelled meanwhile.
+
+    asyncio's own `Task.cancel()` goes through a shield, so work that suspends gets its own task.
+    """
+    errors: list[Exception] = []
+
+    async def shielded() -> None:
+        with anyio.CancelScope(shield=True):
+            try:
+                await work()
+            except Exception as error:
+                errors.append(error)
+
+    if suspends:
+        with anyio.CancelScope(shield=True):
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(shielded)
+    else:
+        await shielded()
+    if errors:
+        raise errors.pop()

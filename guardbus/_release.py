@@ -1,0 +1,128 @@
+"""Releases a streamed reply early, through the gates of the guards that judge replies.
+
+Gates only release. The checks still judge the whole raw reply, and what was released must be
+the start of what they leave.
+"""
+
+from __future__ import annotations
+
+from inspect import isawaitable
+from time import perf_counter_ns
+from typing import TYPE_CHECKING, Any
+
+from ._answers import Raised, broke, describe
+from ._chain import Link
+from ._deadline import Overrun, Watch
+from ._dispatch import consult
+from ._errors import GuardFailed
+from ._records import Hop
+
+if TYPE_CHECKING:
+    from ._flow import Flow
+
+
+class Release:
+    """The early text of one streamed model call, over all of its attempts."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._gates: list[tuple[Link, Any]] | None = None  # None while the reply is held back
+        self._spent: dict[Link, int] = {}
+        self._pieces: list[str] = []
+        #: Whether anything has reached the caller, after which there is no further attempt.
+        #: An adapter sets it when it shows something other than text.
+        self.begun = False
+
+    @property
+    def judged(self) -> bool:
+        """False if no guard judges replies, so that anything but a tool call may be shown."""
+        return bool(self._flow.chain.judges)
+
+    @property
+    def text(self) -> str:
+        """All that has been released."""
+        return "".join(self._pieces)
+
+    async def feed(self, chunk: str) -> str:
+        """Take the next chunk of the raw reply, and give the text to show now."""
+        if self._gates is None:
+            return ""
+        for link, gate in self._gates:
+            if not chunk:
+                break
+            chunk = await self._through(link, gate, chunk)
+        if chunk:
+            self._pieces.append(chunk)
+            self.begun = True
+        return chunk
+
+    def retract(self) -> None:
+        """The provider has replaced its text: forget what was released, and hold the rest."""
+        self._gates = None
+        self._pieces.clear()
+
+    async def _open(self) -> None:
+        self._gates = None
+        links = self._flow.chain.judges.values()
+        if not all(links):
+            return
+        gates = []
+        for link in filter(None, links):
+            gate, elapsed = await consult(self._flow, link)
+            if gate is None:
+                return
+            if not hasattr(gate, "feed"):
+                reason = f"it returned {describe(gate)}. Return an object with feed(text), or None."
+                self._broke(link, gate.error if type(gate) is Raised else GuardFailed(reason))
+                return
+            self._spent[link] = self._spent.get(link, 0) + elapsed
+            gates.append((link, gate))
+        self._gates = gates
+
+    async def _through(self, link: Link, gate: Any, chunk: str) -> str:
+        started = perf_counter_ns()
+        try:
+            safe = gate.feed(chunk)
+            if type(safe) is not str and isawaitable(safe):
+                watch = Watch()
+                try:
+                    safe = await watch.wait(safe, started + link.limit)
+                finally:
+                    started += watch.excused
+                    watch.close()
+            elapsed = perf_counter_ns() - started
+            self._spent[link] += elapsed
+            if elapsed > link.limit:
+                raise Overrun
+            if isinstance(safe, str):
+                return safe
+            raise GuardFailed(f'feed returned {describe(safe)}. Return a str; "" holds text back.')
+        except Exception as error:
+            fault = error
+        self._broke(link, fault)
+        return ""
+
+    def _broke(self, link: Link, error: Exception) -> None:
+        """A gate that may fail open is not bypassed: the rest of the reply waits for the checks."""
+        self._gates = None
+        hops: list[Hop] = []
+        try:
+            broke(self._flow, link, "gate", error, self._spent.pop(link, 0), hops)
+        finally:
+            self._flow.record("gate", None, hops)
+
+    def _verify(self, text: str) -> None:
+        flow = self._flow
+        hops = [Hop(link.name, "allow", spent) for link, spent in self._spent.items()]
+        if text.startswith(self.text):
+            if hops:
+                flow.record("gate", None, hops, plain=True)
+            return
+        suspects = [*self._spent, *flow.chain.enforcing("around_model")]
+        names = ", ".join(dict.fromkeys(link.name for link in suspects)) or "gate"
+        flow.record("gate", None, [Hop(names, "failed", 0, "GuardFailed")])
+        reason = (
+            "text was streamed that is not the start of the checked reply. A gate must hold back "
+            "whatever its check may change, and around_model must not change a streamed reply."
+        )
+        raise flow.failed(GuardFailed(reason, guard=names, hook="gate"))

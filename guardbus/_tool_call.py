@@ -1,0 +1,146 @@
+"""One tool call, from its checks to its checked result."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ._approvals import Approval, Consent
+from ._attempts import Attempts
+from ._dispatch import Remarks, dispatch
+from ._errors import Denied, GuardFailed
+from ._events import Failure, ToolResult
+from ._flow import calling
+from ._messages import ToolCall
+from ._records import Hop
+from ._reservations import Asked
+from ._returns import Fail, Ok
+from ._values import thaw
+from ._verdicts import Deny
+
+if TYPE_CHECKING:
+    from ._flow import Flow
+
+E = TypeVar("E")
+
+_STILL_RUNNING = Deny(
+    "outcome_unknown", "The same call timed out and may still be running. Do not repeat it."
+)
+
+
+class GuardedToolCall:
+    """`blocking` says that the tool runs in a thread, which a cancellation does not stop.
+
+    `accepts` says whether the tool can take arguments that a guard has rewritten.
+    """
+
+    def __init__(
+        self,
+        flow: Flow,
+        invoke: Callable[[ToolCall], Awaitable[Any]],
+        *,
+        blocking: bool = False,
+        accepts: Callable[[ToolCall], bool] | None = None,
+    ) -> None:
+        self._flow = flow
+        self._invoke = invoke
+        self._blocking = blocking
+        self._accepts = accepts
+        self._abandoned = False
+        self._frozen: object = None
+        self._original: object = None
+        self.started = False
+
+    async def run(self, call: ToolCall, resumed: tuple[str, Approval] | None = None) -> ToolResult:
+        """`resumed` is the id of the request that this call paused with, and the answer to it."""
+        flow = self._flow
+        try:
+            result = await self._checked(await self._attempted(call, resumed))
+        except Denied as denied:
+            await flow.batches.note(flow, call, ToolResult(call, denied.verdict.to_dict(), denied))
+            raise
+        await flow.batches.note(flow, call, result)
+        untouched = result.value is self._frozen
+        return _handed_over(result, "value", self._original if untouched else thaw(result.value))
+
+    async def _attempted(self, call: ToolCall, resumed: tuple[str, Approval] | None) -> ToolResult:
+        flow = self._flow
+        consent = Consent(flow)
+        if resumed:
+            await consent.redeem(call, *resumed)
+        flow.require_running()
+        flow.batches.admit(flow, call)
+        remarks = Remarks()
+        call = await dispatch(flow, "before_tool", call, remarks)
+        consent.confirm(call)
+        if remarks.rewriter and self._accepts and not self._accepts(call):
+            raise self._unapplied(call, remarks.rewriter.name)
+        if any((other.name, other.args) == (call.name, call.args) for other in flow.left_running):
+            raise flow.refuse(_STILL_RUNNING, "before_tool", call)
+        asks = list(remarks.asks)
+        while True:
+            if asks:
+                await consent.seek(call, asks)
+            attempts = Attempts(flow, ToolCall, self._attempt, self._repeatable, consent.approved)
+            try:
+                result: ToolResult = await attempts.run(call)
+            except Asked as asked:
+                asks = list(asked.asks)
+            else:
+                return result
+
+    async def _checked(self, result: ToolResult) -> ToolResult:
+        flow = self._flow
+        try:
+            checked = await dispatch(flow, "after_tool", result)
+        except Denied:
+            await self._report(result)
+            raise
+        await self._report(result)
+        return checked
+
+    async def _report(self, result: ToolResult) -> None:
+        if result.error is not None:
+            await dispatch(self._flow, "on_error", Failure(result.error, result.call))
+
+    async def _attempt(self, call: ToolCall) -> ToolResult:
+        self.started = True
+        token = calling.set(self._flow)
+        try:
+            value = await self._invoke(_handed_over(call, "args", thaw(call.args)))
+        except Fail as fail:
+            value = fail
+        except BaseException as error:
+            if self._blocking and not isinstance(error, Exception):
+                self._abandoned = True
+                self._flow.left_running.append(call)
+            raise
+        finally:
+            calling.reset(token)
+        if isinstance(value, ToolResult):
+            return replace(value, call=call)
+        if isinstance(value, Fail):
+            return ToolResult(call, value.to_dict(), value)
+        self._original = value.value if isinstance(value, Ok) else value
+        result = ToolResult(call, self._original)
+        self._frozen = result.value
+        return result
+
+    def _repeatable(self) -> bool:
+        return not self._abandoned
+
+    def _unapplied(self, call: ToolCall, guard: str) -> Exception:
+        reason = f"its rewrite cannot be applied: {call.name} does not accept the new arguments."
+        self._flow.record("before_tool", call, [Hop(guard, "failed", 0, "GuardFailed")])
+        return self._flow.failed(GuardFailed(reason, guard=guard, hook="before_tool"))
+
+
+def _handed_over(event: E, field: str, value: object) -> E:
+    """`event` for the application, whose code may change its own copy of a nested value."""
+    if getattr(event, field) is value:
+        return event
+    duplicate = copy.copy(event)
+    object.__setattr__(duplicate, field, value)
+    return duplicate

@@ -1,0 +1,182 @@
+"""A run as an adapter drives it: from the host's callbacks, and ending by reply, not by raising."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ._approvals import Approval, Consent
+from ._errors import ConfigError, Denied, GuardFailed
+from ._events import Event, ModelCall, ModelResult, ToolResult
+from ._guard import tool_names
+from ._messages import ToolCall
+from ._model_call import call_model
+from ._release import Release
+from ._run import Run, new_flow
+from ._tool_call import GuardedToolCall
+from ._verdicts import Deny
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from ._bus import Bus
+
+E = TypeVar("E", bound=Event)
+
+#: What stands in the history for a result that may be why the next model call was refused.
+WITHHELD = Deny("result_withheld", "The tool ran, result withheld.")
+
+_NOT_RUN = Deny("guard_failed", "A guard failed, so the tool did not run.")
+_STOPPED = "The run was stopped because a guard failed."
+
+
+class Turn:
+    """Call `start()`, then `check`, `model` and `tool` as the host goes, and always `end()`.
+
+    `signals` are the exceptions by which the host steers its loop: they pass through unchanged,
+    and are never retried. `can_pause` says that the host can resume this run later.
+    """
+
+    def __init__(
+        self,
+        bus: Bus,
+        *,
+        session: str | None = None,
+        tags: Mapping[str, str | int] | None = None,
+        signals: tuple[type[Exception], ...] = (),
+        can_pause: bool = False,
+    ) -> None:
+        flow = self._flow = new_flow(bus, session, tags)
+        flow.signals = signals
+        flow.can_pause = can_pause and flow.parent is None
+        flow.batches.adopts_strays = True
+        self.run: Run = flow.runs[""]
+
+    @property
+    def stop(self) -> Denied | GuardFailed | ConfigError | None:
+        """Why the run must end. The adapter replies with a deny's message, and raises the rest."""
+        return self._flow.stop
+
+    @property
+    def last_words(self) -> str:
+        """The reply that closes a stopped run in the history."""
+        stop = self.stop
+        return stop.verdict.message if isinstance(stop, Denied) else _STOPPED
+
+    @property
+    def withholds_results(self) -> bool:
+        """Whether the last batch's results must be stored as `WITHHELD`."""
+        return getattr(self.stop, "hook", None) == "before_model"
+
+    @property
+    def refusal(self) -> Deny | None:
+        """Why the calls of the last reply are all refused. Keep it if the host pauses on them."""
+        refusal = self._flow.batches.refusal
+        return refusal.verdict if refusal else None
+
+    def guards_on(self, *hooks: str) -> list[str]:
+        """The names of the guards that are enforced on any of `hooks`."""
+        return list(dict.fromkeys(link.name for link in self._flow.chain.enforcing(*hooks)))
+
+    def require_tools(
+        self, names: Collection[str], *, elsewhere: Iterable[str] = (), hosted: Collection[str] = ()
+    ) -> None:
+        """Raise if a guard names a tool that the root agent lacks, or checks one it cannot reach.
+
+        `hosted` are the tools that run out of the adapter's reach, unless the user accepts them.
+        """
+        chain = self._flow.chain
+        if hosted and (checkers := chain.tool_checkers()):
+            raise self.fail(
+                ConfigError(
+                    f"{', '.join(sorted(hosted))} would run outside this process's tool loop, "
+                    f"where {', '.join(checkers)} cannot check the calls. Remove such tools, or "
+                    "accept that with hosted_tools=True."
+                )
+            )
+        if self._flow.parent is not None or not chain.named_tools:
+            return
+        for tool in sorted(chain.named_tools.keys() - names - tool_names(elsewhere, "other_tools")):
+            raise self.fail(
+                ConfigError(
+                    f"{chain.named_tools[tool]} names the tool {tool!r}, but this agent has "
+                    f"{', '.join(sorted(names)) or 'no tools'}. Correct the name, or pass "
+                    f"other_tools=[{tool!r}] if it belongs to another agent."
+                )
+            )
+
+    def fail(self, error: ConfigError | GuardFailed) -> Exception:
+        """Stop the run for a fault that the adapter found, and give the error to raise."""
+        return self._flow.failed(error)
+
+    async def start(self) -> None:
+        with self._stopping():
+            await self._flow.start()
+
+    async def check(self, event: E) -> E:
+        """As `run.check`, but a deny stops the run."""
+        with self._stopping():
+            return await self.run.check(event)
+
+    def release(self) -> Release:
+        """For one streamed model call: give it to `model`, and feed it from `invoke`."""
+        return Release(self._flow)
+
+    async def model(
+        self,
+        call: ModelCall,
+        invoke: Callable[[ModelCall], Awaitable[ModelResult | str]],
+        release: Release | None = None,
+    ) -> ModelResult:
+        """As `run.call`, but a deny stops the run. The provider's failure is in `result.error`."""
+        with self._stopping():
+            return await call_model(self._flow, call, invoke, release)
+
+    async def tool(
+        self,
+        call: ToolCall,
+        invoke: Callable[[ToolCall], Awaitable[Any]],
+        *,
+        blocking: bool = False,
+        accepts: Callable[[ToolCall], bool] | None = None,
+        resumed: tuple[str, Approval] | None = None,
+        refusal: Deny | None = None,
+    ) -> ToolResult:
+        """The result to give the model, even after a deny or a guard failure. Raises `Paused`.
+
+        `invoke` gives the tool's value, or a `ToolResult`. `accepts` says whether the tool can take
+        rewritten arguments. After a pause, `call` has the model's own arguments, `resumed` is the
+        request's id with its answer, and `refusal` is what `turn.refusal` was.
+        """
+        flow = self._flow
+        if refusal is not None:
+            flow.batches.refusal = Denied(refusal, hook="before_batch")
+        guarded = GuardedToolCall(flow, invoke, blocking=blocking, accepts=accepts)
+        try:
+            return await guarded.run(call, resumed)
+        except Denied as denied:
+            return ToolResult(call, denied.verdict.to_dict(), denied)
+        except flow.signals:
+            raise
+        except (GuardFailed, ConfigError) as failure:
+            flow.failed(failure)
+            return ToolResult(call, (WITHHELD if guarded.started else _NOT_RUN).to_dict(), failure)
+
+    async def reject(self, call: ToolCall, request_id: str, *, by: str | None = None) -> None:
+        """Void a paused call's grant, for a host that settles a rejection by itself."""
+        with suppress(Denied):
+            await Consent(self._flow).redeem(call, request_id, Approval(False, by=by))
+
+    async def end(self, error: BaseException | None = None, *, paused: bool = False) -> None:
+        """Run `on_end`, once. `paused` says that the host paused for a reason of its own."""
+        self._flow.paused |= paused
+        await self._flow.end(error)
+
+    @contextmanager
+    def _stopping(self) -> Iterator[None]:
+        try:
+            yield
+        except Denied as denied:
+            self._flow.stop = self._flow.stop or denied
+            raise

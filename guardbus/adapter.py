@@ -1,0 +1,23 @@
+"""What an adapter builds on. Applications and guards need none of it."""
+
+from ._approvals import Paused
+from ._attempts import NotStarted
+from ._flow import checked_tags
+from ._messages import Messages
+from ._release import Release
+from ._returns import serialised_returns
+from ._turn import WITHHELD, Turn
+from ._values import map_strings, thaw
+
+__all__ = [
+    "WITHHELD",
+    "Messages",
+    "NotStarted",
+    "Paused",
+    "Release",
+    "Turn",
+    "checked_tags",
+    "map_strings",
+    "serialised_returns",
+    "thaw",
+]
