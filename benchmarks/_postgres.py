@@ -1,0 +1,72 @@
+"""A throwaway PostgreSQL server on loopback, for the benchmarks and the tests."""
+
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+
+def why_unavailable() -> str | None:
+    if find_spec("psycopg") is None:
+        return "psycopg is not installed (the `postgres` extra)"
+    if _initdb() is None:
+        return "PostgreSQL's initdb is not installed (run .ci/postgres)"
+    return None
+
+
+def _initdb() -> Path | None:
+    found = shutil.which("initdb") or max(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
+    )
+    return Path(found).resolve() if found else None
+
+
+class Postgres:
+    """A context manager. The server runs with its default durability."""
+
+    def __enter__(self) -> "Postgres":
+        self._user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
+        self._folder = Path(tempfile.mkdtemp(prefix="guardbus-postgres-"))
+        self._names = itertools.count()
+        if self._user:  # PostgreSQL refuses to run as root.
+            shutil.chown(self._folder, self._user)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self._run("initdb", "-U", "guardbus", "-A", "trust", "-E", "UTF8", "--no-locale", "-N")
+        with (self._folder / "data" / "postgresql.conf").open("a") as settings:
+            settings.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n")
+            settings.write("unix_socket_directories = ''\n")
+        self.start()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        if (self._folder / "data" / "postmaster.pid").exists():
+            self.crash()
+        shutil.rmtree(self._folder)
+
+    def start(self) -> None:
+        self._run("pg_ctl", "start", "-w", "-l", "log")
+
+    def crash(self) -> None:
+        """Stop with no checkpoint, so that the next start has to recover from the log."""
+        self._run("pg_ctl", "stop", "-w", "-m", "immediate")
+
+    def new_store(self) -> str:
+        """The URL of an empty schema."""
+        import psycopg
+
+        url = f"postgresql://guardbus@127.0.0.1:{self.port}/postgres"
+        schema = f"store_{next(self._names)}"
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {schema}")
+        return f"{url}?options=-csearch_path%3D{schema}"
+
+    def _run(self, program: str, *arguments: str) -> None:
+        command = [_initdb().with_name(program), "-D", "data", *arguments]
+        subprocess.run(
+            command, cwd=self._folder, user=self._user, check=True, stdout=subprocess.DEVNULL
+        )

@@ -1,0 +1,3 @@
+from .fixtures import durable, postgres, store
+
+__all__ = ["durable", "postgres", "store"]

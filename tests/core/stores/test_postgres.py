@@ -1,0 +1,105 @@
+import asyncio
+import threading
+
+import anyio
+import pytest
+
+from guardbus import ConfigError
+from guardbus.stores import open_store
+
+from .changes import increment, put, read
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def url(postgres):
+    return postgres.new_store()
+
+
+@pytest.fixture
+def admin(url):
+    import psycopg
+
+    with psycopg.connect(url, autocommit=True) as connection:
+        yield connection
+
+
+def test_a_newer_schema_is_left_as_it_is(url, admin):
+    admin.execute("CREATE TABLE guardbus_schema AS SELECT 2 AS version")
+    with pytest.raises(ConfigError, match="newer guardbus"):
+        open_store(url)
+    assert admin.execute("SELECT to_regclass('guardbus_entries')").fetchone() == (None,)
+
+
+def test_another_programs_table_is_left_as_it_is(url, admin):
+    admin.execute("CREATE TABLE guardbus_entries AS SELECT 'theirs' AS note")
+    with pytest.raises(ConfigError, match="already exists"):
+        open_store(url)
+    assert admin.execute("SELECT * FROM guardbus_entries").fetchall() == [("theirs",)]
+    assert admin.execute("SELECT to_regclass('guardbus_schema')").fetchone() == (None,)
+
+
+def test_a_database_that_does_not_exist_is_refused_at_once_with_no_password_shown(postgres):
+    with pytest.raises(ConfigError, match='"nowhere" does not exist') as caught:
+        open_store(f"postgresql://guardbus:hunter2@127.0.0.1:{postgres.port}/nowhere")
+    assert "hunter2" not in str(caught.value)
+
+
+def test_an_outage_fails_each_use_and_ends_by_itself(postgres, url):
+    busy, idle = open_store(url), open_store(url.replace("guardbus@", "guardbus:hunter2@"))
+    anyio.run(busy.update, "k", increment)
+    anyio.run(idle.update, "k", increment)
+    postgres.crash()
+    try:
+        late = open_store(url)
+        for store in (busy, late):
+            with pytest.raises(ConnectionError, match="cannot use the store"):
+                anyio.run(store.update, "k", increment)
+    finally:
+        postgres.start()
+    assert [anyio.run(store.update, "k", increment) for store in (busy, idle, late)] == [3, 4, 5]
+    assert "hunter2" not in repr(idle)
+
+
+async def test_a_locked_row_blocks_neither_the_event_loop_nor_cancellation(url, admin):
+    store = open_store(url)
+    await store.update("k", put(1))
+    with admin.transaction():
+        admin.execute("UPDATE guardbus_entries SET value = '7'")
+        with anyio.move_on_after(0.1) as scope:
+            await store.update("k", increment)
+    assert scope.cancelled_caught
+    assert await store.update("k", read) == 7
+
+
+def test_an_update_cancelled_in_flight_cannot_land_after_the_next_one(url):
+    store = open_store(url)
+    entered, resume = threading.Event(), threading.Event()
+
+    def slow(current):
+        entered.set()
+        resume.wait()
+        return "held"
+
+    async def main():
+        task = asyncio.create_task(store.update("k", slow))
+        await asyncio.to_thread(entered.wait)
+        task.cancel()
+        asyncio.get_running_loop().call_later(0.1, resume.set)
+        seen = []
+        await store.update("k", seen.append)
+        return seen
+
+    assert asyncio.run(main()) == ["held"]
+    assert anyio.run(store.keys, "") == []
+
+
+async def test_expired_rows_are_swept(url, admin):
+    store = open_store(url)
+    await store.update("kept", put(1), ttl=60)
+    for n in range(200):
+        await store.update(str(n), put(1), ttl=0)
+        await store.update("kept", read)
+    assert admin.execute("SELECT count(*) FROM guardbus_entries").fetchone()[0] < 70
+    assert await store.keys("") == ["kept"]

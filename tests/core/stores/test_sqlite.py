@@ -1,0 +1,137 @@
+import os
+import sqlite3
+from contextlib import closing
+
+import anyio
+import pytest
+
+from guardbus import ConfigError
+from guardbus.stores import _sqlite, open_store
+
+from .changes import increment, put, read
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "guardbus.db"
+
+
+def sql(path, statement):
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        return connection.execute(statement).fetchall()
+
+
+def assert_refused_untouched(path, message):
+    before = path.read_bytes()
+    with pytest.raises(ConfigError, match=message) as caught:
+        open_store(path)
+    assert str(path) in str(caught.value)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="permission bits are POSIX")
+async def test_a_new_file_is_in_wal_mode_and_for_its_owner_only(path):
+    store = open_store(path)
+    await store.update("k", put(1))
+    assert [file.stat().st_mode & 0o777 for file in path.parent.iterdir()] == [0o600] * 3
+    assert sql(path, "PRAGMA journal_mode") == [("wal",)]
+
+
+async def test_an_empty_file_is_taken_as_new(path):
+    path.touch()
+    assert await open_store(path).update("k", increment) == 1
+
+
+@pytest.mark.parametrize("name", ["missing/guardbus.db", ".", "nul\0"])
+def test_a_path_that_cannot_be_opened_is_refused_at_once(tmp_path, name):
+    with pytest.raises(ConfigError, match="Cannot open the store file"):
+        open_store(tmp_path / name)
+
+
+@pytest.mark.parametrize("content", [b"\n", b"notes", b"a,b\n" * 999, b"SQLite format 3\0" * 999])
+def test_a_file_that_is_no_database_is_left_as_it_is(path, content):
+    path.write_bytes(content)
+    assert_refused_untouched(path, "not a guardbus store")
+
+
+def test_another_programs_database_is_left_as_it_is(path):
+    sql(path, "CREATE TABLE entries (key, value, expires)")
+    assert_refused_untouched(path, "another program's database")
+
+
+def test_a_newer_schema_is_left_as_it_is(path):
+    open_store(path).close()
+    sql(path, "PRAGMA user_version = 2")
+    assert_refused_untouched(path, "newer guardbus")
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:5000], lambda b: b[:4096].ljust(len(b), b"\xff")])
+def test_a_damaged_store_is_left_as_it_is(path, damage):
+    open_store(path).close()
+    path.write_bytes(damage(path.read_bytes()))
+    assert_refused_untouched(path, "corrupt")
+
+
+async def test_a_relative_path_survives_a_change_of_directory(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    store = open_store(path.name)
+    await store.update("k", increment)
+    store.close()
+    (path.parent / "elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    assert await store.update("k", increment) == 2
+
+
+async def test_other_tasks_and_reads_go_on_while_a_write_waits_for_a_locked_file(path):
+    store = open_store(path)
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(store.update, "k", increment)
+            await anyio.sleep(0.05)
+            assert await store.update("k", read) is None
+            other.execute("COMMIT")
+    assert await store.update("k", read) == 1
+
+
+async def test_a_file_that_stays_locked_fails_the_write_and_then_recovers(path, monkeypatch):
+    store = open_store(path)
+    monkeypatch.setattr(_sqlite, "_PATIENCE", 0.05)
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(TimeoutError, match="locked"):
+            await store.update("k", increment)
+    assert await store.update("k", increment) == 1
+
+
+@pytest.mark.parametrize("before", [None, 5])
+async def test_a_write_that_slips_in_during_a_change_is_not_lost(path, before):
+    store = open_store(path)
+    await store.update("k", put(before))
+
+    def interrupted(current):
+        if current == before:
+            sql(path, "REPLACE INTO entries VALUES ('k', '100', NULL)")
+        return increment(current)
+
+    assert await store.update("k", interrupted) == 101
+
+
+async def test_expired_rows_are_swept(path):
+    store = open_store(path)
+    await store.update("kept", put(1), ttl=60)
+    for n in range(500):
+        await store.update(str(n), put(1), ttl=0)
+    assert sql(path, "SELECT count(*) FROM entries")[0][0] < 70
+    assert await store.keys("") == ["kept"]
+
+
+async def test_a_long_listing_misses_no_key(path):
+    store = open_store(path)
+    keys = sorted(str(n) + suffix for n in range(700) for suffix in ["", " ", "  "])
+    for key in keys:
+        await store.update(key, put(1))
+    assert await store.keys("") == keys
