@@ -1,1 +1,5 @@
-"""The Aiceberg guard."""
+"""Screens an agent's traffic with Aiceberg's event API."""
+
+from ._guard import Aiceberg
+
+__all__ = ["Aiceberg"]

@@ -30,6 +30,7 @@ class Event:
     user: str | None = field(repr=False)
     session_id: str = ""
     id: str | None = None
+    blocked: bool = False
 
 
 class Client:

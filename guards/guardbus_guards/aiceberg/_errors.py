@@ -1,7 +1,9 @@
 """The guard's own failures. Their messages are written here, and never quote a request or reply."""
 
+from guardbus import GuardFailed
 
-class ServiceError(Exception):
+
+class ServiceError(GuardFailed):
     """A check got no verdict."""
 
 

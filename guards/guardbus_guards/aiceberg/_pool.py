@@ -39,6 +39,13 @@ class Pool:
             await anext(pool._lifetime)
         return pool
 
+    @classmethod
+    async def close_if_idle(cls, endpoint: str) -> None:
+        """A pool that is busy serves another bus too, so it is left for that one to close."""
+        pool = (_pools.get(None) or {}).get(endpoint)
+        if pool is not None and pool.slots.value == MAX_IN_FLIGHT:
+            await pool._lifetime.aclose()
+
     @property
     def client(self) -> AsyncClient:
         if self._client is None:

@@ -75,6 +75,10 @@ class Transport:
             self._breaker.answered()
         return reply
 
+    async def aclose(self) -> None:
+        """Close this loop's connections. A caller's own client is theirs to close."""
+        await Pool.close_if_idle(self._endpoint)
+
     async def _post_with_retries(self, body: bytes) -> Reply:
         for attempt in range(ATTEMPTS - 1):
             try:

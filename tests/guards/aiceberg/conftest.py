@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from guardbus_guards import Aiceberg
 from guardbus_guards.aiceberg.standin import StandIn
 
 
@@ -18,3 +19,14 @@ def clean_env(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith("AICEBERG_") or name in ("PROFILE_ID", "USE_CASE_ID", "DEFAULT_HEADERS"):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def aiceberg(standin):
+    """Makes a guard that talks to the stand-in."""
+
+    def make(**options):
+        settings = {"url": standin.url, "api_key": standin.api_key, "profile_id": "p-1"}
+        return Aiceberg(**settings | options)
+
+    return make

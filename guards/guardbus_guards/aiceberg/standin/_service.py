@@ -61,6 +61,7 @@ class Service:
     block: Sequence[str] = ()
     flag: Sequence[str] = ()
     modify: Sequence[str] = ()
+    event_types: Sequence[str] = _EVENT_TYPES  # those that the policy applies to
 
     # The ways in which the real service may differ.
     block_word: str = "blocked"
@@ -87,6 +88,8 @@ class Service:
         for name in ("block", "flag", "modify"):
             if isinstance(getattr(self, name), str):
                 raise ConfigError(f"{name}= takes a list of phrases: write {name}=[...].")
+        if not set(self.event_types) <= set(_EVENT_TYPES):
+            raise ConfigError(f"event_types= takes a list with some of {list(_EVENT_TYPES)}.")
         for fault in (self.fault, *self.faults):
             is_status = isinstance(fault, int) and 300 <= fault <= 599
             if not (fault is None or is_status or fault in get_args(NamedFault)):
@@ -163,7 +166,9 @@ class Service:
         return reply if self.close_without_id else {"event_id": event.id, **reply}
 
     def _judge(self, event: Event, **contents: str) -> Json:
-        reply: Json = {}
+        reply: Json = {"reason": " ".join(contents.values())} if self.echo else {}
+        if event.type not in self.event_types:
+            contents = dict.fromkeys(contents, "")
         signals = {side: self._signal(text) for side, text in contents.items()}
         if "block" in signals.values():
             event.blocked = True
@@ -175,8 +180,6 @@ class Service:
         if self.signals != "absent":
             for side, signal in signals.items():
                 reply[f"{side}_signal_result"] = signal if self.signals == "present" else None
-        if self.echo:
-            reply["reason"] = " ".join(contents.values())
         return reply
 
     def _signal(self, text: str) -> str:

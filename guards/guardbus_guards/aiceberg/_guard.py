@@ -1,0 +1,234 @@
+"""The guard: each hook opens or closes one Aiceberg event."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from contextlib import suppress
+from typing import Self, get_args
+
+import anyio
+
+from guardbus import (
+    ConfigError,
+    Deny,
+    Guard,
+    Input,
+    Memory,
+    ModelCall,
+    ModelResult,
+    Outcome,
+    Output,
+    Run,
+    ToolCall,
+    ToolResult,
+    Verdict,
+)
+
+from . import _wording
+from ._client import NO_CONTENT, Client, Event, EventType
+from ._environment import EnvFile, settings_from_env
+from ._errors import ServiceError
+from ._pairing import RunEvents
+from ._reply import Side
+from ._settings import Names, check_settings
+from ._transport import HTTPClient, Transport
+from ._verdicts import Flagged, verdict_of
+
+_EVENTS: tuple[EventType, ...] = get_args(EventType)
+_MAX_BYTES = 4 * 2**20
+_TIDY_SECONDS = 1.0
+
+_EVENTS_OF_HOOK = {
+    "on_input": {"user_agt"},
+    "on_output": {"user_agt"},
+    "on_memory": {"agt_mem"},
+    "before_model": {"agt_llm"},
+    "after_model": {"agt_llm"},
+    "before_tool": {"agt_tool", "agt_agt"},
+    "after_tool": {"agt_tool", "agt_agt"},
+}
+
+
+class Aiceberg(Guard):
+    """Asks Aiceberg about the user's input, the history, and each model call, tool call and reply.
+
+    Give exactly one of `profile_id` and `use_case_id`. `flagged="flag"` records what the service
+    flags instead of denying it. `events` chooses the event types. `user_tag` names the run's tag
+    that identifies the user; without it, a `user_id` or `user` tag is sent if there is one.
+    `client` is an httpx or httpx2 `AsyncClient` that the caller owns. An event over `max_bytes`
+    is a failure.
+    """
+
+    def __init__(
+        self,
+        *,
+        url: str | None = None,
+        api_key: str | None = None,
+        profile_id: str | None = None,
+        use_case_id: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        flagged: Flagged = "deny",
+        events: Collection[EventType] = _EVENTS,
+        user_tag: str | None = None,
+        client: HTTPClient | None = None,
+        max_bytes: int = _MAX_BYTES,
+    ) -> None:
+        settings = check_settings(
+            Names(),
+            url=url,
+            api_key=api_key,
+            profile_id=profile_id,
+            use_case_id=use_case_id,
+            headers=headers,
+        )
+        _check_options(flagged, user_tag, client, max_bytes)
+        self._flagged = flagged
+        self._events = _checked_events(events)
+        self._user_tag = user_tag
+        self._transport = Transport(settings, client, max_bytes)
+        self._client = Client(settings, self._transport)
+
+    @classmethod
+    def from_env(
+        cls,
+        *,
+        env_file: EnvFile = None,
+        flagged: Flagged = "deny",
+        events: Collection[EventType] = _EVENTS,
+        user_tag: str | None = None,
+        client: HTTPClient | None = None,
+        max_bytes: int = _MAX_BYTES,
+    ) -> Self:
+        """Take the address, key and policy from the environment, then `env_file` or `./.env`."""
+        settings = settings_from_env(env_file)
+        return cls(
+            url=settings.endpoint,
+            profile_id=settings.selector.get("profile_id"),
+            use_case_id=settings.selector.get("use_case_id"),
+            headers=settings.headers,
+            flagged=flagged,
+            events=events,
+            user_tag=user_tag,
+            client=client,
+            max_bytes=max_bytes,
+        )
+
+    def uses_hook(self, hook: str, /) -> bool:
+        if hook == "on_start":
+            return self._user_tag is not None
+        return hook == "on_end" or not self._events.isdisjoint(_EVENTS_OF_HOOK.get(hook, _EVENTS))
+
+    def on_start(self, run: Run, /) -> None:
+        if self._user_tag not in run.tags:
+            raise ConfigError(
+                f"Aiceberg(user_tag={self._user_tag!r}) needs that tag on every run. Tag the "
+                "session or the run, or leave user_tag out."
+            )
+
+    async def on_input(self, event: Input, run: Run, /) -> Verdict:
+        return await self._open(run, "user", "user_agt", _wording.of_input(event))
+
+    async def on_output(self, event: Output, run: Run, /) -> Verdict:
+        events = run.state.get(RunEvents)
+        question = events.take("user") if event.final else None
+        if question is None:
+            # Text beside tool calls is an event of its own: the user's awaits the final answer.
+            asked = events.latest("user")
+            question = self._event(run, "user_agt", asked.input if asked else NO_CONTENT)
+        return await self._close(run, question, _wording.of_output(event))
+
+    async def on_memory(self, event: Memory, run: Run, /) -> Verdict:
+        return await self._open(run, "memory", "agt_mem", _wording.of_memory(event))
+
+    async def before_model(self, call: ModelCall, run: Run, /) -> Verdict:
+        return await self._open(run, call.iteration, "agt_llm", _wording.of_model_call(call))
+
+    async def after_model(self, result: ModelResult, run: Run, /) -> Verdict:
+        event = run.state.get(RunEvents).take(result.call.iteration)
+        event = event or self._event(run, "agt_llm", _wording.of_model_call(result.call))
+        return await self._close(run, event, _wording.of_model_result(result))
+
+    async def before_tool(self, call: ToolCall, run: Run, /) -> Verdict:
+        if (event_type := self._type_of(call)) is None:
+            return None
+        text = _wording.of_tool_call(call)
+        return await self._open(run, (call.name, call.id), event_type, text, call.args)
+
+    async def after_tool(self, result: ToolResult, run: Run, /) -> Verdict:
+        call = result.call
+        event = run.state.get(RunEvents).take((call.name, call.id), call.args)
+        if event is None:
+            if (event_type := self._type_of(call)) is None:
+                return None
+            event = self._event(run, event_type, _wording.of_tool_call(call))
+        return await self._close(run, event, _wording.of_tool_result(result))
+
+    async def on_end(self, outcome: Outcome, run: Run, /) -> None:
+        # Blocked events are closed here too. Inside the check, a slow close could overrun its
+        # time limit, and under fail_open that would lift the block.
+        if still_open := run.state.get(RunEvents).still_open():
+            with anyio.move_on_after(min(_TIDY_SECONDS, self.guard_options.timeout / 2)):
+                async with anyio.create_task_group() as tasks:
+                    for event in reversed(still_open):
+                        tasks.start_soon(self._abandon, event, outcome)
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    async def _open(
+        self, run: Run, key: Hashable, event_type: EventType, text: str, args: object = None
+    ) -> Verdict:
+        if not text.strip():
+            return None
+        event = self._event(run, event_type, text)
+        run.state.get(RunEvents).add(key, event, args)
+        reply = await self._client.open(event, self.guard_options.timeout)
+        verdict = verdict_of(reply, event_type, ("input",), self._flagged)
+        event.blocked = isinstance(verdict, Deny)
+        return verdict
+
+    async def _close(self, run: Run, event: Event, text: str) -> Verdict:
+        if not text.strip():
+            if event.id is None:
+                return None
+            text = NO_CONTENT
+        sides: tuple[Side, ...] = ("output",) if event.id else ("input", "output")
+        reply = await self._client.close(event, text, self.guard_options.timeout)
+        run.state.get(RunEvents).finished(event)
+        return verdict_of(reply, event.type, sides, self._flagged)
+
+    async def _abandon(self, event: Event, outcome: Outcome) -> None:
+        notice = "blocked by policy" if event.blocked else f"no output: the turn ended as {outcome}"
+        with suppress(ServiceError):
+            await self._client.abandon(event, f"[{notice}]", self.guard_options.timeout)
+
+    def _event(self, run: Run, event_type: EventType, text: str) -> Event:
+        tags = run.tags
+        user = tags[self._user_tag] if self._user_tag else tags.get("user_id") or tags.get("user")
+        return Event(event_type, text, run.session_id or run.root.id, user)
+
+    def _type_of(self, call: ToolCall) -> EventType | None:
+        if call.delegates and "agt_agt" in self._events:
+            return "agt_agt"
+        return "agt_tool" if "agt_tool" in self._events else None
+
+
+def _checked_events(events: Collection[EventType]) -> frozenset[EventType]:
+    listed = list(events) if isinstance(events, Iterable) else []
+    if not listed or any(event not in _EVENTS for event in listed):
+        raise ConfigError(f"events= takes a list with some of {list(_EVENTS)}, not {events!r}.")
+    return frozenset(listed)
+
+
+def _check_options(flagged: object, user_tag: object, client: object, max_bytes: object) -> None:
+    if flagged not in get_args(Flagged):
+        raise ConfigError(f'flagged= takes "deny" or "flag", not {flagged!r}.')
+    if not (user_tag is None or (isinstance(user_tag, str) and user_tag)):
+        raise ConfigError('user_tag= takes the name of a tag, such as "customer".')
+    if not (client is None or inspect.iscoroutinefunction(getattr(client, "send", None))):
+        raise ConfigError(
+            "client= takes an AsyncClient of httpx or httpx2. A sync one would block."
+        )
+    if isinstance(max_bytes, bool) or not isinstance(max_bytes, int) or max_bytes < 1:
+        raise ConfigError(f"max_bytes= takes a whole number above 0, not {max_bytes!r}.")

@@ -1,0 +1,53 @@
+"""From a reply of the service to a verdict of the bus."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal
+
+from guardbus import Deny, Flag
+
+from ._client import EventType
+from ._errors import ServiceError
+from ._reply import Reply, Side
+
+Flagged = Literal["deny", "flag"]
+
+_CODES = {"blocked": "aiceberg_blocked", "modify": "aiceberg_modify", "flagged": "aiceberg_flagged"}
+_TOOL_MESSAGES = (
+    "This call was blocked by policy, and did not run.",
+    "The call ran, but its result was withheld by policy.",
+)
+# For a block of the input, and of the output.
+_MESSAGES: dict[EventType, tuple[str, str]] = {
+    "user_agt": ("This request was blocked by policy.", "The answer was blocked by policy."),
+    "agt_llm": (
+        "The request to the model was blocked by policy.",
+        "The model's reply was blocked by policy.",
+    ),
+    "agt_tool": _TOOL_MESSAGES,
+    "agt_agt": _TOOL_MESSAGES,
+    "agt_mem": (
+        "Something in this conversation's history was blocked by policy. Start a new conversation.",
+        "",
+    ),
+}
+_is_plain_id = re.compile(r"[0-9A-Za-z_-]{1,64}").fullmatch
+
+
+def verdict_of(
+    reply: Reply, event_type: EventType, sides: tuple[Side, ...], flagged: Flagged
+) -> Deny | Flag | None:
+    """`sides` are those that the request held. Raises `ServiceError` for an unclear reply."""
+    ruling = reply.ruling(sides)
+    denies = ruling in ("blocked", "modify") or (ruling == "flagged" and flagged == "deny")
+    if not denies and (fault := reply.fault()):
+        raise ServiceError(fault)
+    if ruling is None or ruling == "passed":
+        return None
+    details: dict[str, str] = {"event_type": event_type}
+    if reply.event_id and _is_plain_id(reply.event_id):  # to find it on Aiceberg's dashboard
+        details["event_id"] = reply.event_id
+    if denies:
+        return Deny(_CODES[ruling], _MESSAGES[event_type]["output" in sides], details=details)
+    return Flag(_CODES[ruling], details=details)
