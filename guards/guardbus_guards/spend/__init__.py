@@ -1,0 +1,20 @@
+"""A ceiling on what agents spend, which holds across calls, processes, machines and crashes."""
+
+from ._account import Account, Balance, Hold, accounts
+from ._cap import SpendCap
+from ._meters import Meter, ModelCalls, ToolAmount, ToolCalls
+from ._model_meters import ModelCost, Tokens
+
+__all__ = [
+    "Account",
+    "Balance",
+    "Hold",
+    "Meter",
+    "ModelCalls",
+    "ModelCost",
+    "SpendCap",
+    "Tokens",
+    "ToolAmount",
+    "ToolCalls",
+    "accounts",
+]

@@ -1,0 +1,55 @@
+"""Exact amounts, whatever decimal context the application has set."""
+
+import re
+from decimal import ROUND_CEILING, Context, Decimal
+from typing import TypeAlias
+
+from guardbus import ConfigError
+
+Number: TypeAlias = Decimal | int | float | str
+
+ZERO = Decimal(0)
+
+# Amounts are under 10**24 and have at most 18 places, so no sum of them needs this many digits.
+_EXACT = Context(prec=64, rounding=ROUND_CEILING, traps=[])
+_TOO_LARGE = 10**24
+_SMALLEST = Decimal("1e-18")
+_NUMERAL = re.compile(r"[+-]?(\d{1,99}(\.\d{0,99})?|\.\d{1,99})([eE][+-]?\d{1,4})?", re.ASCII)
+
+add = _EXACT.add
+subtract = _EXACT.subtract
+multiply = _EXACT.multiply
+
+
+def to_amount(value: object, *, signed: bool = False) -> Decimal | None:
+    """The amount that `value` spells, or None if it is none. Finer parts than 1e-18 round up."""
+    if isinstance(value, bool):
+        return None
+    if isinstance(value, int):
+        return Decimal(value) if (-_TOO_LARGE if signed else -1) < value < _TOO_LARGE else None
+    if isinstance(value, float):
+        value = Decimal(
+            float.__repr__(value)
+        )  # The 0.1 that was written, not its binary neighbour.
+    elif isinstance(value, str) and _NUMERAL.fullmatch(value):
+        value = Decimal(value)
+    if not isinstance(value, Decimal) or not value.is_finite() or value.copy_abs() >= _TOO_LARGE:
+        return None
+    if value < 0 and not signed:
+        return None
+    rounded = _EXACT.quantize(value, _SMALLEST)
+    return (value if value == rounded else rounded) or ZERO
+
+
+def setting(value: object, what: str, *, signed: bool = False) -> Decimal:
+    """As `to_amount`, for a number that the developer or the operator gave."""
+    amount = to_amount(value, signed=signed)
+    if amount is None:
+        size = "under 1e24 in size" if signed else "from 0 to under 1e24"
+        raise ConfigError(f'{what} must be a number {size}, such as 500 or "12.50", not {value!r}.')
+    return amount
+
+
+def plain(amount: Decimal) -> str:
+    """With no exponent and no trailing zeros."""
+    return format(_EXACT.normalize(amount), "f")

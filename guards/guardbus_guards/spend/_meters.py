@@ -1,0 +1,122 @@
+"""What a cap counts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from inspect import iscoroutinefunction
+from typing import Any, TypeAlias
+
+from guardbus import ConfigError, Deny, Fail, ModelCall, ToolCall, ToolResult
+
+from ._amounts import Number, to_amount
+
+Estimate: TypeAlias = Number | tuple[Number, Number] | Deny | None
+
+
+class Meter(ABC):
+    """Says what a call counts for. Subclass it, set `name`, and write `estimate`."""
+
+    #: Part of the ledger's name, so changing it starts a new ledger.
+    name: str
+
+    #: The kinds of call that it is shown.
+    measures: Collection[type[ModelCall | ToolCall]] = (ToolCall,)
+
+    #: If not empty, the only tools that it is shown. An agent that lacks one is refused.
+    tools: Collection[str] = ()
+
+    @abstractmethod
+    def estimate(self, call: Any, /) -> Estimate:
+        """The amount to hold before `call`; None to let it go uncounted; or a `Deny`.
+
+        A pair `(least, most)` holds `most`, or all that is left if that is `least` or more.
+        """
+
+    def cost(self, result: Any, /) -> Number | None:
+        """The amount to charge for a call that ended, even in an error. None charges the hold."""
+        return None
+
+
+def checked(meter: Meter) -> Meter:
+    """`meter`, once it is known not to be one that would silently count nothing."""
+    if not isinstance(meter, Meter):
+        raise ConfigError("meter= takes a Meter object, such as Tokens(), with its parentheses.")
+    kind = type(meter).__name__
+    if not (isinstance(getattr(meter, "name", None), str) and meter.name):
+        raise ConfigError(f'{kind} needs a name for its ledger, as in name = "credits".')
+    measures = set(meter.measures) if isinstance(meter.measures, Collection) else set()
+    if not measures or not measures <= {ModelCall, ToolCall}:
+        raise ConfigError(f"{kind}.measures must be a tuple of ToolCall, ModelCall or both.")
+    if isinstance(meter.tools, str):
+        raise ConfigError(f"{kind}.tools must be a tuple of names, not one string.")
+    if iscoroutinefunction(meter.estimate) or iscoroutinefunction(meter.cost):
+        raise ConfigError(f"{kind}.estimate and .cost must be plain functions, not async.")
+    return meter
+
+
+class ToolCalls(Meter):
+    """One for each attempt at a tool. `.using(tools=)` on the cap picks the tools."""
+
+    name = "tool_calls"
+
+    def estimate(self, call: ToolCall, /) -> Estimate:
+        return 1
+
+
+class ModelCalls(Meter):
+    """One for each request to the model, including those that the provider refuses."""
+
+    name = "model_calls"
+    measures = (ModelCall,)
+
+    def estimate(self, call: ModelCall, /) -> Estimate:
+        return 1
+
+
+class ToolAmount(Meter):
+    """An amount in the arguments of `tool`.
+
+    `argument` is a name, a dotted path such as `"order.lines.0.total"`, or a function of the call.
+    A call whose amount is not a plain number of 0 or more is denied.
+    """
+
+    def __init__(self, tool: str, argument: str | Callable[[ToolCall], Number]) -> None:
+        if not (isinstance(tool, str) and tool):
+            raise ConfigError(
+                'ToolAmount takes a name first, as in ToolAmount("refund", "amount").'
+            )
+        self.tools = (tool,)
+        self._read: Callable[[ToolCall], object]
+        if isinstance(argument, str) and all(path := argument.split(".")):
+            self.name, what = f"{tool}.{argument}", f"The argument {argument!r}"
+            self._read = lambda call: _follow(path, call.args)
+        elif callable(argument) and not iscoroutinefunction(argument):
+            # Not the function's own name: renaming it must not start a new ledger.
+            self.name, what = f"{tool}()", "The amount of this call"
+            self._read = argument
+        else:
+            raise ConfigError(
+                "ToolAmount takes the argument's name, a dotted path such as "
+                '"order.total", or a plain function of the call.'
+            )
+        self._invalid = Deny("invalid_amount", f"{what} must be a plain number, 0 or more.")
+
+    def estimate(self, call: ToolCall, /) -> Estimate:
+        try:
+            amount = to_amount(self._read(call))
+        except (LookupError, TypeError, ValueError, ArithmeticError):  # The model wrote the args.
+            return self._invalid
+        return self._invalid if amount is None else amount
+
+    def cost(self, result: ToolResult, /) -> Number | None:
+        return 0 if isinstance(result.error, Fail) else None
+
+
+def _follow(path: Sequence[str], value: Any) -> object:
+    for step in path:
+        if isinstance(value, dict | Mapping):
+            value = value[step]
+        elif isinstance(value, list | tuple):
+            value = value[int(step)]
+        else:
+            return None
+    return value

@@ -1,0 +1,47 @@
+"""Whose account a run spends from, and where that account is kept."""
+
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+from guardbus import ConfigError, Run, Store
+from guardbus.stores import open_store
+
+# By the root run's id, so that a sub-agent finds it even from another bus.
+_run_stores: WeakValueDictionary[str, Store] = WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class _KeptAlive:
+    stores: list[Store] = field(default_factory=list)
+
+
+def subject_of(run: Run, per: str | None) -> str:
+    if per is None:
+        return ""
+    if per == "run":
+        return run.root.id
+    if per == "session":
+        if not run.session_id:
+            raise ConfigError('SpendCap(per="session") needs a session. Pass one to the run.')
+        return run.session_id
+    if not (subject := run.tags.get(per)):
+        raise ConfigError(
+            f"SpendCap(per={per!r}) needs the tag {per!r}, which this run lacks. Set it with "
+            f"tag(session, {per}=...), or with tags= on the middleware or on bus.run()."
+        )
+    return subject
+
+
+def store_of(run: Run, per: str | None) -> Store:
+    if per != "run":
+        return run.store
+    root = run.root
+    if (store := _run_stores.get(root.id)) is None:
+        store = _run_stores[root.id] = open_store(":memory:")
+        root.state.get(_KeptAlive).stores.append(store)
+    return store
+
+
+def store_of_run(run_id: str) -> Store:
+    """Where a root run's budgets are; an empty store if it has spent nothing."""
+    return _run_stores.get(run_id) or open_store(":memory:")
