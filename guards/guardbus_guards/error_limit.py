@@ -1,0 +1,78 @@
+"""Ends a run that keeps failing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from guardbus import BatchResult, Denied, Deny, Failure, Guard, Run, ToolBatch, ToolCall, ToolResult
+
+from . import _loop_options as options
+
+__all__ = ["ErrorLimit"]
+
+
+@dataclass(frozen=True, slots=True)
+class _Tally:
+    in_a_row: int = 0
+    total: int = 0
+    in_batch: bool = False
+    #: The tool failures since the last batch that `on_error` has already counted.
+    reported: int = 0
+
+    def plus(self, failures: int) -> _Tally:
+        return replace(self, in_a_row=self.in_a_row + failures, total=self.total + failures)
+
+
+class ErrorLimit(Guard):
+    """Ends the run after `limit` failed calls in a row, or `total` in all.
+
+    The row ends when every call of a batch succeeds. A denied call is neither failure nor success.
+    """
+
+    def __init__(self, limit: int = 3, *, total: int | None = None) -> None:
+        self._limit = options.count(limit, "limit")
+        self._total = None if total is None else options.count(total, "total")
+
+    def before_batch(self, batch: ToolBatch, run: Run, /) -> None:
+        run.state.update(_Tally, lambda tally: replace(tally, in_batch=True, reported=0))
+
+    def after_tool(self, result: ToolResult, run: Run, /) -> None:
+        # A hand-written loop may make calls that follow no reply. Each is a batch of its own.
+        tally = run.state.get(_Tally)
+        if result.error is None and tally.in_a_row and not tally.in_batch:
+            run.state.update(_Tally, lambda tally: replace(tally, in_a_row=0))
+
+    def on_error(self, failure: Failure, run: Run, /) -> Deny | None:
+        of_tool = isinstance(failure.call, ToolCall)
+        tally = run.state.update(
+            _Tally, lambda tally: replace(tally.plus(1), reported=tally.reported + of_tool)
+        )
+        # A deny now would replace this call's result, and cut off its siblings.
+        return None if of_tool and tally.in_batch else self._verdict(tally)
+
+    def after_batch(self, batch: BatchResult, run: Run, /) -> Deny | None:
+        tools = self.guard_options.tools
+        errors = [each.error for each in batch.results if tools is None or each.call.name in tools]
+        failures = sum(error is not None and not isinstance(error, Denied) for error in errors)
+
+        def close(tally: _Tally) -> _Tally:
+            # Calls of tools that do not exist fail without reaching `on_error`.
+            tally = tally.plus(max(0, failures - tally.reported))
+            all_succeeded = all(error is None for error in errors)
+            return _Tally(0 if all_succeeded else tally.in_a_row, tally.total)
+
+        return self._verdict(run.state.update(_Tally, close))
+
+    def _verdict(self, tally: _Tally) -> Deny | None:
+        if tally.in_a_row >= self._limit:
+            why = f"{tally.in_a_row} in a row"
+        elif self._total is not None and tally.total >= self._total:
+            why = f"{tally.total} in all"
+        else:
+            return None
+        return Deny(
+            "error_limit",
+            f"The run was stopped because too many calls failed ({why}).",
+            halt=True,
+            details={"in_a_row": tally.in_a_row, "total": tally.total},
+        )

@@ -1,0 +1,48 @@
+"""A time limit for model and tool calls."""
+
+from __future__ import annotations
+
+import anyio
+
+from guardbus import ConfigError, Guard, ModelCall, ModelResult, Proceed, Run, ToolCall, ToolResult
+
+from . import _loop_options as options
+from ._outcome_unknown import outcome_unknown
+
+__all__ = ["Timeout"]
+
+
+class Timeout(Guard):
+    """Cancels a call that takes too long, and gives a `TimeoutError` as its failure.
+
+    `seconds` applies to both kinds of call, unless `model` or `tool` says otherwise. After `Retry`
+    in the list it limits each attempt; before it, all of them together.
+    """
+
+    def __init__(
+        self, seconds: float | None = None, *, model: float | None = None, tool: float | None = None
+    ) -> None:
+        if seconds is None and model is None and tool is None:
+            raise ConfigError("Timeout needs a limit: Timeout(30), or Timeout(model=60, tool=10).")
+        both = None if seconds is None else options.seconds(seconds, "seconds")
+        self._model = both if model is None else options.seconds(model, "model")
+        self._tool = both if tool is None else options.seconds(tool, "tool")
+
+    def uses_hook(self, hook: str, /) -> bool:
+        return {"around_model": self._model, "around_tool": self._tool}.get(hook, True) is not None
+
+    async def around_model(
+        self, call: ModelCall, proceed: Proceed[ModelCall, ModelResult], run: Run, /
+    ) -> ModelResult:
+        with anyio.move_on_after(self._model):
+            return await proceed(call)
+        error = TimeoutError(f"The model call timed out after {self._model:g} s.")
+        return ModelResult(call, error=error)
+
+    async def around_tool(
+        self, call: ToolCall, proceed: Proceed[ToolCall, ToolResult], run: Run, /
+    ) -> ToolResult:
+        with anyio.move_on_after(self._tool):
+            return await proceed(call)
+        what_happened = f"The call timed out after {self._tool:g} s"
+        return outcome_unknown(call, TimeoutError(f"{what_happened}."), what_happened)

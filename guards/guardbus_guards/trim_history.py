@@ -1,0 +1,157 @@
+"""Shortens the conversation that is sent to the model. The stored history stays whole.
+
+A summary is kept under `summary/<digest>` as `{"version": 1, "count": ..., "digest": ...,
+"text": ...}`: the number of messages that it covers, and their digest.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
+from inspect import isawaitable
+from typing import Any, TypeAlias
+
+from guardbus import (
+    ConfigError,
+    Guard,
+    GuardFailed,
+    GuardOptions,
+    Message,
+    ModelCall,
+    Rewrite,
+    Run,
+    Store,
+)
+from guardbus.stores import open_store
+
+from . import _loop_options as options
+
+__all__ = ["TrimHistory"]
+
+_Summarize: TypeAlias = Callable[[Sequence[Message]], str | Awaitable[str]]
+
+_STANDING_ROLES = ("system", "developer")
+_VERSION = 1
+_DAY = 24 * 3600
+
+
+class TrimHistory(Guard):
+    """Sends the last `keep` exchanges, counting the current one, and every system message.
+
+    An exchange is what the user said and all that followed. Older ones are dropped `step` at a
+    time, or folded into one message by `summarize(messages)`, which may be async.
+    """
+
+    def __init__(
+        self, keep: int = 20, *, step: int = 1, summarize: _Summarize | None = None
+    ) -> None:
+        self._keep = options.count(keep, "keep")
+        self._step = options.count(step, "step")
+        self._summaries = None
+        if summarize is not None:
+            self._summaries = _Summaries(summarize)
+            self.guard_options = GuardOptions(timeout=60)  # a summary is often a model call
+
+    async def before_model(self, call: ModelCall, run: Run, /) -> Rewrite | None:
+        messages = call.messages
+        if len(messages) <= self._keep:
+            return None
+        starts = _exchange_starts(messages)
+        exchanges = (len(starts) - self._keep) // self._step * self._step
+        if exchanges <= 0:
+            return None
+        older, recent = messages[: starts[exchanges]], messages[starts[exchanges] :]
+        kept = [message for message in older if message.role in _STANDING_ROLES]
+        dropped = [message for message in older if message.role not in _STANDING_ROLES]
+        if self._summaries:
+            kept.append(await self._summaries.of(dropped, run, self.guard_options.name))
+        details = {"exchanges": exchanges, "messages": len(dropped)}
+        return Rewrite(replace(call, messages=(*kept, *recent)), code="trimmed", details=details)
+
+
+def _exchange_starts(messages: Iterable[Message]) -> list[int]:
+    """Where the user begins to speak, unless that is between a tool call and its result."""
+    starts: list[int] = []
+    called_at: dict[str, int] = {}
+    answered = True
+    for index, message in enumerate(messages):
+        for reply in message.tool_replies:
+            while starts and starts[-1] > called_at.get(reply.call_id, index):
+                starts.pop()
+        for call in message.tool_calls:
+            called_at[call.id] = index
+        if message.role == "user" and not message.tool_replies:
+            if answered:
+                starts.append(index)
+            answered = False
+        elif message.role not in _STANDING_ROLES:
+            answered = True
+    return starts
+
+
+class _Summaries:
+    """Summarises each message once, by folding the new ones into the last summary.
+
+    A summary is reused only for the very messages that it was made from.
+    """
+
+    def __init__(self, summarize: _Summarize) -> None:
+        if not callable(summarize):
+            raise ConfigError("summarize= takes a function from a list of messages to a string.")
+        self._summarize = summarize
+        self._name = getattr(summarize, "__qualname__", type(summarize).__qualname__)
+        self._in_memory = open_store(":memory:")
+
+    async def of(self, messages: list[Message], run: Run, guard: str | None) -> Message:
+        store, ttl = self._store_for(run)
+        key = f"summary/{_digest([run.session_id, guard, self._name, _digest_of(messages[:1])])}"
+        cached = await store.update(key, lambda stored: stored)
+        unread = messages
+        if cached and cached.get("version") == _VERSION:
+            count = cached["count"]
+            if cached["digest"] == _digest_of(messages[:count]):
+                unread = [_as_message(cached["text"]), *messages[count:]]
+                if count == len(messages):
+                    return unread[0]
+        text = await self._text_of(unread)
+        entry = {
+            "version": _VERSION,
+            "count": len(messages),
+            "digest": _digest_of(messages),
+            "text": text,
+        }
+        await store.update(key, lambda _: entry, ttl=ttl)
+        return _as_message(text)
+
+    async def _text_of(self, messages: list[Message]) -> str:
+        answer = self._summarize(messages)
+        text = await answer if isawaitable(answer) else answer
+        if not isinstance(text, str):
+            raise GuardFailed(f"summarize gave {type(text).__name__}. Return the summary as a str.")
+        return text
+
+    def _store_for(self, run: Run) -> tuple[Store, float]:
+        try:
+            return run.store, 30 * _DAY
+        except ConfigError:  # the bus has none
+            return self._in_memory, _DAY
+
+
+def _as_message(summary: str) -> Message:
+    # Not a system message: it retells what users and tools said, and must not outrank them.
+    return Message("user", f"Summary of the earlier conversation:\n{summary}")
+
+
+def _digest_of(messages: Iterable[Message]) -> str:
+    return _digest(
+        [
+            [message.role, message.text, [[call.name, call.args] for call in message.tool_calls]]
+            for message in messages
+        ]
+    )
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, default=repr, skipkeys=True).encode()).hexdigest()
