@@ -1,0 +1,6 @@
+"""Finds personal data and secrets, and keeps them from models, tools, callers and history."""
+
+from ._guard import PII
+from ._spans import Span
+
+__all__ = ["PII", "Span"]

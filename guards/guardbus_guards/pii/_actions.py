@@ -1,0 +1,76 @@
+"""What becomes of a value that was found."""
+
+from __future__ import annotations
+
+import base64
+import hmac
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
+
+from guardbus_guards.pii._json import Edit
+from guardbus_guards.pii._values import canonical, decoded
+
+# Least strict first. Where matches overlap, the strictest decides.
+Action: TypeAlias = Literal["flag", "mask", "pseudonymize", "hash", "redact", "block"]
+ACTIONS: tuple[Action, ...] = get_args(Action)
+
+BLOCKED = ":blocked]"  # ends the placeholder of a blocked value in a stored tool call
+_KEPT_BY_MASK = frozenset(" -.@()+:")
+
+
+def _masked(value: str) -> str:
+    places = [index for index, char in enumerate(value) if char.isalnum()]
+    shown = set(places[len(places) - min(4, len(places) * 2 // 3) :])
+    return "".join(
+        char if index in shown or char in _KEPT_BY_MASK else "*" for index, char in enumerate(value)
+    )
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Actions:
+    default: Action
+    by_kind: Mapping[str, Action]
+    key: bytes
+
+    def of(self, kind: str) -> Action:
+        return self.by_kind.get(kind, self.default)
+
+    def uses(self, action: Action) -> bool:
+        return action == self.default or action in self.by_kind.values()
+
+    def strictness(self) -> dict[str, int]:
+        """Each kind's rank against the default action, whose own is 0."""
+        usual = ACTIONS.index(self.default)
+        return {kind: ACTIONS.index(action) - usual for kind, action in self.by_kind.items()}
+
+    def to_pseudonymize(self, text: str, edits: Iterable[Edit]) -> list[tuple[str, str]]:
+        """The kind and the text of each value that needs a pseudonym."""
+        return [
+            (kind, text[start:end])
+            for start, end, kind, _ in edits
+            if self.of(kind) == "pseudonymize"
+        ]
+
+    def apply(
+        self, text: str, edits: Iterable[Edit], pseudonyms: Mapping[tuple[str, str], str]
+    ) -> str:
+        parts: list[str] = []
+        done = 0
+        for start, end, kind, quote in edits:
+            action = self.of(kind)
+            if action != "flag":
+                value = kind, text[start:end]
+                replacement = pseudonyms.get(value) or self._replacement(action, *value)
+                parts += text[done:start], quote, replacement, quote
+                done = end
+        return "".join(parts) + text[done:] if parts else text
+
+    def _replacement(self, action: Action, kind: str, written: str) -> str:
+        if action == "mask":
+            return _masked(decoded(kind, written))
+        if action == "hash":
+            message = f"{kind}:{canonical(kind, decoded(kind, written))}"
+            digest = hmac.digest(self.key, message.encode(errors="surrogatepass"), "sha256")
+            return f"[{kind}:{base64.b32encode(digest[:10]).decode().lower()}]"
+        return f"[{kind}{BLOCKED}" if action == "block" else f"[{kind}]"

@@ -1,0 +1,131 @@
+"""Checks the options of `PII`, and builds its parts from them."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
+
+from guardbus import ConfigError
+from guardbus_guards.pii._actions import ACTIONS, Action, Actions
+from guardbus_guards.pii._patterns import compile_pattern
+from guardbus_guards.pii._rules import KINDS
+from guardbus_guards.pii._scanner import AllowList, Scanner
+from guardbus_guards.pii._spans import is_kind
+
+T = TypeVar("T")
+
+Place: TypeAlias = Literal[
+    "input", "history", "replies", "tool_calls", "tool_results", "instructions"
+]
+PLACES: tuple[Place, ...] = get_args(Place)
+DEFAULT_PLACES = PLACES[:-1]
+_SHORTEST_KEY = 16
+
+
+def listed(values: Iterable[T], option: str) -> list[T]:
+    if isinstance(values, (str, bytes, Mapping)) or not isinstance(values, Iterable):
+        raise ConfigError(f"{option}= takes a list, even for one item: {option}=[...].")
+    return list(values)
+
+
+def by_kind(values: Mapping[str, T] | None, option: str) -> dict[str, T]:
+    if values is not None and not (isinstance(values, Mapping) and all(map(is_kind, values))):
+        raise ConfigError(
+            f'{option}= takes a dict by kind, as in {option}={{"ACCOUNT": ...}}. '
+            "A kind's name has letters, digits and underscores."
+        )
+    return dict(values or {})
+
+
+def require_known(names: Iterable[object], known: Collection[str], option: str) -> None:
+    for name in names:
+        if not isinstance(name, str) or name not in known:
+            raise ConfigError(f"{option}= does not know {name!r}. Choose from: {', '.join(known)}.")
+
+
+def require_positive(value: object, option: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 < value < 1e12:
+        raise ConfigError(f"{option}= takes a finite number above 0, not {value!r}.")
+
+
+def places(scan: Iterable[Place]) -> frozenset[Place]:
+    chosen = listed(scan, "scan")
+    require_known(chosen, PLACES, "scan")
+    if not chosen:
+        raise ConfigError("scan= is empty, so nothing would be scanned. Leave it out.")
+    return frozenset(chosen)
+
+
+def actions(
+    default: Action, chosen: Mapping[str, Action] | None, key: str | bytes | None
+) -> Actions:
+    require_known([default], ACTIONS, "action")
+    chosen = by_kind(chosen, "actions")
+    require_known(chosen.values(), ACTIONS, "actions")
+    secret = key.encode() if isinstance(key, str) else key
+    built = Actions(default, chosen, secret or b"")
+    if built.uses("hash") and not (isinstance(secret, bytes) and len(secret) >= _SHORTEST_KEY):
+        raise ConfigError(
+            f'"hash" needs a secret key= of {_SHORTEST_KEY} bytes or more, since a plain hash of '
+            "a phone or card number is easy to reverse. Make one with secrets.token_hex()."
+        )
+    return built
+
+
+def scanner(
+    *,
+    kinds: Iterable[str],
+    patterns: Mapping[str, str | re.Pattern[str]] | None,
+    allow: Iterable[str | re.Pattern[str]],
+    validators: Mapping[str, Callable[[str], bool]] | None,
+    actions: Actions,
+    has_detectors: bool,
+) -> Scanner:
+    compiled = [compile_pattern(*entry) for entry in by_kind(patterns, "patterns").items()]
+    custom = [pattern.kind for pattern in compiled]
+    kinds = listed(kinds, "kinds")
+    require_known(kinds, [*KINDS, *custom], "kinds")
+    if not (kinds or custom or has_detectors):
+        raise ConfigError("kinds= is empty, so nothing would be found. Leave it out.")
+    validators = _validators(validators)
+    if not has_detectors:  # a detector's kinds are known only when it runs
+        require_known(actions.by_kind, [*kinds, *custom], "actions")
+        require_known(validators, [*kinds, *custom], "validators")
+    return Scanner(
+        frozenset(kinds).intersection(KINDS),
+        compiled,
+        AllowList(_allowed(allow), KINDS),
+        validators,
+        actions.strictness(),
+    )
+
+
+def detectors(given: Iterable[T]) -> list[T]:
+    functions = listed(given, "detectors")
+    if not all(map(callable, functions)):
+        raise ConfigError("detectors= takes functions that give the spans in a text.")
+    return functions
+
+
+def _validators(given: Mapping[str, Any] | None) -> dict[str, Callable[[str], bool]]:
+    validators = by_kind(given, "validators")
+    for kind, validator in validators.items():
+        if not callable(validator) or is_async(validator):
+            raise ConfigError(
+                f"The validator for {kind} must be a plain function of the value. For async "
+                "work, use detectors=."
+            )
+    return validators
+
+
+def _allowed(given: Iterable[str | re.Pattern[str]]) -> list[str | re.Pattern[str]]:
+    entries = listed(given, "allow")
+    if not all(isinstance(getattr(entry, "pattern", entry), str) for entry in entries):
+        raise ConfigError("allow= takes strings, and patterns from re.compile(...).")
+    return entries
+
+
+def is_async(function: object) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))

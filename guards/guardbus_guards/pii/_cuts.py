@@ -1,0 +1,36 @@
+"""Where a text that is still growing can be cut, so that no later text changes what came before."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from guardbus_guards.pii._rules import digits, emails, ibans, secrets
+
+# No value runs across these, unless its rule reports it as unbroken.
+_BREAKS = re.compile(rb'[ \t\n\r"\x80\xe1]')
+_AROUND_AT = 2 * emails.UNSPACED_REACH
+
+
+def _is_clear_of_addresses(data: bytes, cut: int) -> bool:
+    """A Chinese or Thai letter is a break too, unless it may be part of an e-mail address."""
+    ahead = cut + emails.UNSPACED_REACH
+    return ahead < len(data) and b"@" not in data[max(cut - _AROUND_AT, 0) : ahead + 1]
+
+
+def cuts(data: bytes, after: int) -> Iterator[int]:
+    """The safe offsets past `after` in a view's `data`, last first."""
+    limit = len(data)
+    whole: list[tuple[int, int]] = []
+    for rule in (digits, ibans, secrets):
+        for start, end, lookahead in rule.unbroken(data):
+            if end + lookahead > len(data):
+                limit = min(limit, start)
+            elif end > after:
+                whole.append((start, end))
+    whole.sort(key=lambda span: span[1])
+    for cut in reversed([found.end() for found in _BREAKS.finditer(data, after, limit)]):
+        while whole and whole[-1][1] > cut:
+            limit = min(limit, whole.pop()[0])
+        if cut <= limit and (data[cut - 1] != 0xE1 or _is_clear_of_addresses(data, cut)):
+            yield cut

@@ -1,0 +1,205 @@
+"""The guard: which event is scanned at which hook, and the verdict on what was found."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from guardbus import (
+    Bus,
+    ConfigError,
+    Deny,
+    Gate,
+    Guard,
+    GuardOptions,
+    Input,
+    Memory,
+    ModelCall,
+    ModelResult,
+    Output,
+    PassThrough,
+    Rewrite,
+    Run,
+    ToolCall,
+    ToolResult,
+    Verdict,
+)
+from guardbus_guards.pii import _config, _walk
+from guardbus_guards.pii._actions import Action
+from guardbus_guards.pii._config import DEFAULT_PLACES, Place
+from guardbus_guards.pii._finder import Detector, Field, Finder
+from guardbus_guards.pii._gate import RedactingGate
+from guardbus_guards.pii._redactor import Redactor, fields_of
+from guardbus_guards.pii._reveal import Reveal
+from guardbus_guards.pii._rules import KINDS
+from guardbus_guards.pii._spans import Span
+from guardbus_guards.pii._vault import Vault, kind_of
+
+_HOOKS: dict[str, set[Place]] = {
+    "on_input": {"input"},
+    "on_memory": {"history"},
+    "before_model": {"history", "instructions"},
+    "after_model": {"replies", "tool_calls"},
+    "on_output": {"replies"},
+    "before_tool": {"tool_calls"},
+    "after_tool": {"tool_results"},
+}
+_as_span = partial(tuple.__new__, Span)  # a third of the cost of Span(...)
+
+
+@dataclass(frozen=True, repr=False)
+class _State:
+    vault: Vault | None = None
+    reply: frozenset[Field] = frozenset()  # the last reply, as this guard left it
+
+
+class PII(Guard):
+    """Finds personal data and secrets in events, and redacts, masks, hashes or blocks them.
+
+    `action` applies to every kind that `actions` does not name. `kinds` picks among the built-in
+    kinds; `patterns` and `detectors` add others. A value is let through if `allow` lists it, or
+    if its kind's entry in `validators` says no. `scan` picks the events. "hash" needs a `key`.
+    Pseudonyms expire `ttl` seconds after a conversation's last run. An event with more than
+    `max_size` characters is denied unread.
+    """
+
+    guard_options = GuardOptions(timeout=30.0)  # enough for the slowest text of the largest size
+
+    def __init__(
+        self,
+        *,
+        action: Action = "redact",
+        actions: Mapping[str, Action] | None = None,
+        kinds: Iterable[str] = KINDS,
+        patterns: Mapping[str, str | re.Pattern[str]] | None = None,
+        detectors: Iterable[Detector] = (),
+        validators: Mapping[str, Callable[[str], bool]] | None = None,
+        allow: Iterable[str | re.Pattern[str]] = (),
+        scan: Iterable[Place] = DEFAULT_PLACES,
+        key: str | bytes | None = None,
+        ttl: float = 30 * 24 * 3600.0,
+        max_size: int = 10 * 2**20,
+    ) -> None:
+        detectors = _config.detectors(detectors)
+        _config.require_positive(ttl, "ttl")
+        _config.require_positive(max_size, "max_size")
+        self._ttl = ttl
+        self._places = _config.places(scan)
+        self._actions = _config.actions(action, actions, key)
+        self._scanner = _config.scanner(
+            kinds=kinds,
+            patterns=patterns,
+            allow=allow,
+            validators=validators,
+            actions=self._actions,
+            has_detectors=bool(detectors),
+        )
+        self._redactor = Redactor(Finder(self._scanner, detectors), self._actions, max_size)
+        self._streams = not detectors and all(p.reach is not None for p in self._scanner.patterns)
+
+    def find(self, text: str) -> list[Span]:
+        """What the built-in rules and `patterns` find, in order. `detectors` are not asked."""
+        if not isinstance(text, str):
+            raise TypeError(f"find() takes a str, not {type(text).__name__}.")
+        if len(text) > self._redactor.max_size:
+            raise ValueError("The text is longer than max_size. Split it, or raise PII(max_size=).")
+        return list(map(_as_span, self._scanner.find(text)))
+
+    def reveal(self, *, tools: Iterable[str] = (), caller: bool = False) -> Guard:
+        """A second guard, which gives real values to `tools`, and to the caller if asked."""
+        if not self._actions.uses("pseudonymize"):
+            raise ConfigError('reveal() has nothing to restore. Use PII(action="pseudonymize").')
+        if caller and "history" not in self._places:
+            raise ConfigError(
+                'reveal(caller=True) stores real values in the history. Add "history" to scan=, '
+                "so that the model does not get them back."
+            )
+        return Reveal(self._values, self._is_copy, tools=tools, caller=caller)
+
+    async def forget(self, bus: Bus, session: str) -> None:
+        """Delete the values behind a conversation's pseudonyms from the store of `bus`."""
+        if not isinstance(bus, Bus) or bus.store is None or not isinstance(session, str):
+            raise ConfigError("forget() takes a bus that has a store, and a conversation's id.")
+        await Vault(bus.store, session, self._ttl).forget()
+
+    def on_install(self, bus: Bus) -> None:
+        if self._actions.uses("pseudonymize") and bus.store is None:
+            raise ConfigError('Pseudonyms are kept in a store. Pass Bus(..., store="guardbus.db").')
+
+    def uses_hook(self, hook: str) -> bool:
+        if hook == "on_start":  # a shadow's placeholders go nowhere, so it stores no values
+            return self._actions.uses("pseudonymize") and not self.guard_options.shadow
+        if hook == "gate":
+            return self._streams if "replies" in self._places else "tool_calls" in self._places
+        return not self._places.isdisjoint(_HOOKS[hook]) if hook in _HOOKS else True
+
+    async def on_start(self, run: Run) -> None:
+        vault = self._vault(run)
+        await vault.open()
+        run.state.update(_State, lambda _: _State(vault))
+
+    async def on_input(self, event: Input, run: Run) -> Verdict:
+        return await self._redactor.judge(event, _walk.messages, run.state.get(_State).vault)
+
+    async def on_memory(self, event: Memory, run: Run) -> Verdict:
+        vault = run.state.get(_State).vault
+        return await self._redactor.judge(event, _walk.messages, vault, history=True)
+
+    async def before_model(self, call: ModelCall, run: Run) -> Verdict:
+        def walk(call: ModelCall, change: _walk.Change) -> ModelCall:
+            if "instructions" in self._places:
+                call = _walk.instructions(call, change)
+            return _walk.messages(call, change) if "history" in self._places else call
+
+        return await self._redactor.judge(call, walk, run.state.get(_State).vault, history=True)
+
+    async def after_model(self, result: ModelResult, run: Run) -> Verdict:
+        def words(result: ModelResult, change: _walk.Change) -> ModelResult:
+            return _walk.words(result, change) if "replies" in self._places else result
+
+        def walk(result: ModelResult, change: _walk.Change) -> ModelResult:
+            result = words(result, change)
+            if "tool_calls" not in self._places:
+                return result
+            return _walk.calls(result, change, self.guard_options.tools)
+
+        # A blocked value in a call is only marked here. `before_tool` denies that call alone.
+        vault = run.state.get(_State).vault
+        verdict = await self._redactor.judge(result, walk, vault, reply=words)
+        if not isinstance(verdict, Deny):
+            left = verdict.event if isinstance(verdict, Rewrite) else result
+            reply = frozenset(fields_of(left, walk))
+            run.state.update(_State, lambda state: _State(state.vault, reply))
+        return verdict
+
+    async def on_output(self, event: Output, run: Run) -> Verdict:
+        state = run.state.get(_State)
+        return await self._redactor.judge(event, _walk.output, state.vault, done=state.reply)
+
+    async def before_tool(self, call: ToolCall, run: Run) -> Verdict:
+        state = run.state.get(_State)
+        verdict = await self._redactor.judge(call, _walk.tool_call, state.vault, done=state.reply)
+        return verdict if isinstance(verdict, Deny) else self._redactor.marked(call) or verdict
+
+    async def after_tool(self, result: ToolResult, run: Run) -> Verdict:
+        return await self._redactor.judge(result, _walk.tool_result, run.state.get(_State).vault)
+
+    def gate(self, run: Run) -> Gate:
+        if "replies" not in self._places:
+            return PassThrough()
+        return RedactingGate(self._scanner, self._actions, run.state.get(_State).vault)
+
+    def _vault(self, run: Run) -> Vault:
+        if run.session_id is None:
+            raise ConfigError("Pseudonyms belong to a conversation. Pass session= to the run.")
+        return Vault(run.store, run.session_id, self._ttl)
+
+    async def _values(self, run: Run) -> dict[str, str]:
+        """The conversation's values by placeholder, of the kinds that this guard pseudonymizes."""
+        values = await self._vault(run).read()
+        return {p: v for p, v in values.items() if self._actions.of(kind_of(p)) == "pseudonymize"}
+
+    def _is_copy(self, guard: Guard) -> bool:
+        return isinstance(guard, PII) and guard._redactor is self._redactor

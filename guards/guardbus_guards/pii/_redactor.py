@@ -1,0 +1,127 @@
+"""Turns what is found in one event into a verdict."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from guardbus import Deny, Event, Flag, Rewrite, ToolCall, Verdict
+from guardbus_guards.pii import _json
+from guardbus_guards.pii._actions import BLOCKED, Actions
+from guardbus_guards.pii._finder import Field, Finder
+from guardbus_guards.pii._json import Edit
+from guardbus_guards.pii._vault import Vault
+from guardbus_guards.pii._walk import MAX_DEPTH, Change, TooDeep
+
+Walk: TypeAlias = Callable[[Any, Change], Any]  # one of `_walk`'s functions
+Found: TypeAlias = Mapping[Field, Sequence[Edit]]
+
+_MARK = re.compile(rf"\[(\w{{1,40}}){re.escape(BLOCKED)}")
+
+
+def fields_of(event: Event, walk: Walk) -> list[Field]:
+    fields: list[Field] = []
+
+    def note(label: str, text: str) -> str:
+        if text:
+            fields.append((label, text))
+        return text
+
+    walk(event, note)
+    return fields
+
+
+def _count(fields: list[Field], found: Found) -> Counter[str]:
+    return Counter(edit.kind for field in fields for edit in found.get(field, ()))
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Redactor:
+    finder: Finder
+    actions: Actions
+    max_size: int
+
+    async def judge(
+        self,
+        event: Event,
+        walk: Walk,
+        vault: Vault | None,
+        *,
+        history: bool = False,
+        done: Set[Field] = frozenset(),
+        reply: Walk | None = None,
+    ) -> Verdict:
+        """The verdict on what `walk` reaches, apart from the fields that are `done` already.
+
+        For a model's reply, `reply` reaches its words. Only a blocked value there denies it.
+        """
+        try:
+            fields = [field for field in fields_of(event, walk) if field not in done]
+        except (TooDeep, RecursionError):
+            return Deny("too_deep", f"This is nested over {MAX_DEPTH} deep, and cannot be checked.")
+        if sum(len(text) for _, text in fields) > self.max_size:
+            return Deny(
+                "too_large", f"This is over {self.max_size:,} characters, and cannot be checked."
+            )
+        found = await self.finder.edits(fields, history=history)
+        if not found and vault is None:
+            return None
+
+        kinds = _count(fields, found)
+        if denial := self._denial(_count(fields_of(event, reply), found) if reply else kinds):
+            return denial
+        changed = await self._replaced(found, vault)
+        if vault and not reply:  # a model knows no value, and its gate could not do the same
+            kinds += await self._recall(fields, changed, vault)
+        details = {"kinds": dict(kinds)}
+        if not changed:
+            return Flag("pii", details=details) if kinds else None
+        for (label, _), text in changed.items():
+            self.finder.produced((label, text))
+        event = walk(event, lambda label, text: changed.get((label, text), text))
+        return Rewrite(event, code="pii", details=details)
+
+    def marked(self, call: ToolCall) -> Deny | None:
+        """The deny for a call whose blocked values were taken out before it was stored."""
+        if not self.actions.uses("block"):
+            return None
+        kinds = (kind for text in call.texts() for kind in _MARK.findall(text))
+        return self._denial(Counter(kind for kind in kinds if self.finder.may_find(kind)))
+
+    def _denial(self, kinds: Counter[str]) -> Deny | None:
+        blocked = sorted(kind for kind in kinds if self.actions.of(kind) == "block")
+        if not blocked:
+            return None
+        message = f"This was blocked because it holds sensitive data: {', '.join(blocked)}."
+        return Deny("pii", message, details={"kinds": dict(kinds)})
+
+    async def _replaced(self, found: Found, vault: Vault | None) -> dict[Field, str]:
+        """The new text of each field that changes."""
+        values = (
+            value
+            for (_, text), edits in found.items()
+            for value in self.actions.to_pseudonymize(text, edits)
+        )
+        pseudonyms = await vault.pseudonyms(values) if vault else {}
+        return {
+            field: text
+            for field, edits in found.items()
+            if (text := self.actions.apply(field[1], edits, pseudonyms)) != field[1]
+        }
+
+    async def _recall(
+        self, fields: list[Field], changed: dict[Field, str], vault: Vault
+    ) -> Counter[str]:
+        """Add to `changed` the known values that came back without their cue, as from a tool."""
+        kinds: Counter[str] = Counter()
+        for field in dict.fromkeys(fields):
+            text = changed.get(field, field[1])
+            matches = [m for m in vault.recall(text) if self.actions.of(m[2]) == "pseudonymize"]
+            if edits := _json.edits(text, matches):
+                pseudonyms = await vault.pseudonyms(self.actions.to_pseudonymize(text, edits))
+                changed[field] = self.actions.apply(text, edits, pseudonyms)
+                kinds.update(edit.kind for edit in edits)
+        return kinds

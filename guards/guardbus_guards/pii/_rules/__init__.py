@@ -1,0 +1,32 @@
+"""The built-in rules, one module for each kind.
+
+Rules read a `View`. They jump to anchors (an `@`, a digit, a long token) at C speed, and judge in
+Python only what they find there. Every rule keeps these limits, on which the stream gate relies:
+
+- It reads at most `LOOKBACK` characters before the word in which a value starts.
+- A value crosses no break (see `_cuts.py`), unless the rule's module reports it as `unbroken`,
+  together with how far past it the rule reads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Set
+
+from guardbus_guards.pii._rules import digits, emails, ips, secrets
+from guardbus_guards.pii._spans import Match
+from guardbus_guards.pii._view import View
+
+KINDS = ("EMAIL", "PHONE", "CREDIT_CARD", "US_SSN", "IBAN", "IP_ADDRESS", "SECRET")
+LOOKBACK = 80
+
+
+def find(view: View, kinds: Set[str]) -> list[Match]:
+    """Matches in the view's offsets, unsorted, and possibly overlapping."""
+    found = digits.find(view) + ips.find_v6(view)
+    passwords = []
+    if "SECRET" in kinds:
+        passwords = secrets.find_passwords(view.data)
+        found += passwords + secrets.find_keys(view.data)
+    if "EMAIL" in kinds:
+        found += emails.find(view.data, not_at={end for _, end, _ in passwords})
+    return found if len(kinds) == len(KINDS) else [match for match in found if match[2] in kinds]

@@ -1,0 +1,192 @@
+"""Phone numbers. The less a format says by itself, the nearer a cue word must stand."""
+
+from __future__ import annotations
+
+import re
+
+from guardbus_guards.pii._rules import cues
+from guardbus_guards.pii._rules.cues import FAR, Cues
+from guardbus_guards.pii._view import View
+
+# Digits after the calling code, for subscriber numbers. Smaller countries get the last range.
+_CODES_BY_LENGTH = {
+    (8, 8): "45 47 65 216 230 356 357 370 371 502 503 504 505 506 591 852 853 965 968 973 974",
+    (8, 9): "32 36 56 51 212 233 254 255 256 359 380 381 385 386 420 421 886 966 971 972",
+    (9, 9): "27 33 34 40 41 48 61 94 351 998",
+    (8, 10): "31 60 63 64 66 82",
+    (7, 10): "46 353",
+    (9, 10): "20 44 81 84 92",
+    (10, 10): "1 7 30 57 58 90 91 98",
+    (10, 11): "52 54 55",
+    (8, 12): "39 62 86",
+    (7, 13): "43 49",
+}
+_LENGTHS = {
+    code: lengths for lengths, codes in _CODES_BY_LENGTH.items() for code in codes.encode().split()
+}
+_OTHER_LENGTHS = (6, 10)
+_CALLING_CODE = re.compile(
+    rb"""[17] | 2[07] | 3[0-469] | 4[013-9] | 5[1-8] | 6[0-6] | 8[1246] | 9[0-58]
+    | 21[12368] | 2[2-6]\d | 29[017-9] | 3[578]\d | 42[013] | 5[09]\d | 6[78]\d | 69[0-2]
+    | 80[08] | 85[02356] | 8[78]\d | 9[679]\d""",
+    re.VERBOSE,
+)
+# Formats that are enough by themselves.
+_NATIONAL = re.compile(
+    rb"""
+      (?:1[ .-]?|001[ .-])? (?: \(\d{3}\)[ .-]{0,3}\d{3}[ .-]{0,3}\d{4}     # North America
+                              | \d{3}(?:-\d{3}-|\.\d{3}\.|\ -\ \d{3}\ -\ )\d{4}
+                              | [2-9]\d\d[ ./-]\d{3}[ .-]\d{4} )
+    | (?:[078][ -]?)? \((?!(?:19|20)\d\d\))\d{2,5}\)[ /-]?\d{2,8}(?:[ .-]\d{2,5}){0,3}  # (area)
+    | 0[1-9]\d{0,3} (?:[ /-]|\ [/-]\ ) \d{2,8} (?:[ -]\d{2,6}){0,3}         # a trunk prefix
+    | 0[1-9](?:\.\d\d){4} | 0[1-9]\d{1,2}[./]\d{2,3}(?:\.\d\d){2}           # France, Belgium
+    | 06[ -][1-9]\d?[ -]\d{3}[ -]\d{3,4}                                    # Hungary
+    | (?:[078][ -])? \d{3}[ -]\d{3}-\d\d-\d\d | [078]\ \d{3}\ \d{3}\ \d\d\ \d\d  # Russia, Turkey
+    | 1[3-9]\d[ -]\d{4}[ -]\d{4}                                            # China
+    | [1-9]\d\ 9\d{4}-\d{4}                                                 # Brazil
+    | [6-9]\d{4}[ -]\d{5}                                                   # India
+    | 3\d\d\ \d{7} | [6-9]\d\d(?:\ \d\d){3} | 5\d\d\ \d{3}\ \d\d\ \d\d       # Italy, Spain, Turkey
+    | 1[38]00\ \d{3}\ \d{3}                                                 # Australia
+    """,
+    re.VERBOSE,
+)
+# Formats that are something else far more often.
+_LOOK_ALIKE = re.compile(
+    rb"""
+      (?:19|20)\d\d (?:[ /-]{1,3}(?:19|20)\d\d)+          # years
+    | (?:19|20)\d\d (?:0[1-9]|1[0-2]) [0-3]\d (?:-?\d{6})?  # a date, perhaps with a time
+    | (?:0\d|1\d|2[0-4])[0-5]0 \ ?-\ ? (?:0\d|1\d|2[0-4])[0-5]0   # opening hours
+    | 1[4-9]\d{8} (?:\d{3})?                              # Unix time
+    | \d{1,3}(?:[ .]000)+ | \d{1,2}0{6,}                  # round amounts
+    | \d{5}-\d{4} | \d{3}-\d\d-\d{4}                      # ZIP+4, SSN
+    | \d{1,2}(?:\.\d{1,2}){3,}(?<!\d\d\.\d\d\.\d\d)       # a version
+    """,
+    re.VERBOSE,
+)
+_UNIT = re.compile(
+    rb"(?i) ?(?:%|(?:usd|eur|euros?|gbp|chf|jpy|inr|rub|sek|pln|kr|dollars|[kmgt]i?b|bytes|ms|ns"
+    rb"|km|kg|times|units|points|people|users|rows|tokens|views)\b)"
+)
+_NOT_DIGITS = bytes(byte for byte in range(256) if not bytes([byte]).isdigit())
+_HYPHENS = bytes.maketrans(b"\x96", b"-")
+_AMOUNT = re.compile(rb"\d+\.\d+|\d{1,3}(?: \d{3})+\.\d\d?")
+_THOUSANDS = re.compile(rb"\d{1,3}(?:[ .]\d{3})+")
+_TRUNK_PREFIXED = re.compile(rb"0[1-9]\d{8,9}")
+_AFTER_EMAIL = re.compile(rb"@[\w.-]+\.[a-z]+(?: or | and | ?[,;|/\t] ?)\Z")
+_OTHER_LABELS = frozenset({"thing", "id", "account", "version"})
+_WORD_END = re.compile(rb"\d(?=[ /])")
+EXTENSION = re.compile(rb"(?i)(?:,? ?(?:x|ext\.?|extn\.?|extension|poste):? ?|;ext=)\d{1,6}(?!\d)")
+
+
+def _digits(value: bytes) -> bytes:
+    return value.translate(None, _NOT_DIGITS)
+
+
+def extended(data: bytes, end: int) -> int:
+    """Where a number ends, with its extension if it has one."""
+    extension = EXTENSION.match(data, end)
+    return extension.end() if extension else end
+
+
+def _fit(digits: bytes) -> int | None:
+    """By how many digits a number with its calling code is too long (or, below 0, too short)."""
+    code = _CALLING_CODE.match(digits)
+    if code is None:
+        return None
+    shortest, longest = _LENGTHS.get(code[0], _OTHER_LENGTHS)
+    length = len(digits) - code.end() - digits.startswith(b"0", code.end())  # as in +44 (0)20
+    return 0 if shortest <= length <= longest else length - max(min(length, longest), shortest)
+
+
+def _is_cued(near: Cues, reach: int) -> bool:
+    """Whether a phone word stands within `reach` words, and nearer than any other label."""
+    other = min(cues.other(near), near.get("ssn", FAR), near.get("card", FAR))
+    call = near.get("call", FAR)
+    return (
+        near.get("phone", FAR) < min(other, reach + 1)
+        or call < min(other, 6 if near.get("at") == 0 and reach > 1 else reach)
+        or (near.get("number") == 0 and near.get("owner", FAR) < min(other, reach))
+    )
+
+
+def _without_next_number(value: bytes) -> bytes:
+    """Cut an overlong international number at the last space that gives it the right length."""
+    for word in reversed(list(_WORD_END.finditer(value))):
+        if _fit(_digits(value[: word.end()])) == 0:
+            return value[: word.end()]
+    return value
+
+
+def international_end(view: View, start: int, end: int) -> int | None:
+    """Where the number that starts with a plus ends: other numbers may follow it in the run."""
+    value = view.data[start : end if end - start < 40 else start + 40]
+    digits = _digits(value)
+    fit = _fit(digits)
+    if fit is not None and fit > 0:
+        value = _without_next_number(value)
+        digits = _digits(value)
+        fit = _fit(digits)
+    end = start + len(value)
+    if not 7 <= len(digits) <= 15 or _UNIT.match(view.data, end):
+        return None
+    if len(value) == len(digits) + 1:
+        plain = fit is not None and len(digits) >= 10 and abs(fit) <= (len(digits) > 10)
+    elif _AMOUNT.fullmatch(value, 1):
+        plain = fit == 0 and value.startswith(b"+1.")  # as domain registries write it
+    elif len(digits) >= 10:
+        plain = fit == 0 or (digits[0] != ord("0") and not _THOUSANDS.fullmatch(value, 1))
+    else:
+        plain = fit is not None and -1 <= fit <= 0 and not _THOUSANDS.fullmatch(value, 1)
+    if plain and not digits.endswith(b"000000"):
+        return end
+    return end if _is_cued(cues.before(view, start), 2 if fit is not None else 1) else None
+
+
+def _is_plain(value: bytes, digits: bytes) -> bool:
+    """Whether the way that the digits are grouped is enough."""
+    if len(digits) == 9 and value[:4].isdigit():  # ZIP+4
+        return False
+    if (8 if value[0] == ord("(") else 9) <= len(digits) <= 13 and _NATIONAL.fullmatch(value):
+        return True
+    exit_code = 2 if digits.startswith(b"00") else 3 if digits.startswith(b"011") else 0
+    if not exit_code or value[:6].isdigit() or b"." in value[:4]:
+        return False
+    return len(digits) > 10 and _fit(digits[exit_code:]) == 0
+
+
+def _is_in_contact_details(data: bytes, start: int, end: int, digits: bytes) -> bool:
+    """Signs that stand in for a cue word: an extension, a trunk prefix or an e-mail address."""
+    return 10 <= len(digits) <= 11 and bool(
+        EXTENSION.match(data, end)
+        or _TRUNK_PREFIXED.fullmatch(data, start, end)
+        or _AFTER_EMAIL.search(data, max(start - 32, 0), start)
+    )
+
+
+def judge(view: View, start: int, end: int) -> str | None:
+    """For a number without a plus."""
+    data = view.data
+    value = data[start:end].translate(_HYPHENS)
+    digits = _digits(value)
+    grouped = digits != value
+    if grouped and _is_plain(value, digits):
+        doubted = cues.nearest(view, start) in _OTHER_LABELS
+        return "PHONE" if not doubted or "phone" in cues.around(view, start, end) else None
+    near = cues.around(view, start, end)
+    # A field's own name counts for more than its neighbours.
+    in_field = data.endswith((b"=", b'":', b'": ', b'":"', b'": "'), 0, start)
+    reach = 1 if in_field else 1 + (len(digits) >= 9) + 2 * grouped
+    if not _is_cued(near, reach) and (
+        in_field or cues.other(near) < FAR or not _is_in_contact_details(data, start, end, digits)
+    ):
+        return None
+    if _UNIT.match(data, end) or view.text[start - 1 : start] in ("$", "€", "£", "¥"):
+        return None
+    if _LOOK_ALIKE.fullmatch(value) or _AMOUNT.fullmatch(value):
+        return "PHONE" if near.get("phone") == 0 and len(digits) >= 8 else None
+    return "PHONE"
+
+
+def judge_dotted(view: View, start: int, end: int) -> str | None:
+    """For a number in the shape of an IP address, such as 02.123.45.67."""
+    return "PHONE" if end - start > 10 and cues.before(view, start).get("phone") == 0 else None

@@ -1,0 +1,122 @@
+"""API keys, JWTs, private keys, and passwords in URLs and connection strings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from guardbus_guards.pii._spans import Match
+
+_TOKENS = bytes(
+    ord("w") if bytes([byte]).isalnum() or byte in b"_-.+/" else ord(" ") for byte in range(256)
+)
+_LONG_TOKEN = b"w" * 20
+_PREFIXED = re.compile(
+    rb"""(?<![A-Za-z0-9]) (?:
+      sk-(?:proj|ant|svcacct|admin|or)-[\w-]{16,}                 # OpenAI, Anthropic, OpenRouter
+    | sk-(?=[a-z_-]{0,24}[A-Z0-9])[\w-]{0,24}?[A-Za-z0-9]{16}[\w-]*
+    | sk_(?:live|test)_\w{10,} | rk_(?:live|test)_\w{10,} | whsec_\w{20,}   # Stripe
+    | gh[pousr]_[A-Za-z0-9]{20,} | github_pat_\w{22,} | gl(?:pat|rt|dt|ptt)-[\w-]{20,}
+    | A(?:KIA|SIA|BIA|CCA)[A-Z0-9]{16}\b                          # AWS
+    | AIza[\w-]{30,} | ya29\.[\w-]{20,} | GOCSPX-[\w-]{20,}       # Google
+    | x(?:ox[abeprs]|app)-[A-Za-z0-9-]{10,}                       # Slack
+    | hooks\.slack\.com/services/[\w/]{20,}
+    | SG\.[\w-]{16,64}\.[\w-]{16,}                               # SendGrid
+    | SK[0-9a-f]{32}\b | key-[0-9a-f]{32}\b                       # Twilio, Mailgun
+    | hf_[A-Za-z0-9]{30,} | gsk_[A-Za-z0-9]{30,} | r8_[A-Za-z0-9]{30,}      # model hosts
+    | xai-[A-Za-z0-9]{30,} | pplx-[A-Za-z0-9]{30,} | lsv2_\w{30,} | nvapi-[\w-]{30,}
+    | npm_[A-Za-z0-9]{30,} | pypi-AgE[\w-]{30,} | dckr_pat_[\w-]{20,}       # registries
+    | do[opr]_v1_[0-9a-f]{40,} | dapi[0-9a-f]{32}\b | hvs\.[\w-]{24,}       # clouds
+    | shp(?:at|ca|pa|ss)_[0-9a-fA-F]{32,} | sq0(?:atp|csp)-[\w-]{22,}       # Shopify, Square
+    | lin_api_\w{30,} | ntn_\w{30,} | ATATT[\w=-]{30,} | AGE-SECRET-KEY-1[A-Z0-9]{50,}
+    | e(?<![_-]e)yJ[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*+(?:\.[\w-]++\.[\w-]++)?   # JWT, JWE
+    | e(?<=[_-]e)yJ[A-Za-z0-9]{8,}+\.[\w-]{2,}+\.[\w-]*+
+    )""",
+    re.VERBOSE,
+)
+_LABEL = re.compile(
+    rb"""(?i)(?:(?:(?:api|access|secret|private|account|auth|subscription)[ _-]?key|secret|token)
+    ["']?(?:\ {0,3}[:=]\ {0,3}|\ is\ )["']? | bearer\ | authorization["']?:\ ["']?basic\ )\Z""",
+    re.VERBOSE,
+)
+_LABEL_ENDINGS = (b"key", b"secret", b"token", b"bearer", b"basic", b" is")
+_PAGING = re.compile(rb"(?i)(?:page|next|continuation|sync)[_-]?token")
+_LABELLED = re.compile(rb"[\w.+/~|-]*[\w+/]=*")
+_RANDOM = re.compile(rb"[A-Za-z]\d+[A-Za-z]|\d[A-Za-z]+\d|[a-z][A-Z]{2}|[a-z]\d{3}")
+
+_URL_PASSWORD = re.compile(rb"://[^\s/:\"\x80\xe1]*+:(?!\d{2,5}[?#,;&)])([^\s/\"\x80\xe1]+)@")
+_FIELD_PASSWORD = re.compile(
+    rb"""=(?:(?i:(?<=[?&;]password=)|(?<=[?&;]passwd=)|(?<=[?&;]pwd=))|(?<=PASSWORD=))
+    ([^\s&;"'\\\x80\xe1]++)""",
+    re.VERBOSE,
+)
+_STAND_IN = re.compile(rb"\$[A-Z_]+|\$?\{.*\}|<.*>|\[[A-Z].*\]|\*+.{0,4}|%s")
+
+_PEM_HEADER = re.compile(rb"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
+_PEM_UNFINISHED_HEADER = re.compile(rb"-----BEGIN [A-Z0-9 ]{0,40}-{0,4}\Z")
+_PEM_FOOTER = re.compile(rb"-----END [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
+_LONGEST_FOOTER = 52
+_PEM_LINES = re.compile(rb"(?:\s*+[A-Za-z0-9+/=]{16,}+)*(?:\r?\n[A-Za-z0-9+/=]++(?![^\r\n\"]))?")
+
+
+def _labelled_end(data: bytes, start: int) -> int | None:
+    """For a key with no known prefix, as in `api_key = "..."` or `Bearer ...`."""
+    lead = data[start - 40 if start > 40 else 0 : start]
+    if not lead.rstrip(b"\"':= ").lower().endswith(_LABEL_ENDINGS):
+        return None
+    if not _LABEL.search(lead) or _PAGING.search(lead):
+        return None
+    value = _LABELLED.match(data, start)
+    return value.end() if value and _RANDOM.search(value[0][:64]) else None
+
+
+def _is_uuid(data: bytes, start: int, end: int) -> bool:
+    return end - start == 36 and data[start + 8 : start + 24 : 5] == b"----"
+
+
+def _private_keys(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """Each key's start and end, and how far the text was read to find that end."""
+    if b"PRIVATE KEY" not in data:
+        return
+    for header in _PEM_HEADER.finditer(data):
+        dashes = data.find(b"-----", header.end())
+        if dashes >= 0 and (footer := _PEM_FOOTER.match(data, dashes)):
+            yield header.start(), footer.end(), footer.end()
+        elif lines := _PEM_LINES.match(data, header.end()):  # a key that was cut short
+            read = (len(data) if dashes < 0 else dashes) + _LONGEST_FOOTER
+            yield header.start(), lines.end(), read
+
+
+def find_keys(data: bytes) -> list[Match]:
+    found: list[Match] = [(start, end, "SECRET") for start, end, _ in _private_keys(data)]
+    tokens = data.translate(_TOKENS) + b" "
+    start = tokens.find(_LONG_TOKEN)
+    while start >= 0:
+        end = tokens.find(b" ", start)
+        if labelled := _labelled_end(data, start):
+            found.append((start, labelled, "SECRET"))
+            end = max(end, labelled)
+        elif data[start:end].isalnum():
+            if key := _PREFIXED.match(data, start):
+                found.append((*key.span(), "SECRET"))
+        elif not _is_uuid(data, start, end):
+            found += [(*key.span(), "SECRET") for key in _PREFIXED.finditer(data, start, end)]
+        start = tokens.find(_LONG_TOKEN, end)
+    return found
+
+
+def find_passwords(data: bytes) -> list[Match]:
+    return [
+        (*match.span(1), "SECRET")
+        for anchor, pattern in ((b"@", _URL_PASSWORD), (b"=", _FIELD_PASSWORD))
+        if anchor in data
+        for match in pattern.finditer(data)
+        if not _STAND_IN.fullmatch(match[1])
+    ]
+
+
+def unbroken(data: bytes) -> Iterator[tuple[int, int, int]]:
+    for start, _, read in _private_keys(data):
+        yield start, read, 0
+    if header := _PEM_UNFINISHED_HEADER.search(data):
+        yield *header.span(), 1

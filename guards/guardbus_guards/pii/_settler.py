@@ -1,0 +1,100 @@
+"""Cuts a stream into pieces of raw text that no later text can change."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from guardbus_guards.pii import _json
+from guardbus_guards.pii._cuts import cuts
+from guardbus_guards.pii._json import Beginning, Edit
+from guardbus_guards.pii._rules import LOOKBACK
+from guardbus_guards.pii._scanner import Scanner
+from guardbus_guards.pii._spans import Match
+from guardbus_guards.pii._view import View
+
+_EAGER = 256  # up to this many held characters, every chunk is worth a look
+_WORD = 24  # and below this many, only one that may end a word
+
+
+class Settled(NamedTuple):
+    """Raw text that no later text can change, and the edits that it needs."""
+
+    text: str
+    edits: list[Edit]
+
+
+_NOTHING = Settled("", [])
+
+
+class Settler:
+    """The total cost is linear in the stream's length."""
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+        self._reach = max((pattern.reach or 0 for pattern in scanner.patterns), default=0)
+        self._context = ""  # the end of what was released, for cue words and lookbehinds
+        self._context_in_view = 0
+        self._held: list[str] = []
+        self._length = 0
+        self._next_look = 0
+        self._beginning = Beginning()
+
+    def feed(self, chunk: str) -> Settled:
+        self._held.append(chunk)
+        self._length += len(chunk)
+        if self._length < self._next_look or (self._length < _WORD and chunk.isalnum()):
+            return _NOTHING
+        settled = self._settle()
+        # Looking again only after a long stretch has grown by half keeps the cost linear.
+        self._next_look = self._length * 3 // 2 if self._length > _EAGER else 0
+        return settled
+
+    def _settle(self) -> Settled:
+        text = self._context + "".join(self._held)
+        start = len(self._context)
+        view = View(text)
+        custom = self._scanner.custom(text, start)
+        cut = self._cut(text, view, custom)
+        if cut is None:
+            return _NOTHING
+        end = view.raw_end(cut)
+        matches = [m for m in self._scanner.built_in(view) + custom if start <= m[0] < end]
+        matches = self._scanner.settle(text, matches)
+        beginning = self._beginning.followed_by(text[start:end])
+        if beginning.may_be_json and self._waits_for_json(text, start, matches):
+            return _NOTHING
+
+        kept = max(cut - LOOKBACK - self._reach, 0)
+        self._context, self._context_in_view = text[view.raw_start(kept) : end], cut - kept
+        self._held, self._length = [text[end:]], len(text) - end
+        self._beginning = beginning
+        edits = _json.plain_edits(text, matches)
+        return Settled(
+            text[start:end], [Edit(low - start, high - start, *rest) for low, high, *rest in edits]
+        )
+
+    def _cut(self, text: str, view: View, custom: list[Match]) -> int | None:
+        candidates = cuts(view.data, self._context_in_view)
+        if not self._scanner.patterns:
+            return next(candidates, None)
+        limit = len(text) - self._reach - 1
+        custom = sorted(custom, key=lambda match: match[1])
+        for cut in candidates:
+            end = view.raw_end(cut)
+            while custom and custom[-1][1] > end:
+                limit = min(limit, custom.pop()[0])
+            if end <= limit and text[end - 1] in " \t\n\r":
+                return cut
+        return None
+
+    def _waits_for_json(self, text: str, start: int, matches: list[Match]) -> bool:
+        """Whether an edit depends on the whole text being JSON, which only its end can show."""
+        if self._scanner.patterns:
+            return True
+        before = self._beginning
+        for match in matches:
+            before = before.followed_by(text[start : match[0]])
+            start = match[0]
+            if _json.differs_in_json(text, match, before):
+                return True
+        return False

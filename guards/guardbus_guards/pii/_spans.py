@@ -1,0 +1,37 @@
+"""Matches, and how overlapping ones become one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
+
+Match: TypeAlias = tuple[int, int, str]  # a Span that is cheaper to make
+
+
+class Span(NamedTuple):
+    """`text[start:end]` is a value of this kind. Offsets count code points."""
+
+    start: int
+    end: int
+    kind: str
+
+
+def merge(matches: list[Match], strictness: Mapping[str, int]) -> list[Match]:
+    """Sort, and join what overlaps under the strictest kind, or else that of the longest."""
+    merged: list[Match] = []
+    reach = 0
+    leader = (0, 0, "")
+    for match in sorted(matches):
+        if match[0] >= reach:
+            merged.append(match)
+            leader, reach = match, match[1]
+        else:
+            leader = max(leader, match, key=lambda m: (strictness.get(m[2], 0), m[1] - m[0]))
+            reach = max(reach, match[1])
+            merged[-1] = (merged[-1][0], reach, leader[2])
+    return merged
+
+
+def is_kind(name: object) -> bool:
+    """Whether `name` is fit for a placeholder and a record."""
+    return isinstance(name, str) and name.isascii() and name.isidentifier() and len(name) <= 40

@@ -1,0 +1,24 @@
+"""One spelling for each value, so that "5555 4444" and "5555-4444" count as the same."""
+
+from __future__ import annotations
+
+import re
+
+from guardbus_guards.pii._view import View
+
+_NUMBERS = frozenset({"PHONE", "CREDIT_CARD", "US_SSN", "IBAN"})
+_SURELY_ESCAPED = re.compile(r'\\(?:u[0-9a-fA-F]{4}|[\\"/])|-\\[rn]')  # unlike CORP\tom
+_PUNCTUATION = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
+
+
+def decoded(kind: str, written: str) -> str:
+    """The value itself, without the escapes of the JSON or the URL in which it was written."""
+    if kind in _NUMBERS or kind in ("EMAIL", "IP_ADDRESS"):
+        return View(written).text
+    return View(written, exact=True).text if _SURELY_ESCAPED.search(written) else written
+
+
+def canonical(kind: str, value: str) -> str:
+    if kind in _NUMBERS:
+        return View(value).data.translate(None, _PUNCTUATION).decode().upper()
+    return value.lower() if kind in ("EMAIL", "IP_ADDRESS") else value

@@ -1,0 +1,116 @@
+"""Reaches every value in an event, as `map_text` does, but with numbers and field names too.
+
+`{"phone": 5550104477}` holds no string, and only its key says what the number is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any, TypeAlias, TypeVar
+
+from guardbus import Input, Memory, Message, ModelCall, ModelResult, Output, ToolCall, ToolResult
+from guardbus.adapter import map_strings
+
+Change: TypeAlias = Callable[[str, str], str]  # (the field's name or "", the text) -> the new text
+Conversation = TypeVar("Conversation", Input, Memory, ModelCall)
+Speech = TypeVar("Speech", Message, ModelResult)
+
+MAX_DEPTH = 100
+_LARGEST_NUMBER = 10**40
+
+
+class TooDeep(Exception):
+    pass
+
+
+def _unlabelled(change: Change) -> Callable[[str], str]:
+    return lambda text: change("", text)
+
+
+def _value(value: Any, change: Change, label: str, depth: int) -> Any:
+    """`value` itself if nothing in it changed."""
+    if type(value) in (str, int, Decimal) or (type(value) is float and value.is_integer()):
+        if type(value) is int and abs(value) > _LARGEST_NUMBER:
+            return value
+        text = str(value)
+        changed = change(label, text)
+        return value if changed == text else changed
+    if depth > MAX_DEPTH:
+        raise TooDeep
+    if isinstance(value, Mapping):
+        return _mapping(value, change, depth + 1)
+    if isinstance(value, (list, tuple)):
+        items = [_value(item, change, label, depth + 1) for item in value]
+        if _same(items, value):
+            return value
+        return tuple(items) if isinstance(value, tuple) else items
+    return map_strings(value, lambda text: change(label, text))
+
+
+def _mapping(mapping: Mapping[Any, Any], change: Change, depth: int) -> Any:
+    mapped: dict[Any, Any] = {}
+    same = True
+    for key, item in mapping.items():
+        label = key if isinstance(key, str) else ""
+        is_field_name = len(label) < 20 and label.isascii() and label.replace("_", "").isalpha()
+        new_key = key if is_field_name else _value(key, change, "", depth)
+        if new_key is not key and (new_key in mapped or new_key in mapping):
+            new_key = f"{new_key} ({len(mapped) + 1})"  # two keys, one placeholder
+        mapped[new_key] = _value(item, change, label, depth)
+        same = same and new_key is key and mapped[new_key] is item
+    return mapping if same else mapped
+
+
+def _same(new: Sequence[object], old: Sequence[object]) -> bool:
+    return all(after is before for after, before in zip(new, old, strict=True))
+
+
+def output(event: Output, change: Change) -> Output:
+    return event.map_text(_unlabelled(change))
+
+
+def tool_call(call: ToolCall, change: Change) -> ToolCall:
+    args = _value(call.args, change, "", 0)
+    return call if args is call.args else replace(call, args=args)
+
+
+def tool_result(result: ToolResult, change: Change) -> ToolResult:
+    if result.value is None:
+        return result.map_text(_unlabelled(change))
+    value = _value(result.value, change, "", 0)
+    extras = [change("", extra) for extra in result.extras]
+    if value is result.value and extras == list(result.extras):
+        return result
+    return replace(result, value=value, extras=extras)
+
+
+def words(speech: Speech, change: Change) -> Speech:
+    """All but its tool calls."""
+    if not speech.tool_calls:
+        return speech.map_text(_unlabelled(change))
+    bare = replace(speech, tool_calls=())
+    changed = bare.map_text(_unlabelled(change))
+    return speech if changed is bare else replace(changed, tool_calls=speech.tool_calls)
+
+
+def calls(speech: Speech, change: Change, tools: frozenset[str] | None = None) -> Speech:
+    """Its calls of these tools, or of any."""
+    if not speech.tool_calls:
+        return speech
+    changed = [
+        tool_call(call, change) if tools is None or call.name in tools else call
+        for call in speech.tool_calls
+    ]
+    return speech if _same(changed, speech.tool_calls) else replace(speech, tool_calls=changed)
+
+
+def messages(event: Conversation, change: Change) -> Conversation:
+    changed = [calls(words(message, change), change) for message in event.messages]
+    return event if _same(changed, event.messages) else replace(event, messages=changed)
+
+
+def instructions(call: ModelCall, change: Change) -> ModelCall:
+    changed = change("", call.instructions)
+    return call if changed == call.instructions else replace(call, instructions=changed)
