@@ -1,0 +1,11 @@
+"""Tests a guard with no model and no framework.
+
+In a plain test each function gives its result at once. In an async test, await it.
+"""
+
+from ._check import Checked, check
+from ._chunking import every_chunking
+from ._conversation import Transcript, converse
+from ._trial import assert_fired
+
+__all__ = ["Checked", "Transcript", "assert_fired", "check", "converse", "every_chunking"]
