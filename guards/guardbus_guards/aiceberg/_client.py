@@ -62,12 +62,12 @@ class Client:
         session = self._sessions.current(event.conversation)
         is_new_here = not session.started
         reply = await self._post_input(event, session, content, limit)
-        if reply.ruling(("input", "output")):
+        if not reply.invalid_request or reply.ruling(("input", "output")):
             return reply
         if reply.complains_of(_SESSION_CLOSED):
             session = self._sessions.replace(event.conversation)
             return await self._post_input(event, session, content, limit)
-        if reply.invalid_request and is_new_here:
+        if is_new_here:
             # The wording of a closed session's refusal is unknown. If this was one, the
             # conversation must not fail for ever.
             self._sessions.replace(event.conversation)
@@ -109,7 +109,7 @@ class Client:
     async def _post_output(self, payload: dict[str, object], input: str, limit: float) -> Reply:
         if not self._close_needs_input:
             reply = await self._transport.post(payload, limit)
-            if reply.ruling(("output",)) or not reply.complains_of(_INPUT_NEEDED):
+            if not reply.complains_of(_INPUT_NEEDED) or reply.ruling(("output",)):
                 return reply
         reply = await self._transport.post(payload | {"input": input}, limit)
         self._close_needs_input |= reply.accepted

@@ -29,10 +29,11 @@ from . import _wording
 from ._client import NO_CONTENT, Client, Event, EventType
 from ._environment import EnvFile, settings_from_env
 from ._errors import ServiceError
+from ._http import Endpoint, HTTPClient
 from ._pairing import RunEvents
 from ._reply import Side
 from ._settings import Names, check_settings
-from ._transport import HTTPClient, Transport
+from ._transport import Transport
 from ._verdicts import Flagged, verdict_of
 
 _EVENTS: tuple[EventType, ...] = get_args(EventType)
@@ -86,8 +87,8 @@ class Aiceberg(Guard):
         self._flagged = flagged
         self._events = _checked_events(events)
         self._user_tag = user_tag
-        self._transport = Transport(settings, client, max_bytes)
-        self._client = Client(settings, self._transport)
+        self._endpoint = Endpoint(settings, client)
+        self._client = Client(settings, Transport(self._endpoint, max_bytes))
 
     @classmethod
     def from_env(
@@ -174,7 +175,7 @@ class Aiceberg(Guard):
                         tasks.start_soon(self._abandon, event, outcome)
 
     async def aclose(self) -> None:
-        await self._transport.aclose()
+        await self._endpoint.aclose()
 
     async def _open(
         self, run: Run, key: Hashable, event_type: EventType, text: str, args: object = None

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ipaddress
 from collections.abc import AsyncGenerator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import anyio
+from anyio import to_thread
 from anyio.lowlevel import RunVar
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Pool:
         self.slots = anyio.Semaphore(MAX_IN_FLIGHT, fast_acquire=True)
         self._endpoint = endpoint
         self._client: AsyncClient | None = None
+        self._creating = anyio.Lock()
         self._lifetime = self._live(registry)
 
     @classmethod
@@ -46,10 +48,11 @@ class Pool:
         if pool is not None and pool.slots.value == MAX_IN_FLIGHT:
             await pool._lifetime.aclose()
 
-    @property
-    def client(self) -> AsyncClient:
+    async def client(self) -> AsyncClient:
         if self._client is None:
-            self._client = new_client(self._endpoint)
+            async with self._creating:
+                # Imports and certificates would hold up the loop for 50 ms or more.
+                self._client = self._client or await to_thread.run_sync(_new_client, self._endpoint)
         return self._client
 
     async def _live(self, registry: dict[str, Pool]) -> AsyncGenerator[None]:
@@ -64,18 +67,23 @@ class Pool:
                     await self._client.aclose()
 
 
-def new_client(endpoint: str) -> AsyncClient:
+def _new_client(endpoint: str) -> AsyncClient:
+    import ssl
+
     import httpx2
 
-    return httpx2.AsyncClient(
-        timeout=None,  # the guard's time limit is the one deadline
-        limits=httpx2.Limits(
+    options: dict[str, Any] = {
+        "limits": httpx2.Limits(
             max_connections=MAX_IN_FLIGHT,
             max_keepalive_connections=MAX_IN_FLIGHT,
             keepalive_expiry=30,  # outlasts most model calls, and not the usual 60 s of a balancer
         ),
-        trust_env=not _is_loopback(endpoint),  # a proxy cannot reach this machine's loopback
-    )
+        # Plain HTTP gets a context that trusts nobody, to spare the loading of certificates.
+        "verify": endpoint.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+    }
+    if _is_loopback(endpoint):  # a transport of its own turns off proxies, which cannot reach it
+        options = {"transport": httpx2.AsyncHTTPTransport(**options)}
+    return httpx2.AsyncClient(timeout=None, **options)  # the guard's limit is the one deadline
 
 
 def _is_loopback(url: str) -> bool:

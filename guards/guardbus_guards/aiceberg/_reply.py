@@ -13,6 +13,7 @@ Side = Literal["input", "output"]
 
 BLOCK_WORDS = ("blocked", "rejected", "block")
 MODIFY_WORDS = ("modify", "modified")
+_decode = json.JSONDecoder(strict=False).decode
 _INVALID_REQUEST = (400, 404, 409, 410, 422)
 _KEY_HINT = "Check the API key; a new or refreshed one can be refused for up to 15 minutes."
 _HINTS = {
@@ -38,7 +39,7 @@ class Reply:
     def parse(cls, status: int, raw: bytes, retry_after: str | None = None) -> Reply:
         try:
             # A stray byte or control character in an echo must not hide a block.
-            body = json.loads(raw.decode("utf-8-sig", errors="replace"), strict=False)
+            body = _decode(raw.decode(errors="replace").removeprefix("\ufeff"))
         except (ValueError, RecursionError):
             body = None
         return cls(status, body if isinstance(body, dict) else None, retry_after)
@@ -69,10 +70,10 @@ class Reply:
     def ruling(self, sides: Iterable[Side]) -> Ruling | None:
         """The strictest thing said of the sides that were sent, whether or not there is a fault."""
         result = self.word("event_result")
-        words = [result, *(self.word(f"{side}_signal_result") for side in sides)]
-        if any(word in BLOCK_WORDS for word in words):
+        words = {result, *[self.word(f"{side}_signal_result") for side in sides]}
+        if not words.isdisjoint(BLOCK_WORDS):
             return "blocked"
-        if any(word in MODIFY_WORDS for word in words):
+        if not words.isdisjoint(MODIFY_WORDS):
             return "modify"
         if result == "flagged":
             return "flagged"

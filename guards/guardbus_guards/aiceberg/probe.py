@@ -12,6 +12,7 @@ import anyio
 from ._client import Client, Event
 from ._environment import EnvFile, settings_from_env
 from ._errors import ServiceError
+from ._http import Endpoint
 from ._reply import BLOCK_WORDS, Reply, Side
 from ._transport import Transport
 
@@ -37,7 +38,7 @@ class Finding:
 async def probe(*, env_file: EnvFile = None, timeout: float = 15.0) -> list[Finding]:
     """Open and close one `user_agt` event, configured as `Aiceberg.from_env` would be."""
     settings = settings_from_env(env_file)
-    client = Client(settings, Transport(settings, None, max_bytes=10_000))
+    client = Client(settings, Transport(Endpoint(settings, None), max_bytes=10_000))
     event = Event("user_agt", _QUESTION, f"guardbus-check-{uuid.uuid4().hex}", "guardbus-check")
     findings: list[Finding] = []
     steps: tuple[Literal["open", "close"], ...] = ("open", "close")
