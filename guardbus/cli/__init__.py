@@ -1,27 +1,35 @@
-"""The `guardbus` command. It sits above the layers: it may import guards, and nothing imports it."""
+"""The `guardbus` command. It is above the layers: it may import guards, and nothing imports it."""
 
 from __future__ import annotations
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Sequence
 
 from guardbus import ConfigError
 
-from . import _aiceberg
+from . import _aiceberg, _bench, _explain, _report, _spend
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="guardbus", description="Inspect and run guard chains.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (_aiceberg,):
+    for module in (_explain, _bench, _report, _spend, _aiceberg):
         module.register(commands)
     arguments = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its code page may lack a character of a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code: int = arguments.handler(arguments)
+        sys.stdout.flush()
     except ConfigError as error:
         print(f"guardbus: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     return code

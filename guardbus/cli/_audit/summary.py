@@ -1,0 +1,142 @@
+"""Counts records as they go by."""
+
+from __future__ import annotations
+
+import heapq
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from guardbus import Hop, Record
+from guardbus._formats.text import counted, percentiles
+from guardbus.observers._audit_reader import Damage
+
+#: The kinds of finding with their titles, the gravest first.
+KINDS = {
+    "failed": "Guards that failed",
+    "deny": "Denied",
+    "skipped": "Checks skipped (failed open)",
+    "ask": "Asked for approval",
+    "shadow": "What shadow guards would have done",
+    "rewrite": "Rewritten",
+    "flag": "Flagged",
+}
+_GRAVITY = {kind: len(KINDS) - index for index, kind in enumerate(KINDS)}
+_MOST_MESSAGES = 5
+
+
+class Finding(NamedTuple):
+    """A verdict other than allow."""
+
+    guard: str
+    hook: str
+    verdict: str
+    code: str | None
+    tool: str | None
+
+
+class Spent(NamedTuple):
+    """The nanoseconds of one guard on one hook."""
+
+    guard: str
+    hook: str
+    calls: int
+    p50: int
+    p95: int
+    p99: int
+    total: int
+
+
+@dataclass(slots=True)
+class _Run:
+    gravity: int = 0
+    last: float = 0
+
+
+class DamageLog:
+    def __init__(self) -> None:
+        self.torn = 0
+        self.malformed = 0
+        self._messages: list[str] = []
+
+    def add(self, damage: Damage) -> None:
+        self.torn += damage.torn
+        self.malformed += not damage.torn
+        if (self.torn if damage.torn else self.malformed) <= _MOST_MESSAGES:
+            self._messages.append(damage.message)
+
+    def messages(self) -> Iterator[str]:
+        yield from self._messages
+        if more := self.torn + self.malformed - len(self._messages):
+            yield f"and {counted(more, 'more such line')}."
+
+    def __str__(self) -> str:
+        counts = {"torn line": self.torn, "malformed line": self.malformed}
+        lines = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+        return lines and f"Left out: {lines}."
+
+
+class Summary:
+    def __init__(self) -> None:
+        self.records = 0
+        self.runs: defaultdict[str, _Run] = defaultdict(_Run)
+        self.findings: dict[str, Counter[Finding]] = {kind: Counter() for kind in KINDS}
+        self.damage = DamageLog()
+        self._first = float("inf")
+        self._times: defaultdict[tuple[str, str], array[int]] = defaultdict(lambda: array("q"))
+
+    def add(self, record: Record) -> None:
+        self.records += 1
+        self._first = min(self._first, record.time)
+        run = self.runs[record.run_id]
+        run.last = max(run.last, record.time)
+        for hop in record.hops:
+            if is_guard_time(record, hop):
+                self._times[hop.name, record.hook].append(hop.nanoseconds)
+            # The guard's own ask is already counted.
+            is_pause = record.hook == "approval" and hop.verdict == "ask"
+            if (kind := kind_of(hop)) and not is_pause:
+                finding = Finding(hop.name, record.hook, hop.verdict, hop.code, record.tool)
+                self.findings[kind][finding] += 1
+                run.gravity = max(run.gravity, _GRAVITY[kind])
+
+    def headline(self) -> str:
+        if not self.records:
+            return "No records yet."
+        last = max(run.last for run in self.runs.values())
+        return (
+            f"{counted(self.records, 'record')} of {counted(len(self.runs), 'run')}, "
+            f"from {clock(self._first)} to {clock(last)} UTC."
+        )
+
+    def spent(self) -> list[Spent]:
+        """The costliest first."""
+        rows = [
+            Spent(guard, hook, len(times), *percentiles(times), sum(times))
+            for (guard, hook), times in self._times.items()
+        ]
+        return sorted(rows, key=lambda row: -row.total)
+
+    def most_telling_runs(self, most: int) -> list[str]:
+        """The ids of the gravest runs, or among equals the latest. The latest comes first."""
+        runs = self.runs
+        chosen = heapq.nlargest(most, runs, key=lambda run: (runs[run].gravity, runs[run].last))
+        return sorted(chosen, key=lambda run: -runs[run].last)
+
+
+def kind_of(hop: Hop) -> str | None:
+    if hop.verdict == "allow":
+        return None
+    return "shadow" if hop.shadow else hop.verdict
+
+
+def is_guard_time(record: Record, hop: Hop) -> bool:
+    """False for the wait for an approver, and for a refusal by the bus itself."""
+    return record.hook != "approval" and hop.nanoseconds > 0
+
+
+def clock(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M:%S")

@@ -1,0 +1,98 @@
+"""`guardbus report`: what the guards did, from an audit file."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from guardbus import ConfigError, Record
+from guardbus._formats.text import counted
+
+if TYPE_CHECKING:
+    from guardbus.observers._audit_reader import Damage
+
+    from ._audit.summary import Summary
+
+
+def register(subparsers: argparse._SubParsersAction[Any]) -> None:
+    parser = subparsers.add_parser(
+        "report",
+        help="sum up an audit file",
+        description="Show what was denied and by which guard, what shadow guards would have done, "
+        "and where the time went. The exit status is 1 if a malformed line was left out.",
+    )
+    option = parser.add_argument
+    option("files", nargs="+", metavar="AUDIT_FILE", help="written by AuditFile; may be gzipped")
+    option("--html", metavar="FILE", help="also write one page, with a waterfall of each run")
+    option(
+        "--runs",
+        type=_count,
+        default=200,
+        metavar="N",
+        help="the most runs on the page, those with findings first; default: %(default)s",
+    )
+    parser.set_defaults(handler=_report)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of runs, such as 500")
+    return int(text)
+
+
+def _report(args: argparse.Namespace) -> int:
+    from ._audit.summary import Summary
+    from ._audit.terminal import describe
+
+    files = list({Path(file).expanduser().resolve(): file for file in args.files}.values())
+    if args.html is not None:
+        _check_page(args.html, files)
+    summary = Summary()
+    for record in _records(files, summary.damage.add):
+        summary.add(record)
+    for message in summary.damage.messages():
+        print(f"guardbus: {message}", file=sys.stderr)
+    if summary.damage.malformed and not summary.records:
+        raise ConfigError("No line is a record. Name a file that AuditFile wrote.")
+    if args.html is not None:
+        _write_page(args.html, files, summary, args.runs)
+    print(describe(summary))
+    if args.html is not None:
+        shown = min(args.runs, len(summary.runs))
+        print(f"\nWrote {args.html}, with {shown:,} of {counted(len(summary.runs), 'run')}.")
+    return 1 if summary.damage.malformed else 0
+
+
+def _records(files: Sequence[str], on_damage: Callable[[Damage], object]) -> Iterator[Record]:
+    from guardbus.observers._audit_reader import salvage
+
+    for file in files:
+        yield from salvage(file, on_damage)
+
+
+def _check_page(page: str, files: Sequence[str]) -> None:
+    target = Path(page).expanduser()
+    for file in (Path(file).expanduser() for file in files):
+        if file.exists() and target.exists() and target.samefile(file):
+            raise ConfigError(f"--html would overwrite {file}. Name another file: report.html.")
+        if file.is_fifo():
+            raise ConfigError(f"--html reads twice, and {file} is a pipe. Save it to a file first.")
+    if target.suffix in (".jsonl", ".gz"):
+        raise ConfigError(f"--html takes the page to write, and {page} looks like an audit file.")
+
+
+def _write_page(page: str, files: Sequence[str], summary: Summary, most_runs: int) -> None:
+    from guardbus._formats.files import write_text
+
+    from ._audit.page import render
+
+    # A second pass, so that only the records of the runs on the page are ever in memory.
+    runs: dict[str, list[Record]] = {run: [] for run in summary.most_telling_runs(most_runs)}
+    for record in _records(files, lambda _: None):
+        if record.run_id in runs:
+            runs[record.run_id].append(record)
+    names = [Path(file).name for file in files]
+    write_text(page, render(names, summary, [each for each in runs.values() if each]), mode=0o600)
