@@ -7,14 +7,16 @@ such as a tag that waives a check, stays absent.
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from ._player import play
 from ._scratch import ScratchBus
 from ._supplies import Gap, Supplies
 from ._traffic import Conversation, Exchange
+
+_MadeUp: TypeAlias = dict[Gap, Any]
 
 _MOST_TRIES = 100
 _TROUBLE = {"deny": 1, "skipped": 2, "failed": 2}
@@ -32,42 +34,46 @@ class Rehearsal:
     _tries: int = 0
 
     async def completed_supplies(self) -> Supplies:
-        made_up, trouble = await self._filled({})
-        for gap in list(made_up):
+        made_up, trouble = await self._filled({}, set())
+        # Now do without each in turn. A guard looks for a waiver before it looks for what it
+        # needs, so the waiver is the first to go.
+        examined: set[Gap] = set()
+        while gap := next((each for each in made_up if each not in examined), None):
+            examined.add(gap)
             without = {other: value for other, value in made_up.items() if other != gap}
-            if (left := (await self._try(without))[0]) <= trouble:
-                made_up, trouble = without, left
+            candidate, left = await self._filled(without, examined)
+            if left <= trouble:
+                made_up, trouble = candidate, left
         return replace(self.supplies, made_up=made_up)
 
-    async def _filled(self, made_up: dict[Gap, Any]) -> tuple[dict[Gap, Any], int]:
+    async def _filled(self, made_up: _MadeUp, barred: set[Gap]) -> tuple[_MadeUp, int]:
         """`made_up` with the best guess for each gap that it leaves, and the trouble that stays."""
-        trouble, gaps = await self._try(made_up)
+        trouble, found = await self._try(made_up)
+        gaps = [gap for gap in found if gap not in made_up and gap not in barred]
         if not (trouble and gaps) or self._tries >= _MOST_TRIES:
             return made_up, trouble
         # All at once first, since a guard may be content only when it has several.
-        made_up, trouble = await self._filled(made_up | {gap: _guesses(gap)[0] for gap in gaps})
+        likeliest = {gap: _guesses(gap)[0] for gap in gaps}
+        made_up, trouble = await self._filled(made_up | likeliest, barred)
         for gap, guess in ((each, other) for each in gaps for other in _guesses(each)[1:]):
             if not trouble or self._tries >= _MOST_TRIES:
                 break
             others = {other: value for other, value in made_up.items() if not other.within(gap)}
-            candidate, left = await self._filled(others | {gap: guess})
+            candidate, left = await self._filled(others | {gap: guess}, barred)
             if left < trouble:
                 made_up, trouble = candidate, left
         return made_up, trouble
 
-    async def _try(self, made_up: Mapping[Gap, Any]) -> tuple[int, list[Gap]]:
-        """How badly the turns go with `made_up`, and which further gaps there are to fill."""
+    async def _try(self, made_up: _MadeUp) -> tuple[int, list[Gap]]:
+        """How badly the turns go with `made_up`, and the gaps that guards ran into."""
         self._tries += 1
-        gaps: dict[Gap, bool] = {}
+        gaps: list[Gap] = []
         supplies = replace(self.supplies, made_up=made_up, gaps=gaps)
         trouble = 0
         for exchange in _covering_every_tool(self.conversations):
             [(_, records)] = await play(self.scratch, [exchange], supplies)
             trouble += sum(_TROUBLE.get(hop.verdict, 0) for each in records for hop in each.hops)
-        fillable = [gap for gap in gaps if gap.tool is None or self.fills_arguments]
-        unfilled = [gap for gap in fillable if gap not in made_up]
-        # One that raised is surely needed. One that was only looked for may be a waiver.
-        return trouble, [gap for gap in unfilled if gaps[gap]] or unfilled
+        return trouble, [g for g in dict.fromkeys(gaps) if g.tool is None or self.fills_arguments]
 
 
 def _covering_every_tool(conversations: Sequence[Conversation]) -> list[Exchange]:

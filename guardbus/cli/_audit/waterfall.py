@@ -101,7 +101,7 @@ def _hop(hop: Hop, start: float, length: float) -> Markup:
     return tag(
         "div",
         tag("span", hop.name),
-        tag("span", bar, class_="track"),
+        tag("span", bar if length else None, class_="track"),
         tag("span", time(hop.nanoseconds) if hop.nanoseconds else None, class_="total"),
         tag("span", *remark, class_="remark") if any(remark) else None,
         class_="hop",
