@@ -74,7 +74,7 @@ class CircuitBreaker(Guard):
         return self._follow(_Calls, (call,), run)
 
     def _follow(self, kind: type[_Trail], calls: Sequence[ToolCall], run: Run) -> Deny | None:
-        step = tuple((call.name, call.args) for call in calls if self._watches(call.name))
+        step = tuple((call.name, call.args) for call in calls if call.name not in self._exempt)
         if not step:
             return None
         trail = run.state.update(kind, lambda trail: trail.then(step, self._longest))
@@ -87,7 +87,3 @@ class CircuitBreaker(Guard):
             halt=True,
             details={"cycle": length, "repeats": self._repeats},
         )
-
-    def _watches(self, tool: str) -> bool:
-        only = self.guard_options.tools
-        return tool not in self._exempt and (only is None or tool in only)

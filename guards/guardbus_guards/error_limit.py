@@ -47,19 +47,17 @@ class ErrorLimit(Guard):
         tally = run.state.update(
             _Tally, lambda tally: replace(tally.plus(1), reported=tally.reported + of_tool)
         )
-        # A deny now would replace this call's result, and cut off its siblings.
+        # A deny now would cut off this call's siblings.
         return None if of_tool and tally.in_batch else self._verdict(tally)
 
     def after_batch(self, batch: BatchResult, run: Run, /) -> Deny | None:
-        tools = self.guard_options.tools
-        errors = [each.error for each in batch.results if tools is None or each.call.name in tools]
+        errors = [result.error for result in batch.results]
         failures = sum(error is not None and not isinstance(error, Denied) for error in errors)
 
         def close(tally: _Tally) -> _Tally:
             # Calls of tools that do not exist fail without reaching `on_error`.
             tally = tally.plus(max(0, failures - tally.reported))
-            all_succeeded = all(error is None for error in errors)
-            return _Tally(0 if all_succeeded else tally.in_a_row, tally.total)
+            return _Tally(0 if batch.all_succeeded else tally.in_a_row, tally.total)
 
         return self._verdict(run.state.update(_Tally, close))
 
