@@ -1,14 +1,11 @@
 import errno
-import json
 import ssl
 import subprocess
 import sys
-import threading
 import time
 import urllib.error
 from email.message import Message as Headers
 from email.utils import formatdate
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anyio
 import httpx
@@ -22,6 +19,7 @@ from guardbus_guards import Retry, SafeErrors
 from guardbus_guards.retry import Retrying
 
 from .calls import Flaky, call_once
+from .flaky_provider import serving
 
 pytestmark = pytest.mark.anyio
 
@@ -278,37 +276,10 @@ def test_tenacity_is_not_even_imported_until_a_call_fails():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
-class Provider(BaseHTTPRequestHandler):
-    """Answers with the server's `statuses` in turn. None drops the connection."""
-
-    def do_POST(self):
-        self.rfile.read(int(self.headers["content-length"]))
-        code = self.server.statuses[min(self.server.requests, len(self.server.statuses) - 1)]
-        self.server.requests += 1
-        if code is None:
-            return
-        message = {"role": "assistant", "content": "Hello."}
-        choice = {"index": 0, "message": message, "finish_reason": "stop"}
-        body = {"id": "1", "created": 0, "model": "m", "choices": [choice]}
-        self.send_response(code)
-        self.send_header("content-type", "application/json")
-        self.send_header("retry-after-ms", "1")
-        self.end_headers()
-        self.wfile.write(json.dumps(body if code == 200 else {"error": {}}).encode())
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def provider():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Provider) as server:
-        server.requests, server.url = 0, f"http://127.0.0.1:{server.server_port}/v1"
-        thread = threading.Thread(target=server.serve_forever, args=[0.01])
-        thread.start()
+    with serving() as server:
         yield server
-        server.shutdown()
-        thread.join()
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
@@ -320,7 +291,7 @@ def provider():
         ([500], 0, 3, 3, ""),
         ([401], 2, 9, 1, ""),
         ([429, 429, 429, 200], 2, 4, 4, "Hello."),
-        ([None, 200], 0, 3, 2, "Hello."),
+        (["drop", 200], 0, 3, 2, "Hello."),
     ],
 )
 async def test_attempts_count_the_requests_that_the_openai_sdk_repeats(
