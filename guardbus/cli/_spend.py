@@ -33,8 +33,7 @@ def register(subparsers: argparse._SubParsersAction[Any]) -> None:
     parser.set_defaults(handler=_handle, action=_list)
     actions = parser.add_subparsers(metavar="ACTION")
 
-    def add(name: str, action: Any, text: str) -> argparse.ArgumentParser:
-        command: argparse.ArgumentParser
+    def add(name: str, action: Any, text: str) -> Any:
         command = actions.add_parser(name, parents=[options], help=text, description=text)
         command.set_defaults(action=action)
         return command

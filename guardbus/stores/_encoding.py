@@ -4,18 +4,23 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+# An expiry this far off is rounded up to a second, so that setting it again spares its index.
+COARSE_TTL = 3600
+
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-_decode = json.JSONDecoder().decode
+_decode = json.JSONDecoder().raw_decode
 
 
 def apply(change: Callable[[Any], Any], text: str | None) -> tuple[Any, str | None]:
     """Run `change` on stored text. Gives the new value and its text, both None for "absent"."""
-    value = change(None if text is None else _decode(text))
+    value = change(None if text is None else _decode(text)[0])
     return value, None if value is None else _encode(value)
 
 
 def escape(key: str) -> str:
     """Printable ASCII for any key: databases refuse NULs and lone surrogates. Keeps prefixes."""
+    if key.isascii() and key.isprintable() and "\\" not in key:
+        return key
     return key.encode("unicode_escape").decode("ascii")
 
 

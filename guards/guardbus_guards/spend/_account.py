@@ -59,7 +59,7 @@ class Account:
     async def balance(self) -> Balance:
         tally = await self._ledger.read(self._store, self._subject)
         limit, committed = self._limit, tally.committed()
-        if limit is None and tally.limit is not None:
+        if limit is None and tally.limit:
             limit = Decimal(tally.limit)
         return Balance(
             limit=limit,
@@ -67,8 +67,8 @@ class Account:
             held=_tidy(subtract(committed, tally.used)),
             remaining=None if limit is None else _tidy(max(subtract(limit, committed), ZERO)),
             holds=tuple(
-                Hold(hold_id, _tidy(Decimal(amount)), datetime.fromtimestamp(made, UTC))
-                for hold_id, (amount, made, _) in tally.holds.items()
+                Hold(hold_id, _tidy(amount), datetime.fromtimestamp(made // 1000, UTC))
+                for hold_id, amount, made in tally.holds()
             ),
         )
 

@@ -23,22 +23,21 @@ multiply = _EXACT.multiply
 
 def to_amount(value: object, *, signed: bool = False) -> Decimal | None:
     """The amount that `value` spells, or None if it is none. Finer parts than 1e-18 round up."""
-    if isinstance(value, bool):
-        return None
-    if isinstance(value, int):
-        return Decimal(value) if (-_TOO_LARGE if signed else -1) < value < _TOO_LARGE else None
-    if isinstance(value, float):
-        value = Decimal(
-            float.__repr__(value)
-        )  # The 0.1 that was written, not its binary neighbour.
+    if isinstance(value, Decimal):
+        amount = value
+    elif isinstance(value, int):
+        in_range = type(value) is not bool and (-_TOO_LARGE if signed else -1) < value < _TOO_LARGE
+        return Decimal(value) if in_range else None
+    elif isinstance(value, float):
+        amount = Decimal(float.__repr__(value))  # The 0.1 as written, not its binary neighbour.
     elif isinstance(value, str) and _NUMERAL.fullmatch(value):
-        value = Decimal(value)
-    if not isinstance(value, Decimal) or not value.is_finite() or value.copy_abs() >= _TOO_LARGE:
+        amount = Decimal(value)
+    else:
         return None
-    if value < 0 and not signed:
+    if not amount.is_finite() or amount.copy_abs() >= _TOO_LARGE or (amount < 0 and not signed):
         return None
-    rounded = _EXACT.quantize(value, _SMALLEST)
-    return (value if value == rounded else rounded) or ZERO
+    rounded = _EXACT.quantize(amount, _SMALLEST)
+    return (amount if amount == rounded else rounded) or ZERO
 
 
 def setting(value: object, what: str, *, signed: bool = False) -> Decimal:

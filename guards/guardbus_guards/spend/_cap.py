@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
 from time import monotonic
@@ -21,7 +20,6 @@ from guardbus import (
     ModelCall,
     Run,
     Settlement,
-    Store,
     ToolCall,
     Verdict,
 )
@@ -36,13 +34,6 @@ from ._windows import parse_window
 
 _CLEAN_UP_SECONDS = 1.0
 _RETRY_SECONDS = 0.1
-
-
-@dataclass(frozen=True)
-class _Open:
-    """Where each of a run's unsettled holds is, by its id."""
-
-    holds: dict[str, tuple[Store, str]] = field(default_factory=dict)
 
 
 class SpendCap(Guard):
@@ -115,12 +106,15 @@ class SpendCap(Guard):
 
     async def reserve(self, attempt: Attempt, run: Run, /) -> Verdict:
         call, meter = attempt.call, self._meter
-        if meter.tools and isinstance(call, ToolCall) and call.name not in meter.tools:
+        if not meter.counts(call):
             return None
         estimate = meter.estimate(call)
-        if estimate is None or isinstance(estimate, Deny):
+        if isinstance(estimate, Deny):
             return estimate
-        least, most = self._range(estimate)
+        if isinstance(estimate, tuple):
+            least, most = sorted(map(self._amount, estimate))
+        else:
+            least = most = self._amount(estimate)
         store, subject = store_of(run, self._per), subject_of(run, self._per)
         ask_above = None if attempt.approved else self._ask_above
         try:
@@ -135,19 +129,19 @@ class SpendCap(Guard):
             if isinstance(error, OSError):
                 raise _out_of_reach(error, "the call was not made") from error
             raise
-        run.state.get(_Open).holds[attempt.id] = store, subject
         return None
 
     async def settle(self, settlement: Settlement, run: Run, /) -> None:
-        hold_id = settlement.attempt.id
-        if (place := run.state.get(_Open).holds.pop(hold_id, None)) is None:
+        attempt = settlement.attempt
+        if not self._meter.counts(attempt.call):
             return
+        store, subject = store_of(run, self._per), subject_of(run, self._per)
         cost = self._cost(settlement)
         # The call has been made, so a short outage is worth waiting out.
         give_up = monotonic() + self.guard_options.timeout / 2
         while True:
             try:
-                await self._ledger.settle(*place, hold_id, cost)
+                await self._ledger.settle(store, subject, attempt.id, cost)
                 return
             except OSError as error:
                 if monotonic() > give_up:
@@ -163,13 +157,6 @@ class SpendCap(Guard):
             return ZERO
         cost = None if settlement.result is None else self._meter.cost(settlement.result)
         return None if cost is None else self._amount(cost)
-
-    def _range(self, estimate: Number | tuple[Number, Number]) -> tuple[Decimal, Decimal]:
-        if isinstance(estimate, tuple):
-            least, most = sorted(map(self._amount, estimate))
-            return least, most
-        amount = self._amount(estimate)
-        return amount, amount
 
     def _amount(self, measured: object) -> Decimal:
         if (amount := to_amount(measured)) is None:

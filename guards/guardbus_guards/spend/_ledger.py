@@ -1,6 +1,5 @@
 """A ledger: the accounts of one cap, each under its own key, `spend/<ledger>|<subject>`."""
 
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -11,7 +10,7 @@ from guardbus import Store
 
 from ._amounts import add, subtract
 from ._tally import LONGEST_CALL, Tally
-from ._windows import Window, parse_window
+from ._windows import Window, now, parse_window
 
 PREFIX = "spend/"
 
@@ -48,11 +47,11 @@ class Ledger:
         return f"{PREFIX}{self.name}|{subject}"
 
     def lifetime(self) -> float | None:
-        """How long a key must last for a hold made now, and for the charge that follows it."""
+        """The seconds that a key must last, for a hold made now and the charge that follows."""
         if self.window is None:
             return None
-        now = time.time()
-        return self.window.lapses(now + LONGEST_CALL) - now
+        start = now()
+        return (self.window.lapses(start + LONGEST_CALL) - start) / 1000
 
     def reserve(
         self,
@@ -67,7 +66,7 @@ class Ledger:
         """Hold `most`, or else all that is left if that is `least` or more. Raises `Refused`."""
 
         def change(stored: Any) -> Any:
-            tally = Tally(stored, self.window, time.time())
+            tally = Tally(stored, self.window, now())
             committed = tally.committed()
             left = subtract(limit, committed)
             if least > left:
@@ -86,7 +85,7 @@ class Ledger:
         """Turn a hold into a charge of `cost`, or of its own amount. A repeat changes nothing."""
 
         def change(stored: Any) -> Any:
-            tally = Tally(stored, self.window, time.time())
+            tally = Tally(stored, self.window, now())
             if (held := tally.release(hold_id)) is not None:
                 tally.charge(held if cost is None else cost)
             return tally.stored()
@@ -95,11 +94,11 @@ class Ledger:
 
     async def read(self, store: Store, subject: str) -> Tally:
         stored = await store.update(self.key(subject), lambda stored: stored)
-        return Tally(stored, self.window, time.time())
+        return Tally(stored, self.window, now())
 
     async def edit(self, store: Store, subject: str, edit: Callable[[Tally], None]) -> None:
         def change(stored: Any) -> Any:
-            tally = Tally(stored, self.window, time.time())
+            tally = Tally(stored, self.window, now())
             edit(tally)
             return tally.stored()
 

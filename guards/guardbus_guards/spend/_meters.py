@@ -9,7 +9,7 @@ from guardbus import ConfigError, Deny, Fail, ModelCall, ToolCall, ToolResult
 
 from ._amounts import Number, to_amount
 
-Estimate: TypeAlias = Number | tuple[Number, Number] | Deny | None
+Estimate: TypeAlias = Number | tuple[Number, Number] | Deny
 
 
 class Meter(ABC):
@@ -21,12 +21,16 @@ class Meter(ABC):
     #: The kinds of call that it is shown.
     measures: Collection[type[ModelCall | ToolCall]] = (ToolCall,)
 
-    #: If not empty, the only tools that it is shown. An agent that lacks one is refused.
+    #: If not empty, the only tools that it counts. An agent that lacks one is refused.
     tools: Collection[str] = ()
+
+    def counts(self, call: Any, /) -> bool:
+        """Whether `call` concerns this meter. Asked before and after it, and must not change."""
+        return not (self.tools and isinstance(call, ToolCall)) or call.name in self.tools
 
     @abstractmethod
     def estimate(self, call: Any, /) -> Estimate:
-        """The amount to hold before `call`; None to let it go uncounted; or a `Deny`.
+        """The amount to hold before `call`, or a `Deny`.
 
         A pair `(least, most)` holds `most`, or all that is left if that is `least` or more.
         """
@@ -113,9 +117,9 @@ class ToolAmount(Meter):
 
 def _follow(path: Sequence[str], value: Any) -> object:
     for step in path:
-        if isinstance(value, dict | Mapping):
+        if isinstance(value, (dict, Mapping)):
             value = value[step]
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, (list, tuple)):
             value = value[int(step)]
         else:
             return None

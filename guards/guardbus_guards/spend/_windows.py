@@ -1,7 +1,11 @@
-"""How long a charge counts. A window maps the time of a charge to the time when it lapses."""
+"""How long a charge counts. A window maps the time of a charge to the time when it lapses.
+
+Times are whole Unix milliseconds.
+"""
 
 import math
 import re
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import TypeAlias
@@ -13,20 +17,25 @@ _UNITS = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _SHORTEST, _LONGEST = 0.001, 100 * 366 * 86400
 
 
+def now() -> int:
+    return int(time.time() * 1000)
+
+
 @dataclass(frozen=True, slots=True)
 class Rolling:
     """Charges that are close in time share a bucket, and all lapse when its last one would."""
 
-    seconds: float
+    length: int
 
-    def lapses(self, charged: float) -> float:
-        width = self.seconds / _BUCKETS
-        return (math.floor(charged / width) + 1) * width + self.seconds
+    def lapses(self, charged: int) -> int:
+        width = -(-self.length // _BUCKETS)
+        return (charged // width + 1) * width + self.length
 
     def __str__(self) -> str:
         """One spelling per length, since it is part of a ledger's name."""
-        unit = next((unit for unit in "dhm" if self.seconds % _UNITS[unit] == 0), "s")
-        return f"{self.seconds / _UNITS[unit]:.15g}{unit}"
+        seconds = self.length / 1000
+        unit = next((unit for unit in "dhm" if seconds % _UNITS[unit] == 0), "s")
+        return f"{seconds / _UNITS[unit]:.15g}{unit}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,13 +43,13 @@ class Calendar:
     period: str
     zone: tzinfo
 
-    def lapses(self, charged: float) -> float:
-        day = datetime.fromtimestamp(charged, self.zone).date()
+    def lapses(self, charged: int) -> int:
+        day = datetime.fromtimestamp(charged // 1000, self.zone).date()
         if self.period == "day":
             day += timedelta(days=1)
         else:
             day = (day.replace(day=1) + timedelta(days=31)).replace(day=1)
-        return datetime(day.year, day.month, day.day, tzinfo=self.zone).timestamp()
+        return int(datetime(day.year, day.month, day.day, tzinfo=self.zone).timestamp()) * 1000
 
     def __str__(self) -> str:
         return self.period if self.zone is UTC else f"{self.period} {self.zone}"
@@ -55,7 +64,7 @@ def parse_window(window: object) -> Window | None:
     if isinstance(window, str) and (match := re.fullmatch(r"(day|month)(?: (\S+))?", window)):
         return Calendar(match[1], _zone(match[2]))
     if _SHORTEST <= (seconds := _seconds(window)) <= _LONGEST:
-        return Rolling(round(float(seconds), 6))
+        return Rolling(round(seconds * 1000))
     raise ConfigError(
         f'window={window!r} is not a window. Use a rolling one such as "30d", "12h", "15m" '
         '(minutes) or a number of seconds; "day" or "month" for the calendar; or None for ever.'

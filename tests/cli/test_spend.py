@@ -1,0 +1,111 @@
+import json
+import socket
+
+import anyio
+import pytest
+
+from guardbus.cli import main
+from guardbus_guards import SpendCap, ToolCalls
+from tests.core.stores.fixtures import durable, postgres
+from tests.guards.spend.desk import Desk, refund_cap
+
+__all__ = ["durable", "postgres"]
+
+REFUNDS = "refund.amount,per=customer,window=30d"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return str(tmp_path / "guardbus.db")
+
+
+@pytest.fixture
+def spend(capsys):
+    def run(*arguments):
+        code = main(["spend", *arguments])
+        out, err = capsys.readouterr()
+        assert (code == 0) == (err == "")
+        return json.loads(out) if "--json" in arguments else out + err
+
+    return run
+
+
+def desk_at(store):
+    desk = Desk(refund_cap(per="customer", window="30d"), SpendCap(9, ToolCalls()), store=store)
+    refund(desk, "420.50")
+    return desk
+
+
+def refund(desk, amount, customer="c-17", **options):
+    return anyio.run(lambda: desk.refund(amount, customer=customer, **options))
+
+
+def test_accounts_are_listed_as_a_table_or_as_json(durable, spend):
+    refund(desk_at(durable), 5, "\x1b[2J")
+    assert [line.split() for line in spend(durable).splitlines()] == [
+        ["LEDGER", "FOR", "LIMIT", "USED", "HELD", "REMAINING"],
+        [REFUNDS, "'\\x1b[2J'", "500", "5", "0", "495"],
+        [REFUNDS, "c-17", "500", "420.5", "0", "79.5"],
+        ["tool_calls", "-", "9", "2", "0", "7"],
+    ]
+    figures = {"limit": "500", "used": "420.5", "held": "0", "remaining": "79.5"}
+    assert spend(durable, "--for", "c-17", "list", "--json") == [
+        {"ledger": REFUNDS, "for": "c-17", **figures}
+    ]
+
+
+def test_adjust_and_reset_reach_a_running_cap_and_no_other_account(path, spend):
+    desk = desk_at(path)
+    assert spend(path, "adjust", "-20.50", "--for", "c-17", "--json")[0]["used"] == "400"
+    assert [refund(desk, 101), refund(desk, 100)] == ["spend_cap", "ran"]
+    spend(path, "reset", "--for", "c-17", "--ledger", REFUNDS)
+    assert refund(desk, 500) == "ran"
+    assert spend(path, "--ledger", "tool_calls", "--json")[0]["used"] == "3"
+
+
+def test_a_hold_can_be_seen_and_released_from_every_cap(path, spend):
+    def operate():
+        holds = spend(path, "holds", "--json")
+        seen.extend(hold["amount"] for hold in holds)
+        spend(path, "release", holds[0]["hold"])
+
+    seen, desk = [], desk_at(path)
+    refund(desk, 70, body=lambda: anyio.to_thread.run_sync(operate))
+    assert seen == ["70", "1"]
+    assert [row["used"] for row in spend(path, "--json")] == ["420.5", "1"]
+    assert spend(path, "holds") == "Nothing to show.\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["reset"], "Choose a ledger"),
+        (["reset", "--ledger", REFUNDS], "Say whose account"),
+        (["reset", "--for", "c-71"], "no spending to reset"),
+        (["reset", "--ledger", "refund"], REFUNDS),
+        (["reset", "--ledger", "tool_calls", "--for", "c-17"], "No such account"),
+        (["adjust", "ten", "--for", "c-17"], "must be a number"),
+        (["adjust", "-421", "--for", "c-17"], "only 420.5 is used"),
+        (["release", "abc"], "no hold"),
+    ],
+)
+def test_an_unclear_or_wrong_order_is_refused_and_changes_nothing(path, spend, arguments, message):
+    desk_at(path)
+    before = spend(path)
+    assert message in spend(path, *arguments)
+    assert spend(path) == before
+
+
+def test_a_mistyped_store_is_not_created(tmp_path, path, spend):
+    assert "no such store" in spend(path)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_unreachable_server_is_a_one_line_error(spend):
+    pytest.importorskip("psycopg")
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        message = spend(f"postgresql://me:hunter2@127.0.0.1:{unheard.getsockname()[1]}/db")
+    assert "out of reach" in message
+    assert "hunter2" not in message
+    assert message.count("\n") == 1

@@ -1,0 +1,84 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from guardbus import ConfigError
+from guardbus_guards import SpendCap, ToolCalls
+from guardbus_guards.spend import accounts
+
+from .desk import Desk, refund_cap
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_a_balance_shows_what_is_used_held_and_remaining(clock):
+    async def look():
+        seen.append(await desk.account(17).balance())
+
+    seen, desk = [], Desk(refund_cap(per="customer"))
+    await desk.refund(100, customer=17)
+    await desk.refund(30, customer="17", body=look)
+    [balance] = seen
+    assert (balance.limit, balance.used, balance.held, balance.remaining) == (500, 100, 30, 370)
+    [hold] = balance.holds
+    assert (hold.amount, hold.made) == (30, datetime.fromtimestamp(clock.now, UTC))
+
+
+async def test_adjusting_and_resetting_change_what_may_be_spent(store):
+    desk = Desk(refund_cap(window="30d"), store=store)
+    await desk.account().adjust("600")
+    assert await desk.refund(1) == "spend_cap"
+    await desk.account().adjust(-150)
+    assert await desk.refunds(51, 50) == ["spend_cap", "ran"]
+    await desk.account().reset()
+    assert await desk.refunds(500, 1) == ["ran", "spend_cap"]
+
+
+async def test_money_given_back_comes_off_the_oldest_charges(clock):
+    desk = Desk(refund_cap(window="30d"))
+    for _ in range(3):
+        await desk.refund(100)
+        clock.now += 5 * 86400
+    await desk.account().adjust(-130)
+    spent = []
+    for days in (16, 5, 5):
+        clock.now += days * 86400
+        spent.append(await desk.spent())
+    assert spent == [170, 100, 0]
+
+
+async def test_a_bad_correction_is_refused_and_changes_nothing():
+    desk = Desk(refund_cap())
+    await desk.refund(100)
+    with pytest.raises(ConfigError, match="only 100 is used"):
+        await desk.account().adjust("-100.01")
+    with pytest.raises(ConfigError, match="must be a number"):
+        await desk.account().adjust("NaN")
+    with pytest.raises(ConfigError, match="no hold"):
+        await desk.account().release("")
+    assert await desk.spent() == 100
+
+
+def test_asking_for_an_account_that_cannot_exist_is_an_error_and_not_a_zero():
+    unnamed = refund_cap(per="customer")
+    desk = Desk(unnamed.using(name="eu"), refund_cap())
+    with pytest.raises(ConfigError, match="not on that bus"):
+        unnamed.account(desk.bus, "c-17")
+    with pytest.raises(ConfigError, match="Say which customer"):
+        desk.account()
+    with pytest.raises(ConfigError, match="Name no subject"):
+        desk.bus.guards[1].account(desk.bus, "c-17")
+
+
+async def test_every_account_can_be_found_from_the_store_alone(store):
+    odd = refund_cap(per="customer", window="day Etc/GMT+5").using(name="a,window=1s|é")
+    desk = Desk(odd, SpendCap(9, ToolCalls()), store=store)
+    await desk.refund(100, customer="x|y,z")
+    found = await accounts(store)
+    assert [(account.subject, (await account.balance()).remaining) for account in found] == [
+        ("x|y,z", 400),
+        ("", 8),
+    ]
+    [new] = await accounts(store, subject="new")
+    await new.adjust(450)
+    assert await desk.refunds(51, 50, customer="new") == ["spend_cap", "ran"]
