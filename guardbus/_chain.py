@@ -146,7 +146,7 @@ def _links_of(guard: Guard, position: int, slot: str) -> dict[str, Link]:
         links[hook] = Link(
             position=position,
             name=name,
-            call=_without_event(call) if hook == "on_start" else call,
+            call=_adapted(call, hook, options.tools),
             slot=slot,
             limit=options.timeout * 1e9,
             fail_open=options.fail_open,
@@ -166,8 +166,17 @@ def _links_of(guard: Guard, position: int, slot: str) -> dict[str, Link]:
     return links
 
 
-def _without_event(hook: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda _, run: hook(run)
+def _adapted(call: Any, hook: str, tools: frozenset[str] | None) -> Any:
+    """`call` as the dispatch calls it: with an event, and shown only its own part of a batch."""
+    if hook == "on_start":
+        return lambda _, run: call(run)
+    if tools and hook == "before_batch":
+        return lambda batch, run: call(ToolBatch([c for c in batch.calls if c.name in tools]), run)
+    if tools and hook == "after_batch":
+        return lambda batch, run: call(
+            BatchResult([result for result in batch.results if result.call.name in tools]), run
+        )
+    return call
 
 
 def _refuse_misspelt_hooks(guard: Guard, name: str) -> None:

@@ -95,11 +95,9 @@ class Flow:
     def _outcome_of(self, error: BaseException | None) -> Outcome:
         if error is not None and not isinstance(error, Exception):
             return "cancelled"
-        if self.paused and self.stop is None and isinstance(error, (type(None), *self.signals)):
-            return "paused"
-        cause = self.stop if error is None or isinstance(error, self.signals) else error
+        cause = error or self.stop
         if cause is None:
-            return "completed"
+            return "paused" if self.paused else "completed"
         return "denied" if isinstance(cause, Denied) else "failed"
 
     def require_running(self) -> None:
@@ -134,7 +132,9 @@ class Flow:
         verdict, code, guard, tool, call_id = "allow", None, None, None, None
         if not plain and (hop := deciding_hop(hops)):
             verdict, code, guard = hop.verdict, hop.code, hop.name
-        if call := subject if type(subject) is ToolCall else tool_call_of(subject):
+        if hook == "on_end":
+            code = code or self.outcome
+        elif call := subject if type(subject) is ToolCall else tool_call_of(subject):
             tool, call_id = call.name, call.id or None
         record = _new(
             Record,

@@ -94,6 +94,9 @@ class Guard:
 
     guard_options: GuardOptions = GuardOptions()
 
+    #: Whether it calls out to a service. `guardbus bench` runs such a guard only when asked to.
+    remote: bool = False
+
     #: The kinds of call that `reserve` and `settle` are shown.
     reserves_for: Collection[type[ModelCall | ToolCall]] = (ModelCall, ToolCall)
 
@@ -212,6 +215,10 @@ class Guard:
 
     def named_tools(self) -> Iterable[str]:
         """The tools that its configuration names. An agent that lacks one is refused."""
+        return ()
+
+    def named_models(self) -> Iterable[str]:
+        """The models that its configuration names, for `guardbus bench` to call."""
         return ()
 
     async def aclose(self) -> None:

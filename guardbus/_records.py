@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from ._formats.text import printable
+
 RecordVerdict: TypeAlias = Literal["allow", "flag", "rewrite", "ask", "deny", "failed"]
 
 
@@ -35,13 +37,14 @@ class Record(NamedTuple):
     time: float
 
     def __str__(self) -> str:
-        subject = f"{self.hook} {self.tool!a}" if self.tool else self.hook
+        subject = f"{self.hook} {self.tool}" if self.tool else self.hook
         remarks = [
             f"{hop.name}{' (shadow)' if hop.shadow else ''}: {hop.verdict} {hop.code or ''}".strip()
             for hop in self.hops
             if hop.verdict != "allow"
         ]
-        return f"{subject}: {self.verdict}" + (f" [{'; '.join(remarks)}]" if remarks else "")
+        line = f"{subject}: {self.verdict}" + (f" [{'; '.join(remarks)}]" if remarks else "")
+        return printable(line)  # a model chooses the names of the tools it calls
 
 
 Observer: TypeAlias = Callable[[Record], object]

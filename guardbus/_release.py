@@ -34,11 +34,6 @@ class Release:
         self.begun = False
 
     @property
-    def judged(self) -> bool:
-        """False if no guard judges replies, so that anything but a tool call may be shown."""
-        return bool(self._flow.chain.judges)
-
-    @property
     def text(self) -> str:
         """All that has been released."""
         return "".join(self._pieces)

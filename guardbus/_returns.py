@@ -23,6 +23,10 @@ class Ok(Generic[Value]):
         _note(self)
         return self.value
 
+    def __str__(self) -> str:
+        _note(self)
+        return repr(self)
+
 
 class Fail(Exception):
     """The tool did nothing, and vouches for that. The model gets `{"error": {...}}`.
@@ -55,6 +59,10 @@ class Fail(Exception):
             error["suggestion"] = self.suggestion
         return {"error": error}
 
+    def __str__(self) -> str:
+        _note(self)
+        return self.message
+
     def __repr__(self) -> str:
         return f"Fail(code={self.code!r}, transient={self.transient!r}, ...)"
 
@@ -66,9 +74,10 @@ def _note(returned: Ok[Any] | Fail) -> None:
 
 @contextmanager
 def serialised_returns() -> Iterator[list[Ok[Any] | Fail]]:
-    """Collect each `Ok` and `Fail` whose `to_dict()` is called inside the block.
+    """Collect each `Ok` and `Fail` on which `to_dict()` or `str()` is called inside the block.
 
-    For hosts that turn a tool's value into text before an adapter can see it.
+    For hosts that turn a tool's value into text before an adapter can see it. Other code may do
+    the same on the way, so trust one only if the host's text is what it would make of that one.
     """
     noted: list[Ok[Any] | Fail] = []
     token = _serialised.set(noted)

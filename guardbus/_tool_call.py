@@ -16,7 +16,7 @@ from ._flow import calling
 from ._messages import ToolCall
 from ._records import Hop
 from ._reservations import Asked
-from ._returns import Fail, Ok
+from ._returns import Fail, Ok, serialised_returns
 from ._values import thaw
 from ._verdicts import Deny
 
@@ -52,14 +52,18 @@ class GuardedToolCall:
         self._frozen: object = None
         self._original: object = None
         self.started = False
+        #: What `after_tool` left. It stands even if `on_error` then ends the run.
+        self.result: ToolResult | None = None
 
     async def run(self, call: ToolCall, resumed: tuple[str, Approval] | None = None) -> ToolResult:
         """`resumed` is the id of the request that this call paused with, and the answer to it."""
         flow = self._flow
         try:
-            result = await self._checked(await self._attempted(call, resumed))
+            with serialised_returns():  # those of a sub-run are not its parent tool's
+                result = await self._checked(await self._attempted(call, resumed))
         except Denied as denied:
-            await flow.batches.note(flow, call, ToolResult(call, denied.verdict.to_dict(), denied))
+            result = self.result or ToolResult(call, denied.verdict.to_dict(), denied)
+            await flow.batches.note(flow, call, result)
             raise
         await flow.batches.note(flow, call, result)
         untouched = result.value is self._frozen
@@ -94,7 +98,7 @@ class GuardedToolCall:
     async def _checked(self, result: ToolResult) -> ToolResult:
         flow = self._flow
         try:
-            checked = await dispatch(flow, "after_tool", result)
+            checked = self.result = await dispatch(flow, "after_tool", result)
         except Denied:
             await self._report(result)
             raise

@@ -75,15 +75,30 @@ class Turn:
         refusal = self._flow.batches.refusal
         return refusal.verdict if refusal else None
 
+    @property
+    def pauses(self) -> bool:
+        """Whether an ask in this run raises `Paused`."""
+        return self._flow.can_pause and self._flow.bus._approver == "pause"
+
+    @property
+    def judges_replies(self) -> bool:
+        """If not, anything but a tool call may be streamed as it comes."""
+        return bool(self._flow.chain.judges)
+
     def guards_on(self, *hooks: str) -> list[str]:
         """The names of the guards that are enforced on any of `hooks`."""
         return list(dict.fromkeys(link.name for link in self._flow.chain.enforcing(*hooks)))
 
     def require_tools(
-        self, names: Collection[str], *, elsewhere: Iterable[str] = (), hosted: Collection[str] = ()
+        self,
+        names: Collection[str] | None,
+        *,
+        elsewhere: Iterable[str] = (),
+        hosted: Collection[str] = (),
     ) -> None:
         """Raise if a guard names a tool that the root agent lacks, or checks one it cannot reach.
 
+        `names` is None once they have been checked, since tools may come and go during a run.
         `hosted` are the tools that run out of the adapter's reach, unless the user accepts them.
         """
         chain = self._flow.chain
@@ -95,7 +110,7 @@ class Turn:
                     "accept that with hosted_tools=True."
                 )
             )
-        if self._flow.parent is not None or not chain.named_tools:
+        if names is None or self._flow.parent is not None or not chain.named_tools:
             return
         for tool in sorted(chain.named_tools.keys() - names - tool_names(elsewhere, "other_tools")):
             raise self.fail(
@@ -156,7 +171,7 @@ class Turn:
         try:
             return await guarded.run(call, resumed)
         except Denied as denied:
-            return ToolResult(call, denied.verdict.to_dict(), denied)
+            return guarded.result or ToolResult(call, denied.verdict.to_dict(), denied)
         except flow.signals:
             raise
         except (GuardFailed, ConfigError) as failure:

@@ -1,0 +1,53 @@
+"""The chat seam: each model call."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from agent_framework import ChatContext, ChatMiddleware, MiddlewareTermination
+
+from ._chat_stream import StreamedExchange
+from ._exchange import Exchange
+from ._visit import wired_visit
+
+_SEEN = "guardbus"
+
+
+class _ChatSeam(ChatMiddleware):
+    """Innermost, so that it checks exactly what is sent, and is first to see the reply."""
+
+    async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
+        context.metadata[_SEEN] = True
+        exchange = Exchange(wired_visit(), context, call_next)
+        if context.stream:
+            context.result = StreamedExchange(exchange).stream()
+        else:
+            context.result = await exchange.guard(_as_it_is)
+
+
+class _OuterChatSeam(ChatMiddleware):
+    """Outermost, for a reply that other middleware gives by itself, such as from a cache."""
+
+    async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
+        wired_visit().arrivals += 1
+        try:
+            await call_next()
+        except MiddlewareTermination as termination:
+            context.result = context.result or termination.result
+        reply = context.result
+        if _SEEN in context.metadata or reply is None:
+            return
+
+        async def replay() -> None:
+            context.result = reply
+
+        await CHAT_SEAM.process(context, replay)
+
+
+async def _as_it_is(response: Any) -> Any:
+    return response
+
+
+CHAT_SEAM = _ChatSeam()
+OUTER_CHAT_SEAM = _OuterChatSeam()

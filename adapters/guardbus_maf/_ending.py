@@ -1,0 +1,40 @@
+"""Ends a run: the caller gets the response, the deny's message, or the error."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from agent_framework import AgentResponse, AgentResponseUpdate, Message
+
+from guardbus import Denied
+
+from ._denial import mark
+from ._visit import Visit
+
+
+def will_raise(visit: Visit) -> bool:
+    stop = visit.turn.stop
+    if isinstance(stop, Denied):
+        return visit.settings.on_deny == "raise"
+    return stop is not None
+
+
+async def conclude(
+    visit: Visit, response: AgentResponse[Any] | None
+) -> tuple[AgentResponse[Any] | None, AgentResponseUpdate | None]:
+    """The final response, and the update that a stream still owes its reader."""
+    stop = visit.turn.stop
+    if stop is not None and will_raise(visit):
+        raise stop
+    await visit.turn.end(paused=bool(response and response.user_input_requests))
+    if not isinstance(stop, Denied):
+        return response, None
+    response = response or AgentResponse(agent_id=visit.agent.id, finish_reason="stop")
+    update = AgentResponseUpdate(additional_properties=mark(stop.verdict))
+    response.additional_properties.update(mark(stop.verdict))
+    if not visit.last_words_said:
+        words = Message("assistant", [stop.verdict.message], author_name=visit.agent.name)
+        response.messages.append(words)
+        update.role, update.author_name = "assistant", words.author_name
+        update.contents = list(words.contents)
+    return response, update

@@ -1,0 +1,155 @@
+"""The agent seam: the one object that users install. It starts and ends each run."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, Literal
+
+from agent_framework import (
+    AgentContext,
+    AgentMiddleware,
+    AgentResponse,
+    MiddlewareBundle,
+    MiddlewareFailure,
+    MiddlewareTermination,
+)
+from agent_framework.exceptions import UserInputRequiredException
+
+from guardbus import Bus, ConfigError, Denied, Input
+from guardbus.adapter import Turn, checked_tags
+
+from . import _wiring
+from ._agent_stream import guarded_stream
+from ._chat import OUTER_CHAT_SEAM
+from ._ending import conclude
+from ._function import OUTER_FUNCTION_SEAM
+from ._messages import restore, view
+from ._pause import note_answers
+from ._provider import install_provider
+from ._session import kept
+from ._visit import Settings, Tags, Visit, current
+
+
+def middleware(
+    bus: Bus,
+    *,
+    on_deny: Literal["reply", "raise"] = "reply",
+    tags: Tags | Callable[[AgentContext], Tags] | None = None,
+    other_tools: Iterable[str] = (),
+    hosted_tools: bool = False,
+    service_history: bool = False,
+    wrapped_client: object = None,
+) -> MiddlewareBundle:
+    """Put an agent behind `bus`: `Agent(client=client, middleware=[middleware(bus)])`.
+
+    A deny that ends a run is the reply, or with `on_deny="raise"` a `Denied`. `tags` serves
+    sessions that the application does not create; `tag()` overrides it. `other_tools` are tools
+    that guards name but other agents own. `hosted_tools` and `service_history` accept tools and
+    a conversation that are out of the guards' reach. `wrapped_client` is the real client behind
+    an agent whose own client only wraps it.
+    """
+    if not isinstance(bus, Bus):
+        raise ConfigError("middleware() takes a Bus, as in middleware(Bus([PII()])).")
+    if on_deny not in ("reply", "raise"):
+        raise ConfigError(f'on_deny= is "reply" or "raise", not {on_deny!r}.')
+    if isinstance(other_tools, str):
+        raise ConfigError(f"other_tools= takes a list, such as other_tools=[{other_tools!r}].")
+    if tags is not None and not callable(tags):
+        tags = checked_tags(tags)
+    settings = Settings(
+        bus, on_deny, tags, frozenset(other_tools), hosted_tools, service_history, wrapped_client
+    )
+    # A bundle, because a client refuses one, whereas it would skip a plain agent middleware.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # MAF calls bundles experimental; our pin covers that
+        bundle = MiddlewareBundle([AgentSeam(settings)])
+    vars(bundle)["guardbus"] = settings
+    return bundle
+
+
+def verify(agent: object) -> None:
+    """Raise `ConfigError` unless `agent` is guarded, without running it.
+
+    It catches what no middleware can, such as being left out, or put in a nested list.
+    """
+    installed = [getattr(each, "guardbus", None) for each in getattr(agent, "middleware", ()) or ()]
+    settings = [each for each in installed if isinstance(each, Settings)]
+    if len(settings) != 1:
+        raise ConfigError(
+            f"This agent has {len(settings)} guardbus middlewares. It needs exactly one, directly "
+            "in its list: Agent(..., middleware=[middleware(bus)])."
+        )
+    _wiring.require_client(agent, settings[0])
+    _wiring.require_local_history(agent, None, None, settings[0])
+
+
+class AgentSeam(AgentMiddleware):
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    async def process(
+        self, context: AgentContext, call_next: Callable[[], Awaitable[None]]
+    ) -> None:
+        visit = self._visit(context)
+
+        async def run() -> Any:
+            await visit.turn.start()
+            await _check_input(visit, context)
+            install_provider(visit.agent)
+            others = context.client_kwargs.get("middleware") or ()
+            context.client_kwargs["middleware"] = [OUTER_FUNCTION_SEAM, OUTER_CHAT_SEAM, *others]
+            await call_next()
+            return context.result
+
+        if context.stream:
+            context.result = await guarded_stream(visit, run)
+            return
+        token = current.set(visit)
+        try:
+            response: AgentResponse[Any] | None = None
+            try:
+                response = await run()
+            except Denied:
+                if visit.turn.stop is None:
+                    raise
+            context.result, _ = await conclude(visit, response)
+        except MiddlewareTermination:
+            await visit.turn.end()
+            raise
+        except BaseException as error:
+            await visit.turn.end(error)
+            raise
+        finally:
+            current.reset(token)
+
+    def _visit(self, context: AgentContext) -> Visit:
+        settings, agent, session = self._settings, context.agent, context.session
+        if "guardbus" in context.metadata:
+            raise ConfigError(
+                "This agent has two guardbus middlewares. Put all the guards in one Bus, as in "
+                "Bus([*first.guards, *second.guards])."
+            )
+        context.metadata["guardbus"] = True
+        _wiring.require_client(agent, settings)
+        _wiring.require_local_history(agent, session, context.options, settings)
+        tags = settings.tags(context) if callable(settings.tags) else settings.tags or {}
+        if not isinstance(tags, Mapping):
+            raise ConfigError("The function given as tags= must be plain, and return a mapping.")
+        turn = Turn(
+            settings.bus,
+            session=session.session_id if session else None,
+            tags={**tags, **kept(session, "tags")},
+            signals=(MiddlewareTermination, MiddlewareFailure, UserInputRequiredException),
+            can_pause=session is not None,
+        )
+        _wiring.warn_of_telemetry(turn)
+        return Visit(settings, agent, session, turn)
+
+
+async def _check_input(visit: Visit, context: AgentContext) -> None:
+    shown = view(context.messages)
+    checked = await visit.turn.check(Input(shown))
+    if checked.messages is not shown:
+        context.messages = restore(shown, checked.messages)
+    await note_answers(visit, context.messages)

@@ -1,0 +1,94 @@
+"""A guard's ask as MAF's own approval request, and the answer on its way back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+from agent_framework import Content, FunctionInvocationContext, Message, MiddlewareTermination
+from pydantic_core import to_jsonable_python
+
+from guardbus import Approval, ApprovalRequest, ConfigError, ToolCall
+
+from ._arguments import arguments_of, coerced
+from ._session import put, take
+from ._visit import Visit
+
+_BY = "guardbus_answered_by"
+
+
+def answer(request: Content, approved: bool, *, by: str | None = None) -> Message:
+    """The message that resumes a paused run. `by` puts who answered on the record."""
+    if not isinstance(approved, bool):
+        raise ConfigError("answer() takes True or False after the request.")
+    response = request.to_function_approval_response(approved)
+    if by is not None:
+        response.additional_properties[_BY] = by
+    return Message("user", [response])
+
+
+def pause(
+    visit: Visit,
+    context: FunctionInvocationContext,
+    asked: ToolCall,
+    final: ToolCall,
+    request: ApprovalRequest | None = None,
+) -> NoReturn:
+    """Show the approver `final`, and keep what the model `asked` for, to check it again."""
+    assert visit.session is not None
+    occurrence = context.metadata.get("function_call_occurrence_id") or asked.id
+    entry = {"request": request and request.id, "arguments": None}
+    if final.args != asked.args:
+        entry["arguments"] = _as_json(asked.args)
+    put(visit.session, "paused", occurrence, entry)
+    call = Content.from_function_call(
+        asked.id, asked.name, arguments=_as_json(final.args), id=occurrence
+    )
+    reasons = [{"code": r.code, "message": r.message} for r in request.reasons] if request else []
+    context.result = Content.from_function_approval_request(
+        occurrence, call, additional_properties={"reasons": reasons}
+    )
+    visit.paused = True
+    raise MiddlewareTermination
+
+
+def resume(
+    visit: Visit, context: FunctionInvocationContext
+) -> tuple[Mapping[str, Any], tuple[str, Approval] | None]:
+    """The model's own arguments for this call, and the grant that it has come back with."""
+    response = context.metadata.get("approval_response")
+    entry = take(visit.session, "paused", response.id) if response else None
+    if response is None or entry is None:
+        return arguments_of(context), None
+    arguments = entry["arguments"]
+    if arguments is None:
+        arguments = arguments_of(context)
+    else:
+        arguments = coerced(context.function, arguments) or arguments
+    approval = Approval(True, by=response.additional_properties.get(_BY))
+    return arguments, (entry["request"], approval) if entry["request"] else None
+
+
+async def note_answers(visit: Visit, messages: Sequence[Message]) -> None:
+    """Void the grants of rejected calls, which MAF settles without asking any middleware."""
+    for message in messages:
+        for content in message.contents:
+            if content.type == "function_approval_response":
+                visit.resumed = True
+                if content.approved is not True and content.function_call:
+                    await _reject(visit, content, content.function_call)
+    if messages and messages[-1].role == "tool":
+        visit.resumed = True
+
+
+async def _reject(visit: Visit, response: Content, call: Content) -> None:
+    take(visit.session, "refused", call.call_id)
+    entry = take(visit.session, "paused", response.id)
+    if entry and entry["request"]:
+        by = response.additional_properties.get(_BY)
+        rejected = ToolCall(call.name or "", id=call.call_id or "")
+        await visit.turn.reject(rejected, entry["request"], by=by)
+
+
+def _as_json(arguments: Mapping[str, Any]) -> Any:
+    return to_jsonable_python(dict(arguments), fallback=str)

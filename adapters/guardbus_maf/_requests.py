@@ -1,0 +1,73 @@
+"""A chat context as a `ModelCall`, and a rewritten call back on the context."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from agent_framework import FunctionTool
+
+from guardbus import GuardFailed, Message, ModelCall, Tool
+
+_described: WeakKeyDictionary[FunctionTool, Tool] = WeakKeyDictionary()
+
+
+def read_call(
+    messages: Sequence[Message], options: Mapping[str, Any], client: object, iteration: int
+) -> ModelCall:
+    instructions = options.get("instructions") or ""
+    if not isinstance(instructions, str):
+        instructions = json.dumps(instructions, ensure_ascii=False, default=str)
+    return ModelCall(
+        messages,
+        instructions=instructions,
+        tools=tuple(map(describe, options.get("tools") or ())),
+        model=options.get("model") or getattr(client, "model", None),
+        max_tokens=options.get("max_tokens"),
+        iteration=iteration,
+    )
+
+
+def write_options(options: Mapping[str, Any], read: ModelCall, call: ModelCall) -> dict[str, Any]:
+    """`options` with whatever differs between the call that was `read` and `call`."""
+    changed: dict[str, Any] = {
+        name: getattr(call, name)
+        for name in ("instructions", "model", "max_tokens")
+        if getattr(call, name) != getattr(read, name)
+    }
+    if call.tools != read.tools:
+        offered = dict(zip(read.tools, options.get("tools") or (), strict=True))
+        if not offered.keys() >= set(call.tools):
+            raise GuardFailed("A rewrite of ModelCall.tools can remove tools, but not add one.")
+        changed["tools"] = [offered[tool] for tool in call.tools]
+        if not call.tools:
+            changed["tool_choice"] = None
+    kept = {name: value for name, value in options.items() if name not in changed}
+    return kept | {name: value for name, value in changed.items() if value}
+
+
+def describe(tool: object) -> Tool:
+    if not isinstance(tool, FunctionTool):
+        return Tool(_name_of_hosted(tool))
+    known = _described.get(tool)
+    if known is None or (known, known.description) != (tool.name, tool.description):
+        known = _described[tool] = Tool(tool.name, tool.description, tool.parameters())
+    return known
+
+
+def out_of_reach(tools: Iterable[object]) -> list[str]:
+    """The tools that the provider or the application runs, past every function middleware."""
+    return [
+        describe(tool).name
+        for tool in tools
+        if not isinstance(tool, FunctionTool) or tool.declaration_only
+    ]
+
+
+def _name_of_hosted(tool: object) -> str:
+    fields = tool if isinstance(tool, Mapping) else getattr(tool, "__dict__", {})
+    fields = fields.get("function") or fields
+    name = fields.get("name") or fields.get("server_label") or fields.get("type")
+    return str(name or type(tool).__name__)

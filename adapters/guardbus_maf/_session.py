@@ -1,0 +1,53 @@
+"""What the adapter keeps in `session.state["guardbus"]`, so that it is saved with the session.
+
+Version 1 has `tags`; `paused`, for each call that waits for an answer; and `refused`, for each
+call of a denied batch on which MAF itself has paused.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from agent_framework import AgentSession
+
+from guardbus import ConfigError
+from guardbus.adapter import checked_tags
+
+KEY = "guardbus"
+_VERSION = 1
+
+
+def tag(session: AgentSession, /, **tags: str | int) -> None:
+    """Say whose conversation this is, for guards such as `SpendCap(per="customer")`."""
+    if not isinstance(session, AgentSession):
+        raise ConfigError("tag() takes the session first: tag(agent.create_session(), name=...).")
+    keep(session, "tags", {**kept(session, "tags"), **checked_tags(tags)})
+
+
+def kept(session: AgentSession | None, section: str) -> dict[str, Any]:
+    state = session.state.get(KEY) if session else None
+    if not state:
+        return {}
+    if state.get("version") != _VERSION:
+        raise ConfigError("This session was saved by a newer guardbus. Upgrade to it.")
+    entries: dict[str, Any] = state.get(section, {})
+    return entries
+
+
+def keep(session: AgentSession, section: str, entries: dict[str, Any]) -> None:
+    # Replaced, never changed: a sub-agent's session can share these objects with its parent's.
+    state = {**session.state.get(KEY, {}), "version": _VERSION, section: entries}
+    session.state[KEY] = {name: value for name, value in state.items() if value}
+
+
+def put(session: AgentSession, section: str, key: str, entry: dict[str, Any]) -> None:
+    keep(session, section, {**kept(session, section), key: entry})
+
+
+def take(session: AgentSession | None, section: str, key: str | None) -> dict[str, Any] | None:
+    entries = kept(session, section)
+    if session is None or key not in entries:
+        return None
+    keep(session, section, {other: entry for other, entry in entries.items() if other != key})
+    entry: dict[str, Any] = entries[key]
+    return entry

@@ -1,0 +1,83 @@
+"""What the three seams share about one guarded run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from agent_framework import AgentContext, AgentSession, HistoryProvider, Message
+
+from guardbus import Bus, ConfigError
+from guardbus.adapter import Turn
+
+from ._requests import describe, out_of_reach
+
+Tags: TypeAlias = Mapping[str, str | int]
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """The arguments of `middleware()`."""
+
+    bus: Bus
+    on_deny: Literal["reply", "raise"]
+    tags: Tags | Callable[[AgentContext], Tags] | None
+    other_tools: frozenset[str]
+    hosted_tools: bool
+    service_history: bool
+    wrapped_client: Any
+
+
+@dataclass(slots=True)
+class Visit:
+    settings: Settings
+    agent: Any
+    session: AgentSession | None
+    turn: Turn
+    #: The provider has put the inner seams in place, and the client is at work.
+    wired: bool = False
+    #: How many model calls have come to the outer seam, and how many of them were answered.
+    arrivals: int = 0
+    replies: int = 0
+    #: The input answers calls of an earlier run, so this one must be stored whatever happens.
+    resumed: bool = False
+    paused: bool = False
+    last_words_said: bool = False
+    #: The ids of the last batch's calls whose own results are in the conversation.
+    ran: set[str] = field(default_factory=set)
+    #: The memory as a guard rewrote it, and how many messages each source had loaded.
+    memory: tuple[list[Message], dict[str, int]] | None = None
+    #: Replies whose contents were streamed out of order: as streamed, and as they should be.
+    reordered: list[tuple[list[Message], list[Message]]] = field(default_factory=list)
+
+    @property
+    def stores_each_call(self) -> bool:
+        """Whether MAF writes the history after each model call, rather than after the run."""
+        return self.agent.require_per_service_call_history_persistence and any(
+            isinstance(provider, HistoryProvider) for provider in self.agent.context_providers
+        )
+
+    def require_tools(self, tools: Iterable[object]) -> None:
+        tools = list(tools)
+        self.turn.require_tools(
+            {describe(tool).name for tool in tools} if self.replies == 0 else None,
+            elsewhere=self.settings.other_tools,
+            hosted=() if self.settings.hosted_tools else out_of_reach(tools),
+        )
+
+
+#: The guarded run that this code belongs to. It is None inside a tool.
+current: ContextVar[Visit | None] = ContextVar("guardbus_maf", default=None)
+
+
+def wired_visit() -> Visit:
+    visit = current.get()
+    if visit is None or not visit.wired:
+        error = ConfigError(
+            "The guards lost track of this run. Middleware that comes after middleware(bus) must "
+            "keep the context variables and the agent's context providers, or be listed before it."
+        )
+        raise visit.turn.fail(error) if visit else error
+    return visit

@@ -1,0 +1,112 @@
+"""Refuses an agent on which some call would go round the guards."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from agent_framework import (
+    AgentSession,
+    ChatContext,
+    ChatMiddleware,
+    ChatMiddlewareLayer,
+    FunctionInvocationLayer,
+    observability,
+)
+
+from guardbus import ConfigError
+from guardbus.adapter import Turn
+
+from ._visit import Settings, current
+
+SERVICE_HISTORY = (
+    "The provider would keep this conversation, out of the guards' reach: what they remove from a "
+    'reply would stay there. Pass default_options={"store": False} to the agent, or accept that '
+    "with middleware(bus, service_history=True)."
+)
+
+
+def require_client(agent: Any, settings: Settings) -> None:
+    if not (hasattr(agent, "client") and hasattr(agent, "context_providers")):
+        raise ConfigError(
+            f"{type(agent).__name__} has no chat client, so its model and tool calls cannot be "
+            "guarded. Put middleware(bus) on each Agent inside it."
+        )
+    client = settings.wrapped_client or agent.client
+    layers, name = type(client).__mro__, type(client).__name__
+    if FunctionInvocationLayer not in layers or ChatMiddlewareLayer not in layers:
+        raise ConfigError(
+            f"{name} would not run the guards' middleware. Derive it from FunctionInvocationLayer, "
+            "ChatMiddlewareLayer and BaseChatClient, in that order. If it only wraps such a client "
+            "and passes client_kwargs on, name that one: middleware(bus, wrapped_client=inner)."
+        )
+    if layers.index(FunctionInvocationLayer) > layers.index(ChatMiddlewareLayer):
+        raise ConfigError(
+            f"{name} would run tools unguarded, because its layers are in the wrong order. Put "
+            "FunctionInvocationLayer before ChatMiddlewareLayer among its bases."
+        )
+    if not client.function_invocation_configuration.get("enabled", True):
+        raise ConfigError(
+            f"{name} has function invocation switched off, so tools would run out of the guards' "
+            'reach. Remove "enabled": False from its function_invocation_configuration.'
+        )
+    if (client is not agent.client or _overrides_get_response(layers)) and (
+        _TRIPWIRE not in client.chat_middleware
+    ):
+        client.chat_middleware.append(_TRIPWIRE)
+
+
+def require_local_history(
+    agent: Any, session: AgentSession | None, options: Mapping[str, Any] | None, settings: Settings
+) -> None:
+    if settings.service_history:
+        return
+    client = settings.wrapped_client or agent.client
+    given = {name: value for name, value in (options or {}).items() if value is not None}
+    given = {**agent.default_options, **given}
+    continuations = getattr(client, "SERVICE_CONTINUATION_OPTION_NAMES", ("conversation_id",))
+    if (
+        given.get("store", getattr(client, "STORES_BY_DEFAULT", False))
+        or (session and session.service_session_id)
+        or any(given.get(name) for name in continuations)
+    ):
+        raise ConfigError(SERVICE_HISTORY)
+
+
+def warn_of_telemetry(turn: Turn) -> None:
+    if not observability.OBSERVABILITY_SETTINGS.SENSITIVE_DATA_ENABLED:
+        return
+    if guards := turn.guards_on("after_model", "on_output", "after_tool"):
+        warnings.warn(
+            "Agent Framework's sensitive telemetry is on. It exports replies and tool results "
+            f"before {', '.join(guards)} can remove anything. Unset ENABLE_SENSITIVE_DATA.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+def _overrides_get_response(layers: tuple[type, ...]) -> bool:
+    return any(
+        "get_response" in vars(layer) and not layer.__module__.startswith("agent_framework")
+        for layer in layers[: layers.index(ChatMiddlewareLayer)]
+    )
+
+
+class _Tripwire(ChatMiddleware):
+    """Sits on a client whose own code could drop the middleware that comes with each request."""
+
+    async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
+        visit = current.get()
+        arrivals = visit.arrivals if visit else 0
+        await call_next()
+        if visit and visit.wired and visit.arrivals == arrivals:
+            raise visit.turn.fail(
+                ConfigError(
+                    "A model call went round the guards. The client's get_response must pass "
+                    "client_kwargs on unchanged."
+                )
+            )
+
+
+_TRIPWIRE = _Tripwire()

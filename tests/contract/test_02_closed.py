@@ -1,0 +1,88 @@
+"""A guard that raises, returns nonsense or overruns stops the run."""
+
+import asyncio
+import time
+
+import pytest
+
+from guardbus import Bus, GuardFailed, ToolCall
+
+from .support import NO, SECRET, Tools, crashes, hooked
+
+pytestmark = pytest.mark.anyio
+
+SCRIPT = [ToolCall("refund", {"amount": 5}), "Done."]
+BEFORE_THE_TOOL = ["on_start", "on_input", "on_memory", "before_model", "around_model"]
+BEFORE_THE_TOOL += ["after_model", "before_batch", "before_tool", "around_tool", "reserve"]
+
+
+async def hangs(*arguments):
+    await asyncio.sleep(60)
+
+
+@pytest.mark.parametrize("hook", BEFORE_THE_TOOL)
+async def test_a_guard_that_raises_stops_the_run_before_the_tool(host, hook):
+    tools, records = Tools(), []
+    bus = Bus([hooked("Buggy", **{hook: crashes})], observers=[records.append])
+    agent = host.agent(bus, SCRIPT, tools.all)
+    with pytest.raises(GuardFailed, match=f"Buggy.*{hook}.*KeyError"):
+        await agent.run("hello", agent.conversation())
+    assert tools.ran == []
+    assert len(agent.requests) <= 1  # the model never hears of the fault
+    assert [record.verdict for record in records if record.verdict != "allow"] == ["failed"]
+
+
+@pytest.mark.parametrize("hook", ["after_tool", "after_batch", "settle", "on_output", "on_end"])
+async def test_a_late_failure_is_heard_too(host, hook):
+    agent = host.agent(Bus([hooked("Buggy", **{hook: crashes})]), SCRIPT, Tools().all)
+    with pytest.raises(GuardFailed, match=f"Buggy.*{hook}") as raised:
+        await agent.run("hello")
+    assert SECRET not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "fault", [lambda *_: False, hangs, lambda *_: time.sleep(0.03)], ids=["false", "hang", "block"]
+)
+async def test_nonsense_and_overruns_are_failures(host, fault):
+    tools = Tools()
+    bus = Bus([hooked("Odd", before_tool=fault).using(timeout=0.02)])
+    with pytest.raises(GuardFailed, match="Odd"):
+        await host.agent(bus, SCRIPT, tools.all).run("hello")
+    assert tools.ran == []
+
+
+async def test_fail_open_skips_the_guard_on_the_record_and_later_guards_still_run(host):
+    tools, records = Tools(), []
+    strict = hooked(before_tool=lambda call, run: NO if call.name == "refund" else None)
+    bus = Bus(
+        [hooked(before_tool=crashes).using(fail_open=True), strict], observers=[records.append]
+    )
+    script = [[ToolCall("lookup", {"query": "q"}), ToolCall("refund", {"amount": 5})], "Done."]
+    assert (await host.agent(bus, script, tools.all).run("hello")).text == "Done."
+    assert tools.ran == [("lookup", "q")]
+    assert [r.hops[0].verdict for r in records if r.hook == "before_tool"] == ["skipped"] * 2
+
+
+async def test_a_shadow_guard_neither_denies_nor_fails_a_run(host):
+    tools = Tools()
+    shadow = hooked(before_tool=lambda call, run: NO, on_output=crashes).using(shadow=True)
+    assert (await host.agent(Bus([shadow]), SCRIPT, tools.all).run("hello")).text == "Done."
+    assert tools.ran == [("refund", 5)]
+
+
+@pytest.mark.parametrize("hook", ["on_input", "after_model", "before_tool"])
+async def test_cancellation_propagates_even_through_a_guard_that_fails_open(host, hook):
+    tools, outcomes, entered = Tools(), [], asyncio.Event()
+
+    async def waits(event, run):
+        entered.set()
+        await asyncio.sleep(60)
+
+    guard = hooked(on_end=lambda outcome, run: outcomes.append(outcome), **{hook: waits})
+    agent = host.agent(Bus([guard.using(fail_open=True)]), SCRIPT, tools.all)
+    task = asyncio.create_task(agent.run("hello"))
+    await entered.wait()
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert (tools.ran, outcomes) == ([], ["cancelled"])

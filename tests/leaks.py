@@ -1,0 +1,25 @@
+"""Searches everything that an object refers to for a piece of text."""
+
+import gc
+import logging
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+
+_CODE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, CodeType, FrameType)
+
+
+def holds(root, secret):
+    """Whether `secret` is in any string or bytes that can be reached from `root` through data."""
+    seen, waiting = set(), [root]
+    while waiting:
+        value = waiting.pop()
+        if id(value) in seen or isinstance(value, (*_CODE, logging.Logger)):
+            continue
+        seen.add(id(value))
+        if isinstance(value, str) and secret in value:
+            return True
+        if isinstance(value, (bytes, bytearray)) and secret.encode() in value:
+            return True
+        waiting += gc.get_referents(value)
+        if isinstance(value, dict):
+            waiting += value  # the collector skips keys that are all strings
+    return False
