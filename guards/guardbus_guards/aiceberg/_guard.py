@@ -61,6 +61,8 @@ class Aiceberg(Guard):
     is a failure.
     """
 
+    remote = True
+
     def __init__(
         self,
         *,

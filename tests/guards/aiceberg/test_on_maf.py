@@ -1,11 +1,16 @@
 import asyncio
 import json
+import logging
 from types import SimpleNamespace
 
 import pytest
 from agent_framework import Agent
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from guardbus import Bus, GuardFailed, Input, ToolCall, guard
+from guardbus.observers import AuditFile, OpenTelemetry, Structlog
 from guardbus_guards import PII
 from guardbus_maf import denial, middleware, tag
 from guardbus_maf.testing import ScriptedClient
@@ -217,6 +222,29 @@ async def test_pii_placed_first_keeps_personal_data_from_the_service(standin, ai
     assert "[CREDIT_CARD]" in sent
     assert CARD not in sent
     assert "help.desk" not in sent
+
+
+@pytest.mark.parametrize("blocker", ["PII", "Aiceberg"])
+async def test_a_card_that_the_service_echoes_is_in_no_log_audit_line_or_span(
+    standin, aiceberg, chat, blocker, caplog, capsys, tmp_path
+):
+    caplog.set_level(logging.DEBUG)
+    standin.echo = True
+    standin.block, standin.flag = ([CARD], []) if blocker == "Aiceberg" else ([], [CARD])
+    spans, tracing, audit = InMemorySpanExporter(), TracerProvider(), tmp_path / "audit.jsonl"
+    tracing.add_span_processor(SimpleSpanProcessor(spans))
+    observers = [AuditFile(audit), Structlog(), OpenTelemetry(tracer_provider=tracing)]
+    guards = [aiceberg(flagged="flag"), PII(actions={"CREDIT_CARD": "block"})]
+
+    response = await chat(guards, [], observers=observers).say(f"my card is {CARD}")
+
+    traced = "".join(span.to_json() for span in spans.get_finished_spans())
+    for written in (audit.read_text(), capsys.readouterr().out, traced):
+        assert blocker in written
+        assert CARD not in written
+    assert CARD not in caplog.text + repr(denial(response)) + response.text
+    first = json.loads(audit.read_text().splitlines()[0])
+    assert (first["guard"], first["hook"], first["verdict"]) == (blocker, "on_input", "deny")
 
 
 def test_a_choice_of_events_that_judges_no_reply_leaves_streams_alone(aiceberg):
