@@ -98,6 +98,9 @@ class SpendCap(Guard):
     def named_tools(self) -> tuple[str, ...]:
         return tuple(self._meter.tools)
 
+    def named_models(self) -> tuple[str, ...]:
+        return self._meter.models if isinstance(self._meter, ModelCost) else ()
+
     def uses_hook(self, hook: str, /) -> bool:
         return hook != "on_start" or self._per not in (None, "run")
 

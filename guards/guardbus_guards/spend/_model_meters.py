@@ -54,6 +54,11 @@ class ModelCost(Meter):
                 f'your own per million tokens: ModelCost(prices={{"my-model": {EXAMPLE}}}).'
             )
 
+    @property
+    def models(self) -> tuple[str, ...]:
+        """Those that `prices` names."""
+        return tuple(self._prices)
+
     def estimate(self, call: ModelCall, /) -> Estimate:
         prompt, (least, most) = prompt_bound(call), _reply_range(call)
         if (price := self._price(prompt, call.model)) is None:

@@ -62,6 +62,17 @@ def test_an_outage_fails_each_use_and_ends_by_itself(postgres, url):
     assert "hunter2" not in repr(idle)
 
 
+async def test_a_connection_that_turned_out_read_only_is_not_kept(url, admin):
+    store = open_store(url)
+    admin.execute("ALTER ROLE guardbus SET default_transaction_read_only = on")
+    try:
+        with pytest.raises(ConnectionError, match="read-only"):
+            await store.update("k", increment)
+    finally:
+        admin.execute("ALTER ROLE guardbus RESET default_transaction_read_only")
+    assert await store.update("k", increment) == 1
+
+
 async def test_a_locked_row_blocks_neither_the_event_loop_nor_cancellation(url, admin):
     store = open_store(url)
     await store.update("k", put(1))

@@ -87,3 +87,9 @@ def test_two_caps_may_not_share_a_ledger_by_accident():
 def test_a_tool_filter_that_leaves_nothing_to_count_is_refused(cap):
     with pytest.raises(ConfigError, match="no tool to count"):
         Bus([cap.using(tools=["other"])])
+
+
+def test_a_cap_names_the_tool_and_the_models_that_it_is_about():
+    priced = SpendCap(5, ModelCost(prices={"acme": {"input": 1, "output": 1}}))
+    assert (priced.named_models(), priced.named_tools()) == (("acme",), ())
+    assert (refund_cap().named_models(), refund_cap().named_tools()) == ((), ("refund",))

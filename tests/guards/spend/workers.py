@@ -15,7 +15,8 @@ if "forkserver" in multiprocessing.get_all_start_methods():
     processes = multiprocessing.get_context("forkserver")
     # Imported once instead of in each of hundreds of workers.
     stores = ["guardbus.stores._sqlite", "guardbus.stores._postgres"]
-    processes.set_forkserver_preload([__name__, "pytest", "anyio._backends._asyncio", *stores])
+    hosts = ["pytest", "anyio._backends._asyncio", "guardbus_maf.testing"]
+    processes.set_forkserver_preload([__name__, *stores, *hosts])
 else:
     processes = multiprocessing.get_context("spawn")
 
