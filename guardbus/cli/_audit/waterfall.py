@@ -86,7 +86,8 @@ def _event(record: Record, elapsed: int, whole: int) -> Markup:
         length = hop.nanoseconds if is_guard_time(record, hop) else 0
         hops.append(_hop(hop, elapsed / (whole or 1), length / (whole or 1)))
         elapsed += length
-    subject = tag("div", tag("b", record.hook), tag("code", record.tool), class_="subject")
+    about = record.code if record.hook == "on_end" else record.tool  # there, how the run ended
+    subject = tag("div", tag("b", record.hook), tag("code", about), class_="subject")
     return tag("div", subject, tag("div", *hops), class_="event")
 
 

@@ -82,7 +82,8 @@ def test_a_new_file_is_for_its_owner_only_and_an_old_one_keeps_its_mode(path):
 
 
 def test_a_line_torn_at_any_byte_loses_nothing_else_even_after_more_is_appended(path):
-    write(path, "before", "torn")
+    write(path, "before")
+    AuditFile(path)(record(hops=(Hop("Zoë}", "deny", 1, "no", {"score": -1.5e-9}, True),)))
     whole = path.read_bytes()
     survivor = AuditFile(path)  # it was running when another process died
     for cut in range(whole.index(b"\n") + 2, len(whole) - 1):
@@ -192,6 +193,8 @@ def test_a_file_that_another_program_has_saved_again_reads_the_same(path, resave
     ("line", "problem"),
     [
         (b"hello", "not JSON"),
+        (b'{"version":1,}', "not JSON"),
+        (b'{"version":1},', "not JSON"),
         (b"[1]", "not a JSON object"),
         (b"[" * 100_000, "nested too deeply"),
         (b"caf\xe9", "not UTF-8"),
