@@ -7,8 +7,10 @@ from collections.abc import Iterator
 
 from guardbus_guards.pii._rules import digits, emails, ibans, secrets
 
-# No value runs across these, unless its rule reports it as unbroken.
-_BREAKS = re.compile(rb'[ \t\n\r"\x80\xe1]')
+# No value runs across these, unless its rule reports it as unbroken. A tab is no break, as
+# the `t` of `\t` may turn out to start an address.
+_BREAKS = re.compile(rb'[ \n"\x80\xe1]')
+_UNFINISHED_ESCAPE = re.compile(rb"(?:\\(?:u[0-9a-fA-F]{0,3})?|%[0-9]?|\|)+\Z")  # "|": half a pair
 _AROUND_AT = 2 * emails.UNSPACED_REACH
 
 
@@ -20,6 +22,8 @@ def _is_clear_of_addresses(data: bytes, cut: int) -> bool:
 
 def cuts(data: bytes, after: int) -> Iterator[int]:
     """The safe offsets past `after` in a view's `data`, last first."""
+    if unfinished := _UNFINISHED_ESCAPE.search(data, max(len(data) - 16, 0)):
+        data = data[: unfinished.start()]
     limit = len(data)
     whole: list[tuple[int, int]] = []
     for rule in (digits, ibans, secrets):

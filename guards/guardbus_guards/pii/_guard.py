@@ -167,7 +167,7 @@ class PII(Guard):
 
         # A blocked value in a call is only marked here. `before_tool` denies that call alone.
         vault = run.state.get(_State).vault
-        verdict = await self._redactor.judge(result, walk, vault, reply=words)
+        verdict = await self._redactor.judge(result, walk, vault, recall=False, reply=words)
         if not isinstance(verdict, Deny):
             left = verdict.event if isinstance(verdict, Rewrite) else result
             reply = frozenset(fields_of(left, walk))
@@ -176,7 +176,9 @@ class PII(Guard):
 
     async def on_output(self, event: Output, run: Run) -> Verdict:
         state = run.state.get(_State)
-        return await self._redactor.judge(event, _walk.output, state.vault, done=state.reply)
+        return await self._redactor.judge(
+            event, _walk.output, state.vault, recall=False, done=state.reply
+        )
 
     async def before_tool(self, call: ToolCall, run: Run) -> Verdict:
         state = run.state.get(_State)

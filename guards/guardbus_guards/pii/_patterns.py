@@ -36,11 +36,12 @@ class _Reader:
     def __init__(self, pattern: re.Pattern[str]) -> None:
         self.tree = _parser.parse(pattern.pattern, pattern.flags)
         self.looks = 0  # how far lookarounds read, in all
+        self._flags = 0
         self._alphabet = _ALPHABET + pattern.pattern
 
     def atoms(self, nodes: Any, repeated: bool = False) -> list[_Atom]:
         atoms = [atom for node in nodes for atom in self._read(node, repeated)]
-        if any(a.endless and b.endless and a.accepts & b.accepts for a, b in pairwise(atoms)):
+        if any(a.endless and b.endless and a.accepts == b.accepts for a, b in pairwise(atoms)):
             raise _Backtracks
         return atoms
 
@@ -48,9 +49,10 @@ class _Reader:
         operator, value = node
         match operator.name:
             case "LITERAL" | "NOT_LITERAL" | "ANY" | "IN":
-                one = _compiler.compile(_parser.SubPattern(self.tree.state, [node]))
-                return [_Atom(frozenset(one.findall(self._alphabet)))]
+                one = _compiler.compile(_parser.SubPattern(self.tree.state, [node]), self._flags)
+                return [_Atom(frozenset(filter(one.match, self._alphabet)))]
             case "SUBPATTERN":
+                self._flags |= value[1]  # a flag for one group can only widen what is accepted
                 return self.atoms(value[-1], repeated)
             case "ATOMIC_GROUP":
                 return [_Atom(atom.accepts, atom.required) for atom in self.atoms(value)]

@@ -52,11 +52,13 @@ class Redactor:
         *,
         history: bool = False,
         done: Set[Field] = frozenset(),
+        recall: bool = True,
         reply: Walk | None = None,
     ) -> Verdict:
         """The verdict on what `walk` reaches, apart from the fields that are `done` already.
 
         For a model's reply, `reply` reaches its words. Only a blocked value there denies it.
+        `recall` is off for what a model wrote, as it knows no value that could come back.
         """
         try:
             fields = [field for field in fields_of(event, walk) if field not in done]
@@ -74,7 +76,7 @@ class Redactor:
         if denial := self._denial(_count(fields_of(event, reply), found) if reply else kinds):
             return denial
         changed = await self._replaced(found, vault)
-        if vault and not reply:  # a model knows no value, and its gate could not do the same
+        if vault and recall:
             kinds += await self._recall(fields, changed, vault)
         details = {"kinds": dict(kinds)}
         if not changed:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from guardbus_guards.pii import _json
 from guardbus_guards.pii._cuts import cuts
 from guardbus_guards.pii._json import Beginning, Edit
-from guardbus_guards.pii._rules import LOOKBACK
+from guardbus_guards.pii._rules.cues import LOOKBACK
 from guardbus_guards.pii._scanner import Scanner
 from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import View

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
 Match: TypeAlias = tuple[int, int, str]  # a Span that is cheaper to make
@@ -21,12 +22,13 @@ def merge(matches: list[Match], strictness: Mapping[str, int]) -> list[Match]:
     merged: list[Match] = []
     reach = 0
     leader = (0, 0, "")
-    for match in sorted(matches):
+    for match in sorted(matches, key=itemgetter(0)):
         if match[0] >= reach:
             merged.append(match)
             leader, reach = match, match[1]
         else:
-            leader = max(leader, match, key=lambda m: (strictness.get(m[2], 0), m[1] - m[0]))
+            if match[2] != leader[2]:
+                leader = max(leader, match, key=lambda m: (strictness.get(m[2], 0), m[1] - m[0]))
             reach = max(reach, match[1])
             merged[-1] = (merged[-1][0], reach, leader[2])
     return merged

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import re
 import unicodedata
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
-from typing import TypeAlias
+
+from guardbus_guards.pii._escapes import INVISIBLES, JSON, NESTED_JSON, URL, Escapes, Offsets
 
 # What a character outside ASCII folds to, when it has no ASCII twin. Rules spell these in patterns.
 LETTER = "\xe0"  # a letter or accent of a script that puts spaces between words
@@ -15,6 +13,7 @@ UNSPACED = "\xe1"  # a letter of a script whose words touch a value: Chinese, Ko
 DASH = "\x96"  # joins digits as a hyphen does, but parts words
 SYMBOL = "\x80"
 INVISIBLE = "\x81"
+_INVISIBLE_BYTE = ord(INVISIBLE)
 
 _UNSPACED_SCRIPTS = (
     "CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "HALFWIDTH", "HANGUL", "BOPOMOFO",
@@ -26,11 +25,15 @@ _TWINS = {"\u2010": "-", "\u2011": "-", "\u2019": "'", "\u2212": DASH, "\u30fc":
 def _fold_character(char: str) -> str:
     if char.isascii() or char in _TWINS:
         return _TWINS.get(char, char)
+    if "\u3400" <= char <= "\u9fff" or "\U00020000" <= char < "\U00040000":  # most of Chinese
+        return UNSPACED
     category = unicodedata.category(char)
     if category == "Nd":
         return str(unicodedata.decimal(char))
-    if category == "Cf":
+    if INVISIBLES.pattern.match(char):
         return INVISIBLE
+    if category == "Cs":  # in a stream, the other half may yet come
+        return "|"
     if category == "Pd":
         return DASH
     twin = unicodedata.normalize("NFKC", char)
@@ -65,98 +68,45 @@ def fold(text: str) -> bytes:
     )
 
 
-_CONTROLS = {b"n": "\n", b"r": "\r", b"t": "\t", b"b": "\b", b"f": "\f", b'"': '"', b"/": "/"}
-
-
-def _decode_backslashes(escape: re.Match[bytes]) -> str:
-    body = escape[0].lstrip(b"\\")
-    if len(body) <= 1:
-        return _CONTROLS.get(body, "\\")
-    if len(body) == 5:
-        return chr(int(body[1:], 16))
-    return str(json.loads(b'"\\%s\\%s"' % (body[:5], body[-5:])))
-
-
-def _decode_percent(escape: re.Match[bytes]) -> str:
-    char = chr(int(escape[0][1:], 16))
-    following = escape.string[escape.end() : escape.end() + 1]
-    if char in "@+:=()-._" or (char == " " and following.isdigit()):
-        return char
-    return "|"  # parts words, but ends no URL and no password in one
-
-
-_ESCAPED = rb"""[nrtbf"/]|u(?i:d[89ab][0-9a-f]{2})%su(?i:d[c-f][0-9a-f]{2})|u[0-9a-fA-F]{4}"""
-# A run of backslashes counts as one, which also decodes JSON that is nested in JSON strings.
-_BACKSLASHES = re.compile(rb"\\++(?:%s)?" % (_ESCAPED % rb"\\++"))
-_PERCENT = re.compile(rb"(?i)%(?:0[9ad]|2[0-9a-f]|3[a-f]|40|[57][b-f])")
-_Escapes: TypeAlias = list[tuple[int, re.Pattern[bytes], Callable[[re.Match[bytes]], str]]]
-_JSON_ESCAPES: _Escapes = [
-    (ord("\\"), re.compile(rb"\\(?:\\|%s)" % (_ESCAPED % rb"\\")), _decode_backslashes)
-]
-_ESCAPES: _Escapes = [
-    (ord("\\"), _BACKSLASHES, _decode_backslashes),
-    (ord("%"), _PERCENT, _decode_percent),
-    (ord(INVISIBLE), re.compile(rb"\x81+"), lambda _: ""),
-]
-
-
-def _escapes(data: bytes, exact: bool) -> Iterator[tuple[int, int, str]]:
-    for first, pattern, decode in _JSON_ESCAPES if exact else _ESCAPES:
-        at = data.find(first)
-        while at >= 0:
-            if escape := pattern.match(data, at):
-                char = decode(escape)
-                yield at, escape.end(), "" if char and _FOLDS[ord(char)] == INVISIBLE else char
-                at = escape.end() - 1
-            at = data.find(first, at + 1)
-
-
 class View:
     """`text` is the decoded text and `data` its folded bytes, offset for offset.
 
     With `exact`, only one level of JSON escapes is decoded.
     """
 
-    __slots__ = ("_decoded", "_raw", "data", "text")
+    __slots__ = ("_offsets", "cues", "data", "text")
 
     def __init__(self, raw: str, *, exact: bool = False) -> None:
         self.text = raw
-        self.data = fold(raw)
-        # From offset _decoded[i] on, the view runs parallel to the raw text from _raw[i].
-        self._decoded = [0]
-        self._raw = [0]
-        if escapes := sorted(_escapes(self.data, exact)):
-            self._decode(raw, escapes)
-
-    def _decode(self, raw: str, escapes: list[tuple[int, int, str]]) -> None:
-        parts: list[str] = []
-        done = length = 0
-        for start, end, char in escapes:
-            parts += raw[done:start], char
-            length += start - done
-            if not char:  # so that a value which ends here does not take in what is dropped
-                self._decoded.append(length)
-                self._raw.append(start)
-            length += len(char)
-            done = end
-            self._decoded.append(length)
-            self._raw.append(end)
-        self.text = "".join(parts) + raw[done:]
+        self.cues: dict[bytes | str, dict[str, int]] = {}  # tables and logs repeat their words
+        self._offsets: list[Offsets] = []
+        for escapes in (JSON,) if exact else (NESTED_JSON, URL):
+            if escapes.first in self.text and escapes.may_be_in(self.text):
+                self._decode(escapes)
         self.data = fold(self.text)
+        if not exact and _INVISIBLE_BYTE in self.data:
+            self._decode(INVISIBLES)
+            self.data = self.data.replace(INVISIBLE.encode("latin-1"), b"")
+
+    def _decode(self, escapes: Escapes) -> None:
+        text, offsets = escapes.decode(self.text)
+        if len(text) < len(self.text):
+            self._offsets.insert(0, offsets)
+        self.text = text
 
     @property
     def shifted(self) -> bool:
-        """Whether offsets differ from those of the raw text."""
-        return len(self._raw) > 1
+        """Whether offsets may differ from those of the raw text."""
+        return bool(self._offsets)
 
     def raw_start(self, offset: int) -> int:
         """Where the character at `offset` starts in the raw text."""
-        index = bisect_right(self._decoded, offset) - 1
-        return self._raw[index] + offset - self._decoded[index]
+        for offsets in self._offsets:
+            offset = offsets.start(offset)
+        return offset
 
     def raw_end(self, offset: int) -> int:
         """Where the character before `offset` ends in the raw text."""
-        index = bisect_left(self._decoded, offset)
-        if index < len(self._decoded) and self._decoded[index] == offset:
-            return self._raw[index]
-        return self.raw_start(offset)
+        for offsets in self._offsets:
+            offset = offsets.end(offset)
+        return offset

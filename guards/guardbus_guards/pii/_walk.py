@@ -5,6 +5,8 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
@@ -46,7 +48,31 @@ def _value(value: Any, change: Change, label: str, depth: int) -> Any:
         if _same(items, value):
             return value
         return tuple(items) if isinstance(value, tuple) else items
+    if fields := _fields(value):
+        return _with_fields(value, fields, _mapping(fields, change, depth + 1))
     return map_strings(value, lambda text: change(label, text))
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """Those of a dataclass or a pydantic model."""
+    if isinstance(value, type):
+        return {}
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return dict(value) if hasattr(type(value), "model_fields") else {}
+
+
+def _with_fields(value: Any, old: dict[str, Any], new: dict[str, Any]) -> Any:
+    if new is old:
+        return value
+    if new.keys() != old.keys():  # the name of an extra field was itself a value
+        return new
+    if hasattr(value, "model_copy"):
+        return value.model_copy(update=new)
+    duplicate = copy.copy(value)
+    for name, item in new.items():
+        object.__setattr__(duplicate, name, item)
+    return duplicate
 
 
 def _mapping(mapping: Mapping[Any, Any], change: Change, depth: int) -> Any:

@@ -3,7 +3,7 @@
 Rules read a `View`. They jump to anchors (an `@`, a digit, a long token) at C speed, and judge in
 Python only what they find there. Every rule keeps these limits, on which the stream gate relies:
 
-- It reads at most `LOOKBACK` characters before the word in which a value starts.
+- It reads at most `cues.LOOKBACK` characters before the word in which a value starts.
 - A value crosses no break (see `_cuts.py`), unless the rule's module reports it as `unbroken`,
   together with how far past it the rule reads.
 """
@@ -17,12 +17,11 @@ from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import View
 
 KINDS = ("EMAIL", "PHONE", "CREDIT_CARD", "US_SSN", "IBAN", "IP_ADDRESS", "SECRET")
-LOOKBACK = 80
 
 
 def find(view: View, kinds: Set[str]) -> list[Match]:
     """Matches in the view's offsets, unsorted, and possibly overlapping."""
-    found = digits.find(view) + ips.find_v6(view)
+    found = digits.find(view) + ips.find_v6(view.data)
     passwords = []
     if "SECRET" in kinds:
         passwords = secrets.find_passwords(view.data)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import TypeAlias
 
@@ -13,7 +14,9 @@ from guardbus_guards.pii._view import View
 Cues: TypeAlias = dict[str, int]  # a list's name in `words` -> how many words stand in between
 FAR = 99  # the distance of a cue that is not there
 LOOKAHEAD = 20
+LOOKBACK = 80  # the most that any rule reads before the word in which a value starts
 _WINDOW = 56
+_REMEMBERED = 4096
 
 _LISTS = {
     "phone": words.PHONE, "call": words.CALL, "at": words.AT, "card": words.CARD,
@@ -25,14 +28,23 @@ _WORDS_ONLY = bytes(
     byte if bytes([byte]).isalpha() or byte in b"\xe0\xe1[" else 32 for byte in range(256)
 )
 _WORDS_AND_NUMBERS = _WORDS_ONLY[:48] + b"0" * 10 + _WORDS_ONLY[58:]
-_SKIPPED = frozenset({"filler", "number", "digits"})
+_CLAUSES = bytes(48 if byte in b"\n!?;,|" else _WORDS_AND_NUMBERS[byte] for byte in range(256))
+_OTHERS = frozenset({"thing", "id", "account"})  # these also count as "other"
+_SKIPPED = frozenset({"filler", "number"})
 _PLACEHOLDER = re.compile(r"\[[A-Z]{2}")
+_WORD = re.compile(rb"(0[0 ]*)|[^0 ]+")
 _PARTS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_TRAILING = re.compile(rb"(?i) ?\( ?([a-z]{2,9})\)| is (?:my|his|her|the) ([a-z]{3,9})")
+TRAILING = re.compile(
+    rb"""(?i)(?:\ ?\(|[\ -]) (?P<phone>mobile|cell|phone|tel|fax|office|home|work) (?!\ ?[a-z:=])
+    | \ is\ (?:my|his|her|the)\ (?P<word>[a-z]{3,9})""",
+    re.VERBOSE,
+)
 
 
 def _plain(word: str) -> str:
     decomposed = unicodedata.normalize("NFKD", word.casefold())
+    if decomposed.isalpha():
+        return decomposed
     return "".join(char for char in decomposed if not unicodedata.combining(char))
 
 
@@ -62,27 +74,25 @@ def meanings(word: bytes | str) -> tuple[str, ...]:
     if _PLACEHOLDER.match(text):  # "[PHONE]" says nothing about the number after it
         return ("digits",)
     if not text.isascii():
-        return (_look_up(_plain(text.strip("[0123456789"))),)
+        return (_look_up(_plain(text.strip("["))),)
     if whole := _vocabulary()[0].get(text.lower()):
         return (whole,)
     parts = tuple(_look_up(part.lower()) for part in reversed(_PARTS.findall(text)))
     return parts if parts or "0" not in text else ("digits",)
 
 
-def before(view: View, start: int) -> Cues:
-    """The cues in front of the number at `start`, back to the number before it."""
-    low = start - _WINDOW if start > _WINDOW else 0
-    window = view.data[low:start].translate(_WORDS_AND_NUMBERS)
+def _words_backwards(view: View, low: int, window: bytes) -> Iterator[bytes | str]:
+    """For a window with letters outside ASCII, which only the view's text can tell apart."""
+    end = low + len(window)
+    for word in _WORD.finditer(window[::-1]):
+        yield b"0" if word.lastindex else view.text[end - word.end() : end - word.start()]
+
+
+def _read(words_backwards: Iterator[bytes | str]) -> Cues:
     cues: Cues = {}
     distance = 0
-    searched = len(window)
-    for word in reversed(window.split()):
-        if word.isascii():
-            names = meanings(word)
-        else:
-            searched = window.rfind(word, 0, searched)
-            names = meanings(view.text[low + searched : low + searched + len(word)])
-        for name in names:
+    for word in words_backwards:
+        for name in meanings(word):
             if not name:
                 distance += 1
             elif name == "digits":
@@ -90,28 +100,46 @@ def before(view: View, start: int) -> Cues:
                     return cues
             elif name != "filler":
                 cues.setdefault(name, distance)
+                if name in _OTHERS:
+                    cues.setdefault("other", distance)
                 distance += name != "number"
     return cues
 
 
+def before(view: View, start: int) -> Cues:
+    """The cues in front of the number at `start`, back to the number before it. Do not change."""
+    low = start - _WINDOW if start > _WINDOW else 0
+    window = view.data[low:start].translate(_WORDS_AND_NUMBERS).rstrip(b" 0")
+    key = window if window.isascii() else view.text[low : low + len(window)]
+    cues = view.cues.get(key)
+    if cues is None:
+        if len(view.cues) > _REMEMBERED:
+            view.cues.clear()
+        backwards = (
+            reversed(window.split()) if key is window else _words_backwards(view, low, window)
+        )
+        cues = view.cues[key] = _read(backwards)
+    return cues
+
+
 def nearest(view: View, start: int) -> str:
-    """The list of the first word that counts before `start`, or "". Cheaper than `before`."""
-    window = view.data[start - 24 if start > 24 else 0 : start].translate(_WORDS_AND_NUMBERS)
-    last = window.rsplit(None, 1)[-1:]
-    if last and last[0].isascii() and (names := meanings(last[0])) and names[0] not in _SKIPPED:
-        return names[0]
-    near = before(view, start)
-    return next((name for name in near if near[name] == 0 and name != "number"), "")
+    """The list of the word that labels the number at `start`, or "". Cheaper than `before`."""
+    clause = view.data[start - 24 if start > 24 else 0 : start].translate(_CLAUSES)
+    clause = clause.rpartition(b"0")[2]
+    for word in (
+        reversed(clause.split())
+        if clause.isascii()
+        else _words_backwards(view, start - len(clause), clause)
+    ):
+        for name in meanings(word):
+            if name not in _SKIPPED:
+                return name
+    return ""
 
 
 def around(view: View, start: int, end: int) -> Cues:
     """The cues before a number, and one as in "... (mobile)" or "... is my SSN"."""
     cues = before(view, start)
-    if trailing := _TRAILING.match(view.data, end):
-        cues[meanings(trailing[1] or trailing[2])[0]] = 0
+    if trailing := TRAILING.match(view.data, end):
+        return {**cues, "phone" if trailing["phone"] else meanings(trailing["word"])[0]: 0}
     return cues
-
-
-def other(cues: Cues) -> int:
-    """The distance of the nearest word that calls the number something else."""
-    return min(cues.get("thing", FAR), cues.get("id", FAR), cues.get("account", FAR))

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from string import ascii_lowercase, ascii_uppercase, digits
 
-from guardbus_guards.pii._rules import cues, ibans, layouts, phones
+from guardbus_guards.pii._rules import cues, ibans, ips, layouts, phones
+from guardbus_guards.pii._rules.cues import LOOKBACK
+from guardbus_guards.pii._rules.layouts import SHORTEST
 from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import DASH, View
 
@@ -19,10 +21,11 @@ _SHAPES = bytes.maketrans(
     b"0" * 10 + b"a" * 26 + b"A" * 26 + b"-",
 )
 _PARTS = {
-    b"run": rb"0[0./-]*(?<=0)(?:(?:\ [/-]\ |\ \ ?|[ -]?\(|\)[ ./-]?|\)\ -\ |/\ )0[0./-]*(?<=0))*",
-    b"iban": rb"""(?: (?<=[aA]{2})(?:(?<![aA0]{3})|(?<=[aA]{6})) | (?<=AA\ )(?<![aA0]AA\ ) )
-                  00[ .-]{0,2}[aA0]{4}""",
-    b"joined": rb"[aA%]|[_-][aA0]|:00(?!0)|,000(?!0)",
+    b"run": rb"""0[0./-]*(?<=0)
+        (?:(?> (?:\ [/-]\ |\ \ ?|[ -]?\(|\)[ ./-]?|\)\ -\ |/\ ) 0[0./-]*(?<=0) ))*+""",
+    b"iban": rb"""(?<=[aA ]) 00
+        (?: (?<=[aA]{2}00) (?:(?<![aA0]{3}00)|(?<=[aA]{6}00)) | (?<=AA\ 00) (?<![aA0]AA\ 00) )
+        [ .-]{0,2}(?![aA]{2}00\ [aA]{2}00)[aA0]{4}""",
 }
 # One match skips everything up to the next candidate, so most digits never reach Python. It cannot
 # fail, and so never backtracks; the bound only keeps the engine's stack small.
@@ -30,55 +33,75 @@ _NEXT = re.compile(
     rb"""
     [^0]*+
     (?: (?: (?<![aA+]) 0{1,6}+ (?:
-              [^0aA ()./-] | \ a | \.[^0]              # a short number
-            | [aA][0aA-]*+                             # a hash, a UUID, 10px
-            | \.0++ (?![ .-]0)                         # a decimal fraction
-            | -00-00 (?<=0000-00-00) (?:A00:00:00|(?![ -]?0))   # a date
+              [^0aA ()./-] | \ a | \.[^0]                         # a short number
+            | [aA][0aA-]*+                                        # a hash, or 10px
+            | \.0++ (?![ .-]0)                                    # a decimal fraction
+            | -00-00 (?<=0000-00-00) (?:A00:00:00|(?![ -]?0))     # dates
+            | /00/0000 (?<=[^0]00/00/0000) (?![ ./-]?0)
             )
-          | (?!0000000|%(iban)s) (?: 0++[aA][0aA-]*+ | (?![0 ()./-]{7})0++ )
+          | (?![0 ()./-]{9}) (?:
+              0{1,6}+ [^0aA ()./-]
+            | (?!%(iban)s) (?: 0{1,6}+[aA][0aA-]*+ | (?![0 ()./-]{7})0++ )
+            )
+          | [0aA]{1,8}+ -[0aA]{4}-[0aA]{4}-[0aA]{4}-[0aA]{12}     # a UUID
+          | (?<=A-) 0{1,8}+ (?![ ./-]0)                           # TICKET-1234567
         ) [^0]*+
     ){0,256}
     (?: (?<=":\ ) (?P<field>0++) (?=[,}])
-      | (?=%(iban)s) (?P<iban>0)
+      | (?=%(iban)s) (?P<iban>%(run)s) [aA0]*+
       | (?P<run>%(run)s)
     )?
     """
     % _PARTS,
     re.VERBOSE,
 )
-_RUN = re.compile(_PARTS[b"run"])
-_OPENING = re.compile(rb"(?:\(\+|\+ ?\(|\+ ?|\()\Z")
-_JOINED_BEFORE = re.compile(rb"(?<=[aA])|(?<=[aA0][_-])|(?<=0[.:])")
-_JOINED_AFTER = re.compile(_PARTS[b"joined"])
-_UNBROKEN = re.compile(rb"[+(][ +(]{0,2}+(?:%(run)s|\Z)|%(run)s" % _PARTS)
+_FIELD, _IBAN = _NEXT.groupindex["field"], _NEXT.groupindex["iban"]
+# A plus after a number is a sum.
+_OPENING = re.compile(rb"(?:\(\+|(?<!0)\+\(?|(?<!0)(?<!0 )\+ \(?|\()\Z")
+_JOINED_BEFORE = re.compile(rb"(?:[aA]|[aA0][_-]|0[.:])\Z")
+_JOINED_AFTER = re.compile(rb"[aA%]|[_-][aA0]|:00(?!0)|,000(?!0)")
+_UNBROKEN = re.compile(rb"[+(][ +(]{0,2}+(?:%(run)s|\Z)|%(run)s" % _PARTS, re.VERBOSE)
 _NAMED = frozenset({"phone", "card", "ssn", "address"})
-_SHORTEST = 7
-_PLUS, _SPACE = b"+ "
+_REMEMBERED = 256
+_CROWDED = 8  # characters between two runs
+_COLON, _DOT, _DASH = f":.{DASH}".encode("latin-1")
 
 
-@lru_cache(maxsize=1024)
 def _names_another_thing(key: bytes) -> bool:
     """For a JSON key such as "order_id" or "timestamp"."""
     names = [name for word in key.split(b"_") if word.isalpha() for name in cues.meanings(word)]
     return bool(names) and names[-1] in ("id", "thing") and _NAMED.isdisjoint(names)
 
 
+@lru_cache(maxsize=4096)
+def _edges(before: bytes, after: bytes) -> tuple[int, bool, bool, bool]:
+    """What the characters on both sides say about a run.
+
+    How many of them are its opening plus or bracket, whether there is a plus, and whether its
+    start and its end are joined to something else.
+    """
+    found = _OPENING.search(before)
+    opening = found[0] if found else b""
+    joined = bool(_JOINED_BEFORE.search(before)), bool(_JOINED_AFTER.match(after))
+    return len(opening), b"+" in opening, *joined
+
+
 def _free_start(view: View, shape: bytes, start: int, end: int) -> int:
     """Leave out a first word that belongs to something else, as in "INV-2041" or "10:30"."""
-    if not _JOINED_BEFORE.match(shape, start) or view.data[start - 1] == ord(DASH):
-        return start
-    if shape[start - 2 : start] == b"0:":
-        if shape.startswith(b"000", start):  # not minutes
-            return start
-    elif shape[start - 1] != ord(".") and cues.nearest(view, start) in _NAMED:  # "tel5550104477"
-        return start
-    space = shape.find(b" ", start, end)
-    return end if space < 0 else space + 1
+    joint = view.data[start - 1]
+    if joint == _COLON:
+        is_free = shape.startswith((b"000", b"00-", b"0.0", b"00.0.", b"00.00.", b"00.000."), start)
+    elif joint in b"_-" and ips.SURELY_V4.fullmatch(view.data, start, end):
+        is_free = True
+    else:  # "tel5550104477" is a phone number
+        is_free = joint == _DASH or (joint != _DOT and cues.nearest(view, start) in _NAMED)
+    return start if is_free else shape.find(b" ", start, end) + 1 or end
 
 
 def _free_end(view: View, shape: bytes, start: int, end: int) -> int:
     """Leave out a last word that belongs to something else, as in "9am" or "24-hour"."""
-    if view.data[end] == ord(DASH) or phones.EXTENSION.match(view.data, end):
+    data = view.data
+    if data[end] == _DASH or phones.EXTENSION.match(data, end) or cues.TRAILING.match(data, end):
         return end
     if shape[end] in b":,_-" and shape.count(b".", start, end) == 3:  # an address and its port
         return end
@@ -86,28 +109,20 @@ def _free_end(view: View, shape: bytes, start: int, end: int) -> int:
     return end if shape[end] in b":," and end - last_word > 4 else last_word
 
 
-def _opening(shape: bytes, start: int) -> int:
-    """Where the run starts, with the plus or bracket in front of it."""
-    opening = _OPENING.search(shape, max(start - 3, 0), start)
-    if opening is None or (opening.start() and shape[opening.start() - 1] == ord("0")):  # a sum
-        return start
-    unclosed = opening[0] == b"(+" and b")" not in shape[start : start + 6]
-    return opening.start() + unclosed
-
-
 def _judge_run(view: View, shape: bytes, start: int, end: int, found: list[Match]) -> None:
-    if _JOINED_AFTER.match(shape, end):
+    opening, plus, joined_before, joined_after = _edges(
+        shape[start - 4 if start > 4 else 0 : start], shape[end : end + 5]
+    )
+    if joined_after:
         end = _free_end(view, shape, start, end)
-    previous = shape[start - 1] if start else _SPACE
-    if previous in b"+(" or shape[start - 2 : start] == b"+ ":
-        digit, start = start, _opening(shape, start)
-        if _PLUS in shape[start:digit]:
-            if stop := phones.international_end(view, start, end):
-                found.append((start, phones.extended(view.data, stop), "PHONE"))
-            start = stop or digit
-    elif previous != _SPACE:
+    if plus and (phone := phones.international(view, start - opening, end)):
+        found.append(phone)
+        start = phone[1]
+    elif joined_before:
         start = _free_start(view, shape, start, end)
-    if end - start < _SHORTEST:
+    elif not plus:
+        start -= opening
+    if end - start < SHORTEST:
         return
     for low, high, judges in layouts.pieces(shape[start:end]):
         low += start
@@ -119,29 +134,58 @@ def _judge_run(view: View, shape: bytes, start: int, end: int, found: list[Match
                 break
 
 
+def _judge_crowded_run(
+    view: View, shape: bytes, start: int, end: int, seen: dict[str, list[Match]]
+) -> list[Match]:
+    """Judge each run once in its surroundings. A model in a loop can repeat one all day."""
+    surroundings = view.text[start - LOOKBACK : end + LOOKBACK]
+    if (matches := seen.get(surroundings)) is None:
+        found: list[Match] = []
+        _judge_run(view, shape, start, end, found)
+        if len(seen) < _REMEMBERED:
+            seen[surroundings] = [(low - start, high - start, kind) for low, high, kind in found]
+        return found
+    return [(start + low, start + high, kind) for low, high, kind in matches]
+
+
 def find(view: View) -> list[Match]:
     """Phone numbers, cards, SSNs, IBANs and IPv4 addresses."""
     data = view.data
     shape = data.translate(_SHAPES)
     found: list[Match] = []
-    end = 0
-    while (stop := _NEXT.match(shape, end)) and (group := stop.lastgroup):
+    done = previous = 0
+    seen: dict[str, list[Match]] = {}
+    other_keys: tuple[bytes, ...] = ()  # the rows of a table repeat their keys
+    for stop in _NEXT.finditer(shape):
+        if (group := stop.lastindex) is None:
+            continue
         start, end = stop.span(group)
-        if group == "field":
-            quote = data.rfind(b'"', start - 40 if start > 40 else 0, start - 3)
-            if quote >= 0 and _names_another_thing(data[quote + 1 : start - 3]):
+        if group == _FIELD:
+            if data.endswith(other_keys, 0, start):
                 continue
-        elif group == "iban":
-            if iban := ibans.match(data, start):
-                end = iban[1]
-                found.append(iban)
+            key = data[max(start - 32, 0) : start - 3].rpartition(b'"')[2]
+            if _names_another_thing(key):
+                other_keys = (b'"%s": ' % key, *other_keys[:7])
                 continue
-            end = run.end() if (run := _RUN.match(shape, start)) else end
-        if end - start >= _SHORTEST:
+        elif group == _IBAN and start >= done and (iban := ibans.match(data, start)):
+            found.append(iban)
+            done = iban[1]
+        if start < done:  # only what follows the IBAN is left to judge
+            start = done + 1
+        if end - start < SHORTEST:
+            continue
+        if start - previous > _CROWDED or not LOOKBACK < start < end + LOOKBACK < len(data):
             _judge_run(view, shape, start, end, found)
+        else:
+            found += _judge_crowded_run(view, shape, start, end, seen)
+        previous = end
     return found
 
 
 def unbroken(data: bytes) -> Iterator[tuple[int, int, int]]:
     for run in _UNBROKEN.finditer(data.translate(_SHAPES)):
-        yield run.start(), phones.extended(data, run.end()), cues.LOOKAHEAD
+        start, end = run.span()
+        if end - start < SHORTEST:  # no value yet, so it only matters whether more digits join it
+            yield start, end, len(") - 0")
+        else:
+            yield start, phones.extended(data, end), cues.LOOKAHEAD

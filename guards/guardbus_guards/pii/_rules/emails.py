@@ -14,52 +14,50 @@ _LONGEST_LOCAL = 128
 # Chinese or Thai letters beside an address are the sentence, unless the address has no others.
 UNSPACED_REACH = 10
 _DOMAIN = re.compile(
-    rb"""
-      (?:[a-z0-9\xe0][a-z0-9\xe0_-]{0,62}+\.){1,8}
-      (xn--[a-z0-9-]{2,59}|[a-z]{2,24}+|[a-z]?\xe0[a-z\xe0]{1,23})
-    | \xe1{1,%d}+\. ([a-z]{2,6}+(?:\.[a-z]{2}\b)?|\xe1{2,3})
+    rb"""@ (?<!(?<![\w.+-])git@) (?>
+      (?:[\w\xe0][\w\xe0-]{0,62}+\.){1,8}
+      ([xX][nN]--[a-zA-Z0-9-]{2,59} | [a-zA-Z]{2,24}+ | [a-zA-Z]?\xe0[a-zA-Z\xe0]{1,23})
+    | \xe1{1,%d}+\. ([a-zA-Z]{2,6}+(?:\.[a-z]{2}\b)? | \xe1{2,3})
+    ) (?!:[/~])  # as in `scp file user@host.example:/tmp`
     """
     % UNSPACED_REACH,
-    re.VERBOSE | re.IGNORECASE,
+    re.VERBOSE,
 )
+_COMMONEST = frozenset([b"com", b"org", b"net"])
 _FILE_ENDINGS = frozenset(
     b"""png jpg jpeg gif svg webp avif ico pdf js mjs ts tsx jsx css scss json yaml yml toml html
     txt log tgz gz whl jar exe dll service socket timer target mount""".split()
 )
-_VERSION = re.compile(rb"v?\d+\.(?:\d+|x)\b")
-_LOGIN = re.compile(rb"git@|(?<=ssh |scp )|(?<=://)(?<!mailto://)(?<!http://)(?<!https://)")
+_VERSION = re.compile(rb"@v?\d+\.(?:\d+|x)\b")
+_LOGINS = (b"ssh ", b"scp ", b"://")
+_LINKS = (b"mailto://", b"http://", b"https://")
 
 
-def _start(data: bytes, at: int) -> int:
-    low = at - _LONGEST_LOCAL if at > _LONGEST_LOCAL else 0
-    before = data[low:at]
-    local = before[len(before.rstrip(_LOCAL)) :]
-    if not local:
-        return at - min(len(before) - len(before.rstrip(b"\xe1")), UNSPACED_REACH)
-    return at - len(local.rpartition(b"...")[2].lstrip(_PUNCTUATION))
-
-
-def _is_look_alike(data: bytes, start: int, domain: re.Match[bytes]) -> bool:
-    if _LOGIN.match(data, start) or data.startswith((b":/", b":~"), domain.end()):
-        return True
-    if domain[1] == b"com":
-        return False
+def _is_code(data: bytes, domain: re.Match[bytes]) -> bool:
     ending = (domain[1] or domain[2]).lower()
     if ending in _FILE_ENDINGS or _VERSION.match(domain[0]):
         return True
     # Matrix products: `x@self.weight`, `a@b.transpose()`
     is_call = len(ending) > 3 and data.startswith(b"(", domain.end())
-    return is_call or domain[0].startswith(b"self.")
+    return is_call or domain[0].startswith(b"@self.")
+
+
+def _local_length(before: bytes) -> int:
+    """How much of the text before an `@` belongs to the address."""
+    local = before[len(before.rstrip(_LOCAL)) :]
+    if local:
+        return len(local.rpartition(b"...")[2].lstrip(_PUNCTUATION))
+    return min(len(before) - len(before.rstrip(b"\xe1")), UNSPACED_REACH)
 
 
 def find(data: bytes, not_at: Set[int]) -> list[Match]:
     """`not_at` holds the offsets of each `@` that ends a password."""
     found: list[Match] = []
-    at = data.find(b"@")
-    while at >= 0:
-        if (domain := _DOMAIN.match(data, at + 1)) and at not in not_at:
-            start = _start(data, at)
-            if start < at and not _is_look_alike(data, start, domain):
-                found.append((start, domain.end(), "EMAIL"))
-        at = data.find(b"@", at + 1)
+    for domain in _DOMAIN.finditer(data) if data.find(b"@") >= 0 else ():
+        at, end = domain.span()
+        start = at - _local_length(data[at - _LONGEST_LOCAL if at > _LONGEST_LOCAL else 0 : at])
+        if start == at or at in not_at or (domain[1] not in _COMMONEST and _is_code(data, domain)):
+            continue
+        if not data.endswith(_LOGINS, 0, start) or data.endswith(_LINKS, 0, start):
+            found.append((start, end, "EMAIL"))
     return found

@@ -42,7 +42,7 @@ _NUMERALS = bytes.maketrans(
     bytes.fromhex("".join(f"{value:f>2}" for value in [*range(36), *range(10, 36)])),
 )
 _LONGEST = 52  # as written, with separators
-_HEAD = re.compile(rb"(?:[A-Za-z]{2}|[A-Z]{2} )\d\d")
+_HEAD = re.compile(rb"(?:[A-Za-z]{2}|[A-Z]{2} )\d\d|[A-Z]{2} \d?\Z")
 
 
 @cache
@@ -56,22 +56,25 @@ def match(data: bytes, check_digits: int) -> Match | None:
     length = _LENGTHS.get(data[start : start + 2].upper())
     if length is None:
         return None
-    end = start + length
-    code = data[start:end]
+    code = data[start : start + _LONGEST].translate(None, _SEPARATORS)[:length]
     if len(code) < length or not code.isalnum():
+        return None
+    if int((code[4:] + code[:4]).translate(_NUMERALS).hex().replace("f", "")) % 97 != 1:
+        return None
+    end = start + length
+    if not data.startswith(code, start):
         grouped = _pattern(length).match(data, start, start + _LONGEST)
         if grouped is None:
             return None
-        code, end = grouped[0].translate(None, _SEPARATORS), grouped.end()
-    number = int((code[4:] + code[:4]).translate(_NUMERALS).hex().replace("f", ""))
-    return (start, end, "IBAN") if number % 97 == 1 and not data[end : end + 1].isalnum() else None
+        end = grouped.end()
+    return None if data[end : end + 1].isalnum() else (start, end, "IBAN")
 
 
 def unbroken(data: bytes) -> Iterator[tuple[int, int, int]]:
     for head in _HEAD.finditer(data):
         if head[0][:2].upper() not in _LENGTHS:
             continue
-        if found := match(data, head.end() - 2):
+        if head[0][-2:].isdigit() and (found := match(data, head.end() - 2)):
             yield found[0], found[1], 1
         else:
             yield head.start(), head.end(), _LONGEST - 3

@@ -42,6 +42,7 @@ _FOUR = re.compile(rb"0000")
 _LIST_SEPARATOR = re.compile(rb" [/-] |/|  | (?=\()")
 _REPEATED = re.compile(rb"(.{8,17}?)(?: \1)+")
 _SINGLE_DIGITS = re.compile(rb"\b0[ .]0[ .]0\b")
+SHORTEST = 7  # characters of any value
 _LONGEST_PHONE = 15
 
 
@@ -53,8 +54,8 @@ def _judges(shape: bytes) -> tuple[Judge, ...]:
         judges.append(cards.judge_float)
     if _SSN.fullmatch(shape):
         judges.append(ssns.judge)
-    if 7 <= shape.count(b"0") <= _LONGEST_PHONE and not _SINGLE_DIGITS.search(shape):
-        judges.append(phones.judge)
+    if SHORTEST <= shape.count(b"0") <= _LONGEST_PHONE and not _SINGLE_DIGITS.search(shape):
+        judges.append(phones.judge_bare if shape.isdigit() else phones.judge)
     return tuple(judges)
 
 
@@ -64,13 +65,13 @@ def _piece(shape: bytes, start: int, end: int) -> Iterator[Piece]:
     part = part.lstrip(b" )./-").rstrip(b" ()./-")
     if part.startswith(b"(") and b")" not in part:
         start, part = start + 1, part[1:]
-    if 7 <= len(part) <= 32 and (judges := _judges(part)):
+    if SHORTEST <= len(part) <= 32 and (judges := _judges(part)):
         yield start, start + len(part), judges
 
 
 def _between(shape: bytes, start: int, end: int) -> Iterator[Piece]:
     """What no distinct layout claims is one value, or else a list of values."""
-    if end - start < 7:
+    if end - start < SHORTEST:
         return
     whole = list(_piece(shape, start, end))
     if whole:
@@ -81,7 +82,8 @@ def _between(shape: bytes, start: int, end: int) -> Iterator[Piece]:
             yield from _piece(shape, offset, offset + width)
     else:
         for separator in _LIST_SEPARATOR.finditer(shape, start, end):
-            yield from _piece(shape, start, separator.start())
+            if separator.start() - start >= SHORTEST:
+                yield from _piece(shape, start, separator.start())
             start = separator.end()
         yield from _piece(shape, start, end)
 
@@ -101,7 +103,11 @@ def _split(shape: bytes) -> Iterator[Piece]:
         start, end = distinct.span()
         yield from _between(shape, done, start)
         if distinct["ip"]:
-            yield start, end, (ips.judge_v4, phones.judge_dotted)
+            yield (
+                start,
+                end,
+                (ips.judge_v4, phones.judge_dotted) if end - start > 10 else (ips.judge_v4,),
+            )
         elif distinct["fours"]:
             yield from _cards_among_fours(shape, start, end)
         elif not distinct["date"]:

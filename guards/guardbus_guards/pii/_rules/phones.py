@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from guardbus_guards.pii._rules import cues
 from guardbus_guards.pii._rules.cues import FAR, Cues
+from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import View
 
 # Digits after the calling code, for subscriber numbers. Smaller countries get the last range.
@@ -35,11 +37,10 @@ _CALLING_CODE = re.compile(
 _NATIONAL = re.compile(
     rb"""
       (?:1[ .-]?|001[ .-])? (?: \(\d{3}\)[ .-]{0,3}\d{3}[ .-]{0,3}\d{4}     # North America
-                              | \d{3}(?:-\d{3}-|\.\d{3}\.|\ -\ \d{3}\ -\ )\d{4}
+                              | \d{3}(?:[.-]\d{3}[ .-]|\ \d{3}[.-]|\ -\ \d{3}\ -\ )\d{4}
                               | [2-9]\d\d[ ./-]\d{3}[ .-]\d{4} )
-    | (?:[078][ -]?)? \((?!(?:19|20)\d\d\))\d{2,5}\)[ /-]?\d{2,8}(?:[ .-]\d{2,5}){0,3}  # (area)
-    | 0[1-9]\d{0,3} (?:[ /-]|\ [/-]\ ) \d{2,8} (?:[ -]\d{2,6}){0,3}         # a trunk prefix
-    | 0[1-9](?:\.\d\d){4} | 0[1-9]\d{1,2}[./]\d{2,3}(?:\.\d\d){2}           # France, Belgium
+    | (?:[078][ -]?)? \((?!(?:19|20)\d\d\))\d{2,5}\)[ ./-]?\d{2,8}(?:[ .-]\d{2,5}){0,3}  # (area)
+    | 0[1-9]\d{0,3} (?:[ ./-]|\ [/-]\ ) \d{2,8} (?:[ .-]\d{2,6}){0,3}       # a trunk prefix
     | 06[ -][1-9]\d?[ -]\d{3}[ -]\d{3,4}                                    # Hungary
     | (?:[078][ -])? \d{3}[ -]\d{3}-\d\d-\d\d | [078]\ \d{3}\ \d{3}\ \d\d\ \d\d  # Russia, Turkey
     | 1[3-9]\d[ -]\d{4}[ -]\d{4}                                            # China
@@ -58,24 +59,28 @@ _LOOK_ALIKE = re.compile(
     | (?:0\d|1\d|2[0-4])[0-5]0 \ ?-\ ? (?:0\d|1\d|2[0-4])[0-5]0   # opening hours
     | 1[4-9]\d{8} (?:\d{3})?                              # Unix time
     | \d{1,3}(?:[ .]000)+ | \d{1,2}0{6,}                  # round amounts
+    | \d+\.\d+ | \d{1,3}(?:\ \d{3})+\.\d\d?               # amounts
     | \d{5}-\d{4} | \d{3}-\d\d-\d{4}                      # ZIP+4, SSN
     | \d{1,2}(?:\.\d{1,2}){3,}(?<!\d\d\.\d\d\.\d\d)       # a version
     """,
     re.VERBOSE,
 )
 _UNIT = re.compile(
-    rb"(?i) ?(?:%|(?:usd|eur|euros?|gbp|chf|jpy|inr|rub|sek|pln|kr|dollars|[kmgt]i?b|bytes|ms|ns"
-    rb"|km|kg|times|units|points|people|users|rows|tokens|views)\b)"
+    rb"(?i: ?(?:%|(?:usd|eur|euros?|gbp|chf|jpy|inr|rub|sek|pln|kr|dollars|[kmgt]i?b|bytes|ms|ns"
+    rb"|km|kg|times|units|points|people|users|rows|tokens|views)\b))"
 )
 _NOT_DIGITS = bytes(byte for byte in range(256) if not bytes([byte]).isdigit())
 _HYPHENS = bytes.maketrans(b"\x96", b"-")
-_AMOUNT = re.compile(rb"\d+\.\d+|\d{1,3}(?: \d{3})+\.\d\d?")
-_THOUSANDS = re.compile(rb"\d{1,3}(?:[ .]\d{3})+")
+_SIGNED_AMOUNT = re.compile(rb"\+ ?(?:\d{1,3}(?:[ .]\d{3})+|\d+)(?:\.\d+)?")
 _TRUNK_PREFIXED = re.compile(rb"0[1-9]\d{8,9}")
 _AFTER_EMAIL = re.compile(rb"@[\w.-]+\.[a-z]+(?: or | and | ?[,;|/\t] ?)\Z")
+_PHONE_CUES = frozenset({"phone", "call", "owner"})
 _OTHER_LABELS = frozenset({"thing", "id", "account", "version"})
 _WORD_END = re.compile(rb"\d(?=[ /])")
-EXTENSION = re.compile(rb"(?i)(?:,? ?(?:x|ext\.?|extn\.?|extension|poste):? ?|;ext=)\d{1,6}(?!\d)")
+EXTENSION = re.compile(rb"(?i:,? ?(?:x|ext\.?|extn\.?|extension|poste):? ?|;ext=)\d{1,6}(?!\d)")
+_NORTH_AMERICAN = re.compile(
+    rb"\+1[ -](?:\(\d{3}\) ?|\d{3}-)\d{3}-\d{4}(?:%s|(?![\w-]))" % EXTENSION.pattern
+)
 
 
 def _digits(value: bytes) -> bytes:
@@ -90,21 +95,30 @@ def extended(data: bytes, end: int) -> int:
 
 def _fit(digits: bytes) -> int | None:
     """By how many digits a number with its calling code is too long (or, below 0, too short)."""
-    code = _CALLING_CODE.match(digits)
+    return _fit_of(digits[:4], len(digits))
+
+
+@lru_cache(maxsize=2048)
+def _fit_of(head: bytes, total: int) -> int | None:
+    code = _CALLING_CODE.match(head)
     if code is None:
         return None
     shortest, longest = _LENGTHS.get(code[0], _OTHER_LENGTHS)
-    length = len(digits) - code.end() - digits.startswith(b"0", code.end())  # as in +44 (0)20
-    return 0 if shortest <= length <= longest else length - max(min(length, longest), shortest)
+    length = total - code.end() - head.startswith(b"0", code.end())  # as in +44 (0)20
+    return length - max(min(length, longest), shortest)
 
 
 def _is_cued(near: Cues, reach: int) -> bool:
     """Whether a phone word stands within `reach` words, and nearer than any other label."""
-    other = min(cues.other(near), near.get("ssn", FAR), near.get("card", FAR))
+    if _PHONE_CUES.isdisjoint(near):
+        return False
+    if near.get("phone") == 0 or near.get("call") == 0:
+        return True
+    other = min(near.get("other", FAR), near.get("ssn", FAR), near.get("card", FAR))
     call = near.get("call", FAR)
     return (
         near.get("phone", FAR) < min(other, reach + 1)
-        or call < min(other, 6 if near.get("at") == 0 and reach > 1 else reach)
+        or call < min(other, 6 if near.get("at") == 0 else reach)
         or (near.get("number") == 0 and near.get("owner", FAR) < min(other, reach))
     )
 
@@ -117,46 +131,59 @@ def _without_next_number(value: bytes) -> bytes:
     return value
 
 
-def international_end(view: View, start: int, end: int) -> int | None:
-    """Where the number that starts with a plus ends: other numbers may follow it in the run."""
+def _is_plain_international(value: bytes, digits: bytes, fit: int | None) -> bool:
+    """Whether this is surely no signed amount or coordinate."""
+    if len(value) == len(digits) + 1:
+        is_round = digits.endswith(b"000000")
+        return fit is not None and len(digits) >= 10 and abs(fit) < len(digits) - 9 and not is_round
+    if not _SIGNED_AMOUNT.fullmatch(value):
+        if len(digits) >= 10:
+            return not digits.startswith(b"0")
+        return fit is not None and -1 <= fit <= 0
+    if value.count(b".") == 1:
+        return fit == 0 and value.startswith(b"+1.")  # as domain registries write it
+    return fit == 0 and len(digits) >= 10 and not digits.endswith(b"000000")
+
+
+def international(view: View, start: int, end: int) -> Match | None:
+    """For a run that starts with a plus. Other numbers may follow the phone number in it."""
+    if usual := _NORTH_AMERICAN.match(view.data, start):  # the commonest case, in one step
+        return start, usual.end(), "PHONE"
     value = view.data[start : end if end - start < 40 else start + 40]
-    digits = _digits(value)
+    digits = value.translate(None, _NOT_DIGITS)
     fit = _fit(digits)
-    if fit is not None and fit > 0:
+    if fit and fit > 0:
         value = _without_next_number(value)
         digits = _digits(value)
         fit = _fit(digits)
-    end = start + len(value)
-    if not 7 <= len(digits) <= 15 or _UNIT.match(view.data, end):
+    if not 7 <= len(digits) <= 15:
         return None
-    if len(value) == len(digits) + 1:
-        plain = fit is not None and len(digits) >= 10 and abs(fit) <= (len(digits) > 10)
-    elif _AMOUNT.fullmatch(value, 1):
-        plain = fit == 0 and value.startswith(b"+1.")  # as domain registries write it
-    elif len(digits) >= 10:
-        plain = fit == 0 or (digits[0] != ord("0") and not _THOUSANDS.fullmatch(value, 1))
-    else:
-        plain = fit is not None and -1 <= fit <= 0 and not _THOUSANDS.fullmatch(value, 1)
-    if plain and not digits.endswith(b"000000"):
-        return end
-    return end if _is_cued(cues.before(view, start), 2 if fit is not None else 1) else None
+    if not (_is_plain_international(value, digits, fit) or _is_cued(cues.before(view, start), 2)):
+        return None
+    end = start + len(value)
+    if _UNIT.match(view.data, end) and _SIGNED_AMOUNT.fullmatch(value):
+        return None
+    start += value.startswith(b"(") and b")" not in value
+    return start, extended(view.data, end), "PHONE"
 
 
 def _is_plain(value: bytes, digits: bytes) -> bool:
     """Whether the way that the digits are grouped is enough."""
-    if len(digits) == 9 and value[:4].isdigit():  # ZIP+4
+    if 8 <= len(digits) <= 13 and _NATIONAL.fullmatch(value):
+        return (
+            len(digits) > 9 or value[:1] == b"(" or (len(digits) == 9 and not value[:4].isdigit())
+        )
+    if value[:1] != b"0":
         return False
-    if (8 if value[0] == ord("(") else 9) <= len(digits) <= 13 and _NATIONAL.fullmatch(value):
-        return True
     exit_code = 2 if digits.startswith(b"00") else 3 if digits.startswith(b"011") else 0
     if not exit_code or value[:6].isdigit() or b"." in value[:4]:
         return False
     return len(digits) > 10 and _fit(digits[exit_code:]) == 0
 
 
-def _is_in_contact_details(data: bytes, start: int, end: int, digits: bytes) -> bool:
-    """Signs that stand in for a cue word: an extension, a trunk prefix or an e-mail address."""
-    return 10 <= len(digits) <= 11 and bool(
+def _has_other_signs(data: bytes, start: int, end: int) -> bool:
+    """What stands in for a cue word: an extension, a trunk prefix or an e-mail address."""
+    return bool(
         EXTENSION.match(data, end)
         or _TRUNK_PREFIXED.fullmatch(data, start, end)
         or _AFTER_EMAIL.search(data, max(start - 32, 0), start)
@@ -164,29 +191,38 @@ def _is_in_contact_details(data: bytes, start: int, end: int, digits: bytes) -> 
 
 
 def judge(view: View, start: int, end: int) -> str | None:
-    """For a number without a plus."""
-    data = view.data
-    value = data[start:end].translate(_HYPHENS)
-    digits = _digits(value)
-    grouped = digits != value
-    if grouped and _is_plain(value, digits):
-        doubted = cues.nearest(view, start) in _OTHER_LABELS
-        return "PHONE" if not doubted or "phone" in cues.around(view, start, end) else None
+    """For digits in groups, without a plus."""
+    value = view.data[start:end].translate(_HYPHENS)
+    digits = value.translate(None, _NOT_DIGITS)
+    if not _is_plain(value, digits):
+        return _judge_by_cues(view, start, end, len(digits), cues.around(view, start, end))
+    if cues.nearest(view, start) in _OTHER_LABELS and "phone" not in cues.around(view, start, end):
+        return None
+    return "PHONE"
+
+
+def judge_bare(view: View, start: int, end: int) -> str | None:
+    """For digits with nothing between them."""
     near = cues.around(view, start, end)
+    return _judge_by_cues(view, start, end, end - start, near) if near or end - start > 9 else None
+
+
+def _judge_by_cues(view: View, start: int, end: int, digits: int, near: Cues) -> str | None:
+    data = view.data
     # A field's own name counts for more than its neighbours.
     in_field = data.endswith((b"=", b'":', b'": ', b'":"', b'": "'), 0, start)
-    reach = 1 if in_field else 1 + (len(digits) >= 9) + 2 * grouped
+    reach = 1 if in_field else 1 + (digits >= 9) + 2 * (digits < end - start)
     if not _is_cued(near, reach) and (
-        in_field or cues.other(near) < FAR or not _is_in_contact_details(data, start, end, digits)
+        in_field or "other" in near or not (9 < digits < 12 and _has_other_signs(data, start, end))
     ):
         return None
     if _UNIT.match(data, end) or view.text[start - 1 : start] in ("$", "€", "£", "¥"):
         return None
-    if _LOOK_ALIKE.fullmatch(value) or _AMOUNT.fullmatch(value):
-        return "PHONE" if near.get("phone") == 0 and len(digits) >= 8 else None
+    if _LOOK_ALIKE.fullmatch(data[start:end].translate(_HYPHENS)):
+        return "PHONE" if near.get("phone") == 0 and digits >= 8 else None
     return "PHONE"
 
 
 def judge_dotted(view: View, start: int, end: int) -> str | None:
     """For a number in the shape of an IP address, such as 02.123.45.67."""
-    return "PHONE" if end - start > 10 and cues.before(view, start).get("phone") == 0 else None
+    return "PHONE" if cues.before(view, start).get("phone") == 0 else None

@@ -34,12 +34,13 @@ _PREFIXED = re.compile(
     )""",
     re.VERBOSE,
 )
+_UNPUNCTUATED = (b"A", b"SK", b"dapi")  # the prefixes above that have no punctuation
 _LABEL = re.compile(
     rb"""(?i)(?:(?:(?:api|access|secret|private|account|auth|subscription)[ _-]?key|secret|token)
     ["']?(?:\ {0,3}[:=]\ {0,3}|\ is\ )["']? | bearer\ | authorization["']?:\ ["']?basic\ )\Z""",
     re.VERBOSE,
 )
-_LABEL_ENDINGS = (b"key", b"secret", b"token", b"bearer", b"basic", b" is")
+_LABEL_ENDINGS = {b"key", b"ret", b"ken", b"rer", b"sic", b" is"}  # a quick first test
 _PAGING = re.compile(rb"(?i)(?:page|next|continuation|sync)[_-]?token")
 _LABELLED = re.compile(rb"[\w.+/~|-]*[\w+/]=*")
 _RANDOM = re.compile(rb"[A-Za-z]\d+[A-Za-z]|\d[A-Za-z]+\d|[a-z][A-Z]{2}|[a-z]\d{3}")
@@ -59,24 +60,37 @@ _LONGEST_FOOTER = 52
 _PEM_LINES = re.compile(rb"(?:\s*+[A-Za-z0-9+/=]{16,}+)*(?:\r?\n[A-Za-z0-9+/=]++(?![^\r\n\"]))?")
 
 
-def _labelled_end(data: bytes, start: int) -> int | None:
-    """For a key with no known prefix, as in `api_key = "..."` or `Bearer ...`."""
+def _labelled(data: bytes, start: int) -> list[Match]:
+    """A key with no known prefix, as in `api_key = "..."` or `Bearer ...`."""
     lead = data[start - 40 if start > 40 else 0 : start]
-    if not lead.rstrip(b"\"':= ").lower().endswith(_LABEL_ENDINGS):
-        return None
     if not _LABEL.search(lead) or _PAGING.search(lead):
-        return None
+        return []
     value = _LABELLED.match(data, start)
-    return value.end() if value and _RANDOM.search(value[0][:64]) else None
+    return [(start, value.end(), "SECRET")] if value and _RANDOM.search(value[0][:64]) else []
 
 
-def _is_uuid(data: bytes, start: int, end: int) -> bool:
-    return end - start == 36 and data[start + 8 : start + 24 : 5] == b"----"
+def _keys_in(data: bytes, start: int, end: int) -> list[Match]:
+    """The keys in one long token."""
+    token = data[start:end].rstrip(b".")
+    if token.isalnum():
+        key = token.startswith(_UNPUNCTUATED) and _PREFIXED.match(data, start)
+        if key:
+            return [(start, key.end(), "SECRET")]
+    elif token[8:24:5] != b"----" or len(token) != 36:  # not a UUID
+        key = _PREFIXED.match(data, start)
+        keys = [key] if key and key.end() >= end else list(_PREFIXED.finditer(data, start, end))
+        if keys:
+            return [(key.start(), key.end(), "SECRET") for key in keys]
+    label = data[start - 12 if start > 12 else 0 : start].rstrip(b"\"':= ")
+    return _labelled(data, start) if label[-3:].lower() in _LABEL_ENDINGS else []
 
 
 def _private_keys(data: bytes) -> Iterator[tuple[int, int, int]]:
     """Each key's start and end, and how far the text was read to find that end."""
-    if b"PRIVATE KEY" not in data:
+    at = data.find(b"V")  # hopping between a rare letter is faster than a search for the header
+    while at >= 0 and not data.startswith(b"VATE KEY", at):
+        at = data.find(b"V", at + 1)
+    if at < 0:
         return
     for header in _PEM_HEADER.finditer(data):
         dashes = data.find(b"-----", header.end())
@@ -93,14 +107,10 @@ def find_keys(data: bytes) -> list[Match]:
     start = tokens.find(_LONG_TOKEN)
     while start >= 0:
         end = tokens.find(b" ", start)
-        if labelled := _labelled_end(data, start):
-            found.append((start, labelled, "SECRET"))
-            end = max(end, labelled)
-        elif data[start:end].isalnum():
-            if key := _PREFIXED.match(data, start):
-                found.append((*key.span(), "SECRET"))
-        elif not _is_uuid(data, start, end):
-            found += [(*key.span(), "SECRET") for key in _PREFIXED.finditer(data, start, end)]
+        is_id = end - start == 36 and data.endswith((b'id": "', b'id":"'), 0, start)
+        if not is_id and (keys := _keys_in(data, start, end)):
+            found += keys
+            end = max(end, keys[-1][1])
         start = tokens.find(_LONG_TOKEN, end)
     return found
 
@@ -109,7 +119,7 @@ def find_passwords(data: bytes) -> list[Match]:
     return [
         (*match.span(1), "SECRET")
         for anchor, pattern in ((b"@", _URL_PASSWORD), (b"=", _FIELD_PASSWORD))
-        if anchor in data
+        if data.find(anchor) >= 0
         for match in pattern.finditer(data)
         if not _STAND_IN.fullmatch(match[1])
     ]

@@ -8,17 +8,25 @@ from guardbus_guards.pii._rules import cues
 from guardbus_guards.pii._view import View
 
 _NEVER_ISSUED = re.compile(rb"000|666|...00|.....0000")
-_NOT_WITH_HYPHENS = frozenset({"thing", "phone"})
-_NOT_WITH_SPACES = _NOT_WITH_HYPHENS | {"id", "account", "call", "at"}
+_USUAL = re.compile(rb"(?!000|666)\d{3}-(?!00)\d\d-(?!0000)\d{4}")
+_DOT, _SPACE = b". "
+_NOT_WITH_HYPHENS = frozenset({"thing", "version"})
+_NOT_WITH_SPACES = _NOT_WITH_HYPHENS | {"id", "account", "phone", "call", "at"}
 
 
 def judge(view: View, start: int, end: int) -> str | None:
+    if (
+        _USUAL.fullmatch(view.data, start, end)
+        and cues.nearest(view, start) not in _NOT_WITH_HYPHENS
+    ):
+        return "US_SSN"
     value = view.data[start:end]
     digits = value.translate(None, b" .-\x96")
-    if digits == value or value[3] == ord("."):
+    if digits == value or value[3] == _DOT:
         near = cues.around(view, start, end)
-        return "US_SSN" if near.get("ssn", cues.FAR) < min(cues.other(near), 5) else None
-    doubts = _NOT_WITH_SPACES if value[3] == ord(" ") else _NOT_WITH_HYPHENS
+        reach = min(near.get("thing", 5), near.get("account", 5) + 2, near.get("id", 5) + 3, 5)
+        return "US_SSN" if near.get("ssn", cues.FAR) < reach else None
+    doubts = _NOT_WITH_SPACES if value[3] == _SPACE else _NOT_WITH_HYPHENS
     if _NEVER_ISSUED.match(digits) or cues.nearest(view, start) in doubts:
         return "US_SSN" if "ssn" in cues.around(view, start, end) else None
     return "US_SSN"

@@ -21,6 +21,7 @@ PHONE = """
 """
 
 CALL = """
+    messages answering desk
     call calls called calling dial dialed dialled ring text texted contact* reach reached
     reachable message llam* appel* joindre joignable anruf* ruf rufen erreich* kontakt* chiam*
     contatt* ligue ligar liga contato bel bellen bereik* zadzwoń* dzwoń* volej* zavol* hívj*
@@ -53,9 +54,11 @@ VERSION = """
     верси* 版本* バージョン* 버전*
 """
 
-ID = "id ids uid uuid guid identifier* key pk"
+ID = "id ids uid uuid guid identifier* pk"
 
 THING = """
+    rma quote contract registration certificate asset badge passcode meeting issue bug incident
+    session stock vin plate flight package cheque subscription iphone
     order orders invoice* inv po sku part model serial sn imei iccid tracking shipment parcel
     waybill awb consignment ref reference ticket case claim confirmation booking reservation pnr
     receipt transaction txn tx trace span job pid batch lot product catalog* isbn issn ean upc
