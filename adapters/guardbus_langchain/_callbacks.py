@@ -1,0 +1,53 @@
+"""Keeps the caller's callbacks, through which every stream is fed, away from unchecked content."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import cast
+
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, CallbackManager
+from langchain_core.runnables.config import ensure_config, var_child_runnable_config
+
+
+class Audience:
+    """The callbacks of the node that is executing.
+
+    `handlers` are this run's. Process-wide ones, such as LangSmith's, are not among them:
+    LangChain adds those to every call by itself.
+    """
+
+    def __init__(self) -> None:
+        self._config = ensure_config()
+        self.manager = cast(BaseCallbackManager, self._config.get("callbacks"))
+        ambient = {type(handler) for handler in CallbackManager.configure().handlers}
+        present = self.manager.handlers if isinstance(self.manager, BaseCallbackManager) else []
+        self._ambient = [handler for handler in present if type(handler) in ambient]
+        self.handlers = [handler for handler in present if type(handler) not in ambient]
+
+    def replaced_by(self, *handlers: BaseCallbackHandler) -> BaseCallbackManager:
+        manager = self.manager.copy()
+        manager.set_handlers([*self._ambient, *handlers])
+        return manager
+
+    @contextmanager
+    def only(self, *handlers: BaseCallbackHandler) -> Iterator[None]:
+        """What runs in this block reports to `handlers` instead."""
+        if not self.handlers:
+            yield
+            return
+        config = self._config.copy()
+        config["callbacks"] = self.replaced_by(*handlers)
+        token = var_child_runnable_config.set(config)
+        try:
+            yield
+        finally:
+            var_child_runnable_config.reset(token)
+
+
+@contextmanager
+def unheard() -> Iterator[Audience]:
+    """For running guards: one that asks a model of its own would stream what it is judging."""
+    audience = Audience()
+    with audience.only():
+        yield audience

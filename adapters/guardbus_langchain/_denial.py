@@ -1,0 +1,63 @@
+"""The reply that ends a stopped run, and the mark by which it is known."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage, BaseMessage
+
+from guardbus import ConfigError, Deny
+from guardbus.adapter import Turn, thaw
+
+_KEY = "guardbus"
+
+
+def denial(result: Any) -> Deny | None:
+    """The `Deny` that ended a run, or None.
+
+    `result` is what `invoke` gave, a state snapshot, or a message from a stream.
+    """
+    if not isinstance(result, BaseMessage):
+        state = result
+        if not isinstance(state, Mapping):
+            state = getattr(result, "value", None) or getattr(result, "values", None)
+        if not isinstance(state, Mapping):
+            raise ConfigError("denial() takes an agent's result, its state, or a message.")
+        if not (messages := state.get("messages")):
+            return None
+        result = messages[-1]
+    fields = _mark_on(result).get("deny")
+    return Deny(**fields) if fields else None
+
+
+def mark(turn: Turn, *, passing: bool = False) -> dict[str, Any]:
+    """The `response_metadata` of a message that stops `turn`."""
+    fields = None
+    if deny := turn.run.denial:
+        details = None if deny.details is None else thaw(dict(deny.details))
+        fields = {"code": deny.code, "message": deny.message, "halt": deny.halt, "details": details}
+    return {_KEY: {"version": 1, "deny": fields, "passing": passing}}
+
+
+def last_words(turn: Turn, *, passing: bool = False) -> AIMessage:
+    """A `passing` reply answers an input that was not stored, and the next run removes it.
+
+    It cannot be left out, since what `invoke` returns is the state itself.
+    """
+    metadata = mark(turn, passing=passing)
+    return AIMessage(turn.last_words, id=str(uuid4()), response_metadata=metadata)
+
+
+def is_last_words(message: BaseMessage) -> bool:
+    return isinstance(message, AIMessage) and bool(_mark_on(message))
+
+
+def is_passing(message: BaseMessage) -> bool:
+    return bool(_mark_on(message).get("passing"))
+
+
+def _mark_on(message: object) -> Mapping[str, Any]:
+    found: Mapping[str, Any] = getattr(message, "response_metadata", {}).get(_KEY, {})
+    return found

@@ -1,0 +1,137 @@
+"""Tells a middleware hook which invocation of a graph it is in, and ends runs with that invocation.
+
+Middleware has no hook round a whole invocation: `after_agent` is skipped after an error, a
+cancellation or an interrupt. Callbacks do see those, so one handler is registered for the process.
+It only notes which chains are running.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables import ensure_config
+from langchain_core.tracers.context import register_configure_hook
+
+from guardbus import ConfigError
+
+from . import _bridge
+
+if TYPE_CHECKING:
+    from ._run import GraphRun
+
+
+@dataclass(slots=True)
+class Invocation:
+    """A chain or a tool that is running, with what it was given."""
+
+    key: str
+    inputs: Any
+    parent: Invocation | None
+    shares_id: bool = False
+    runs: dict[object, GraphRun] = field(default_factory=dict)  # by middleware
+    lifeline: object = None  # forgets it once LangChain has
+
+    def lineage(self) -> Iterator[Invocation]:
+        yield self
+        if self.parent:
+            yield from self.parent.lineage()
+
+
+_running: dict[str, Invocation] = {}
+_awaited: set[str] = set()  # those with runs that must end on the caller's event loop
+
+
+def current_invocation() -> Invocation:
+    """The invocation of the graph whose node is executing."""
+    node = _running.get(str(getattr(ensure_config().get("callbacks"), "parent_run_id", None)))
+    if node is None or node.parent is None:
+        raise ConfigError(
+            "guardbus cannot see this run's start and end. Call the middleware from a compiled "
+            "graph, and import guardbus_langchain before the graph starts."
+        )
+    if node.parent.shares_id:
+        raise ConfigError("Two invocations at once have the same run_id. Give each its own.")
+    return node.parent
+
+
+def attach(invocation: Invocation, owner: object, run: GraphRun) -> None:
+    """End `run` when `invocation` ends."""
+    invocation.runs[owner] = run
+    if not run.sync:
+        _awaited.add(invocation.key)
+
+
+def _started(
+    serialized: Any, inputs: Any, /, *, run_id: UUID, parent_run_id: UUID | None = None, **_: Any
+) -> None:
+    key = str(run_id)
+    invocation = Invocation(key, inputs, _running.get(str(parent_run_id)))
+    if (twin := _running.setdefault(key, invocation)) is not invocation:
+        twin.shares_id = True
+    elif isinstance(run_id, UUID):  # a chain that is cancelled as it starts reports no end
+        invocation.lifeline = weakref.ref(run_id, lambda _: _finished(key))
+
+
+def _finished(run_id: UUID | str) -> list[GraphRun]:
+    key = str(run_id)
+    _awaited.discard(key)
+    if (invocation := _running.pop(key, None)) is None:
+        return []
+    invocation.lifeline = None
+    return list(invocation.runs.values())
+
+
+async def _end(runs: list[GraphRun], outcome: object) -> None:
+    async with AsyncExitStack() as ending:
+        for run in runs:
+            error = outcome if isinstance(outcome, BaseException) else None
+            ending.push_async_callback(run.end, error)
+
+
+def _ended(outcome: object, /, *, run_id: UUID | str, **_: Any) -> None:
+    if not (runs := _finished(run_id)):
+        return
+    if runs[0].sync and not _bridge.on_background_thread():
+        _bridge.wait(_end(runs, outcome))
+    else:  # a dropped stream, collected where we cannot wait
+        runs[0].soon(_end(runs, outcome))
+
+
+async def _aended(outcome: object, /, *, run_id: UUID, **_: Any) -> None:
+    if str(run_id) in _awaited:
+        await _end(_finished(run_id), outcome)
+    else:
+        _ended(outcome, run_id=run_id)
+
+
+def _ending(_: object) -> Callable[..., Any]:
+    """LangChain awaits a coroutine function, and starts a new loop for one in sync code."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return _ended
+    return _aended if _awaited else _ended
+
+
+class _Watcher(BaseCallbackHandler):
+    run_inline = True
+    raise_error = True  # a failure of on_end must be heard
+    ignore_llm = ignore_chat_model = ignore_retriever = ignore_custom_event = True
+
+    on_chain_start: Any = staticmethod(_started)
+    on_chain_end: Any = property(_ending)
+    on_chain_error: Any = property(_ending)
+    on_tool_start: Any = staticmethod(_started)
+    on_tool_end: Any = staticmethod(_ended)
+    on_tool_error: Any = staticmethod(_ended)
+
+
+register_configure_hook(ContextVar("guardbus_watcher", default=_Watcher()), inheritable=True)  # noqa: B039

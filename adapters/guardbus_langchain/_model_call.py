@@ -1,0 +1,130 @@
+"""One model call of an agent, and the end of a run that a guard has stopped."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from typing import Any, NoReturn
+from uuid import uuid4
+
+from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, ModelResponse
+from langchain_core.messages import BaseMessage
+from langgraph.types import Command
+
+from guardbus import ModelCall, ModelResult, ToolCall
+from guardbus.adapter import WITHHELD
+
+from ._callbacks import Audience
+from ._denial import denial, last_words
+from ._history import last_results
+from ._reply import Reply, Unparsed, read_reply, write_reply
+from ._request import Request
+from ._run import GraphRun
+from ._tokens import TokenRelay
+from ._tool_result import error_message
+
+Handler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+
+
+class GuardedModelCall:
+    def __init__(self, run: GraphRun, audience: Audience, handler: Handler) -> None:
+        self._run = run
+        self._handler = handler
+        self._relay = TokenRelay(run, audience) if audience.handlers else None
+        self._release = self._relay.release if self._relay else None
+        self._fresh: Reply | None = None
+
+    async def run(self, request: ModelRequest[Any]) -> ExtendedModelResponse[Any]:
+        run, stored = self._run, request.state["messages"]
+        if run.resumed and not run.model_calls:
+            self._recall_halt(stored)
+        try:
+            response = None
+            with run.stopping():
+                response = await self._checked(request)
+            response = response or await self._stopped(stored)
+        except BaseException as error:
+            if self._relay:
+                await self._relay.fail(error)
+            raise
+        edits = run.history.take_edits(stored)
+        return ExtendedModelResponse(
+            response, Command(update={"messages": edits}) if edits else None
+        )
+
+    def _recall_halt(self, stored: list[Any]) -> None:
+        """One call of a batch may have halted the run while another paused it."""
+        if deny := next(filter(None, map(denial, last_results(stored))), None):
+            self._run.turn.run.halt(deny.code, deny.message)
+
+    async def _checked(self, host_request: ModelRequest[Any]) -> ModelResponse[Any] | None:
+        run = self._run
+        if run.turn.stop:
+            return None
+        request = Request(run, host_request)
+        request.require_reach()
+        result = await run.turn.model(
+            request.call, lambda call: self._attempt(request.to_host(call), call), self._release
+        )
+        if result.error is not None:
+            raise result.error
+        reply = write_reply(run, result)
+        if result.source is not self._fresh:
+            reply = _as_new(reply)
+        if self._relay:
+            await self._relay.finish(reply.message)
+        if reply.error is not None:
+            raise reply.error
+        refusals = await self._refusals(request.call, result)
+        return ModelResponse(
+            [*reply.response.result, *refusals], reply.response.structured_response
+        )
+
+    async def _attempt(self, request: ModelRequest[Any], call: ModelCall) -> ModelResult:
+        self._run.model_calls += 1
+        try:
+            with self._relay.attempt() if self._relay else nullcontext():
+                self._fresh = Reply(await self._handler(request))
+        except Unparsed as error:
+            self._fresh = Reply(ModelResponse([error.ai_message]), error)
+        return read_reply(call, self._fresh)
+
+    async def _refusals(self, offered: ModelCall, result: ModelResult) -> list[BaseMessage]:
+        """Answer at once the calls that are refused already.
+
+        Other middleware may interrupt before the tools, and a resumed run would know nothing of it.
+        """
+        turn = self._run.turn
+        withdrawn = {*offered.tools} - {*result.call.tools}
+        refused = [call for call in result.tool_calls if turn.refusal or call.name in withdrawn]
+        self._run.refused.update(call.id for call in refused)
+        return [
+            error_message(call.name, call.id, (await turn.tool(call, _never)).value)
+            for call in refused
+        ]
+
+    async def _stopped(self, stored: list[Any]) -> ModelResponse[Any]:
+        run = self._run
+        unbegun = not (run.model_calls or run.resumed)
+        if not run.model_calls:
+            run.history.forget_input()
+        if run.turn.withholds_results and not unbegun:
+            for old in last_results(stored):
+                if old.tool_call_id not in run.refused:
+                    new = error_message(old.name, old.tool_call_id, WITHHELD.to_dict())
+                    run.history.edits.append(new.model_copy(update={"id": old.id}))
+        reply = last_words(run.turn, passing=unbegun and not run.history.shared)
+        if self._relay:
+            await self._relay.finish(reply, stopped=True)
+        return ModelResponse([reply])
+
+
+def _as_new(reply: Reply) -> Reply:
+    """A guard that caches gives an earlier reply, whose id is in the state already."""
+    response = reply.response
+    messages = [message.model_copy(update={"id": str(uuid4())}) for message in response.result]
+    return Reply(ModelResponse(messages, response.structured_response), reply.error)
+
+
+async def _never(call: ToolCall) -> NoReturn:
+    raise AssertionError("The bus let a refused call through.")

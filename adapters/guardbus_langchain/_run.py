@@ -1,0 +1,91 @@
+"""One invocation of a graph, as one run of the bus."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphBubbleUp, ParentCommand
+
+from guardbus import ConfigError, Denied, GuardFailed, Tool
+from guardbus.adapter import Turn
+
+from ._history import History
+from ._options import Options
+
+
+class GraphRun:
+    """What the nodes of one invocation share. None of it goes into the graph's state."""
+
+    def __init__(self, options: Options, config: RunnableConfig, *, sync: bool) -> None:
+        self.options = options
+        self.identity = session, tags = options.identify(config)
+        self.turn = Turn(
+            options.bus,
+            session=session,
+            tags=tags,
+            signals=(GraphBubbleUp,),
+            can_pause=session is not None,
+        )
+        self.sync = sync
+        self.history = History()
+        self.opening = asyncio.Lock()
+        self.started = False
+        self.admitted = False
+        #: Whether it goes on from a checkpoint, and so did not pass `before_agent`.
+        self.resumed = False
+        self.model_calls = 0
+        self.offered: dict[int, tuple[object, Tool]] = {}
+        #: The ids of the calls whose result is a refusal of ours.
+        self.refused: set[str] = set()
+        #: Whether a graph that returns now has only been interrupted.
+        self.unfinished = True
+        self._loop = asyncio.get_running_loop()
+
+    async def start(self) -> None:
+        if not self.started:
+            self.started, self._loop = True, asyncio.get_running_loop()
+            await self.turn.start()
+
+    @contextmanager
+    def stopping(self) -> Iterator[None]:
+        """Keep a stop for later: a node that raises cannot take anything out of the state."""
+        try:
+            yield
+        except Denied:
+            if self.turn.stop is None:
+                raise
+        except (GuardFailed, ConfigError) as failure:
+            self.turn.fail(failure)
+
+    @property
+    def error(self) -> Exception | None:
+        """What the caller must get in place of a result."""
+        stop = self.turn.stop
+        return None if isinstance(stop, Denied) and self.options.on_deny == "reply" else stop
+
+    def unapplied(self, why: str, *hooks: str) -> Exception:
+        """The failure for a rewrite that LangChain cannot carry out."""
+        guards = ", ".join(self.turn.guards_on(*hooks))
+        reason = f"its rewrite cannot be applied: {why}."
+        return self.turn.fail(GuardFailed(reason, guard=guards, hook=hooks[0]))
+
+    async def end(self, error: BaseException | None) -> None:
+        """`error` is what the graph raised. Raises a stop that `after_agent` could not."""
+        paused = self.unfinished
+        if isinstance(error, GraphBubbleUp):  # a nested graph's interrupt, or its handoff
+            error, paused = None, not isinstance(error, ParentCommand)
+        unreported = self.error if error is None else None
+        await self.turn.end(unreported or error, paused=paused)
+        if unreported:
+            raise unreported
+
+    def soon(self, work: Coroutine[Any, Any, None]) -> None:
+        """Start `work` on the run's loop, from a place that cannot wait."""
+        if self._loop.is_closed():
+            work.close()
+        else:
+            asyncio.run_coroutine_threadsafe(work, self._loop)

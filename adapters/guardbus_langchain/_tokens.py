@@ -1,0 +1,211 @@
+"""Stands between a model and the caller's callbacks, and passes on only what is checked."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import (
+    AsyncCallbackManager,
+    AsyncCallbackManagerForLLMRun,
+    BaseCallbackHandler,
+)
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages.tool import tool_call_chunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
+from langgraph.constants import TAG_NOSTREAM
+
+from . import _bridge
+from ._blocks import is_text, is_thought
+from ._callbacks import Audience
+from ._run import GraphRun
+
+
+@dataclass(slots=True)
+class _ModelRun:
+    """One request to a provider, as the caller's callbacks know it."""
+
+    manager: AsyncCallbackManagerForLLMRun
+    internal: bool  # made by other middleware, for its own purposes
+    streamed: bool = False
+    usage: Any = None
+
+    async def show(self, chunk: AIMessageChunk) -> None:
+        await self.manager.on_llm_new_token(chunk.text, chunk=ChatGenerationChunk(message=chunk))
+
+    async def end(self, message: AIMessage) -> None:
+        message = message.model_copy(update={"usage_metadata": self.usage})
+        await self.manager.on_llm_end(LLMResult(generations=[[ChatGeneration(message=message)]]))
+
+
+class TokenRelay:
+    """The callbacks of one model call, over all of its attempts."""
+
+    def __init__(self, run: GraphRun, audience: Audience) -> None:
+        self._audience = audience
+        self.release = run.turn.release()
+        self._judged = run.turn.judges_replies
+        self._sync = run.sync
+        self._open: dict[UUID, _ModelRun] = {}
+        self._reply: _ModelRun | None = None
+        self._thoughts_shown = False
+        self._text_block: dict[str, Any] | None = None
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        streams = any(hasattr(handler, "tap_output_aiter") for handler in self._audience.handlers)
+        tap = (_StreamingTap if streams else _Tap)(self, sync=self._sync)
+        self._reply = None
+        try:
+            with self._audience.only(tap):
+                yield
+        finally:
+            tap.relay = None  # a thread that was given up on may still be streaming
+
+    async def finish(self, message: AIMessage, *, stopped: bool = False) -> None:
+        """Show what is left of the checked `message`; all of it, if it replaces the reply."""
+        for run in self._take_open():
+            if run is not self._reply:
+                await run.end(AIMessage("", response_metadata=message.response_metadata))
+                continue
+            if run.streamed:
+                content = message.content if stopped else self._unshown(message)
+                await run.show(self._last_chunk(message, content, run))
+            await run.end(message)
+
+    async def fail(self, error: BaseException) -> None:
+        for run in self._take_open():
+            await run.manager.on_llm_error(error)
+
+    def _take_open(self) -> list[_ModelRun]:
+        runs, self._open = [*self._open.values()], {}
+        return runs
+
+    async def started(self, serialized: Any, messages: Any, *, run_id: UUID, **about: Any) -> None:
+        place = {key: about.pop(key, None) for key in ("parent_run_id", "tags", "metadata")}
+        callbacks = AsyncCallbackManager(self._audience.handlers, **place)
+        (manager,) = await callbacks.on_chat_model_start(serialized, messages, run_id, **about)
+        run = self._open[run_id] = _ModelRun(manager, TAG_NOSTREAM in (place["tags"] or ()))
+        if self._reply is not None and not (run.internal or self._reply.internal):
+            self.release.retract()  # middleware after ours has asked again
+        if self._reply is None or self._reply.internal or not run.internal:
+            self._reply = run
+
+    async def token(self, *_: Any, chunk: Any = None, run_id: UUID, **__: Any) -> None:
+        run = self._open.get(run_id)
+        if run is None or run is not self._reply or run.internal:
+            return
+        run.streamed = True
+        if isinstance(chunk, ChatGenerationChunk) and (early := await self._early(chunk.message)):
+            await run.show(early)
+
+    async def ended(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
+        if (run := self._open.get(run_id)) and any(response.generations):
+            message = getattr(response.generations[0][0], "message", None)
+            run.usage = getattr(message, "usage_metadata", None)
+
+    async def failed(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        if run := self._open.pop(run_id, None):
+            await run.manager.on_llm_error(error)  # without the partial reply
+
+    async def _early(self, chunk: BaseMessage) -> AIMessageChunk | None:
+        content: Any = await self.release.feed(_text_of(chunk))
+        if isinstance(chunk.content, list):
+            if block := next(filter(is_text, chunk.content), None):
+                index = block.get("index", 0) if isinstance(block, dict) else 0
+                self._text_block = self._text_block or {"type": "text", "index": index}
+            content = self._as_blocks(content)
+        thoughts: dict[str, Any] = {}
+        if not self._judged:
+            if isinstance(chunk.content, list):
+                content = [*filter(is_thought, chunk.content), *content]
+            if thought := chunk.additional_kwargs.get("reasoning_content"):
+                thoughts["reasoning_content"] = thought
+            self._thoughts_shown = True
+        if not (content or thoughts):
+            return None
+        self.release.begun = True
+        provider = {k: v for k, v in chunk.response_metadata.items() if k == "model_provider"}
+        return AIMessageChunk(
+            content=content, id=chunk.id, additional_kwargs=thoughts, response_metadata=provider
+        )
+
+    def _as_blocks(self, text: str) -> list[Any]:
+        return [{**(self._text_block or {"type": "text"}), "text": text}] if text else []
+
+    def _unshown(self, message: AIMessage) -> Any:
+        shown = len(self.release.text)
+        if isinstance(message.content, str):
+            return message.content[shown:]
+        blocks: list[Any] = []
+        for block in message.content:
+            if is_text(block):
+                text = block if isinstance(block, str) else block["text"]
+                rest, shown = text[shown:], max(shown - len(text), 0)
+                blocks.append(rest if isinstance(block, str) else {**block, "text": rest})
+            elif not (self._thoughts_shown and is_thought(block)):
+                blocks.append(block)
+        return blocks
+
+    def _last_chunk(self, message: AIMessage, content: Any, run: _ModelRun) -> AIMessageChunk:
+        additional = dict(message.additional_kwargs)
+        if self._thoughts_shown:
+            additional.pop("reasoning_content", None)
+        calls = [(call, json.dumps(call["args"], default=str)) for call in message.tool_calls]
+        return AIMessageChunk(
+            content=content,
+            id=message.id,
+            additional_kwargs=additional,
+            response_metadata=message.response_metadata,
+            usage_metadata=run.usage,
+            tool_call_chunks=[
+                tool_call_chunk(name=call["name"], args=args, id=call["id"], index=index)
+                for index, (call, args) in enumerate(calls)
+            ],
+            chunk_position="last",
+        )
+
+
+def _text_of(chunk: BaseMessage) -> str:
+    if isinstance(chunk.content, str):
+        return chunk.content
+    blocks = filter(is_text, chunk.content)
+    return "".join(block if isinstance(block, str) else block["text"] for block in blocks)
+
+
+class _Tap(BaseCallbackHandler):
+    """The one handler that hears the raw reply."""
+
+    run_inline = True
+    raise_error = True  # a gate that fails must stop the call
+
+    def __init__(self, relay: TokenRelay, *, sync: bool) -> None:
+        self.relay: TokenRelay | None = relay
+        for event, method in (
+            ("on_chat_model_start", TokenRelay.started),
+            ("on_llm_new_token", TokenRelay.token),
+            ("on_llm_end", TokenRelay.ended),
+            ("on_llm_error", TokenRelay.failed),
+        ):
+            setattr(self, event, self._forwarding(method, sync))
+
+    def _forwarding(self, method: Any, sync: bool) -> Any:
+        async def forward(*args: Any, **kwargs: Any) -> None:
+            if self.relay is not None:
+                await method(self.relay, *args, **kwargs)
+
+        return (lambda *args, **kwargs: _bridge.wait(forward(*args, **kwargs))) if sync else forward
+
+
+class _StreamingTap(_Tap):
+    """A model streams when one of its handlers has these two methods."""
+
+    def tap_output_aiter(self, run_id: UUID, output: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        return output
+
+    def tap_output_iter(self, run_id: UUID, output: Iterator[Any]) -> Iterator[Any]:
+        return output

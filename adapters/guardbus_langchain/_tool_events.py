@@ -1,0 +1,122 @@
+"""What the caller's callbacks hear of a tool, and what we learn from the tool's own."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import (
+    AsyncCallbackHandler,
+    AsyncCallbackManager,
+    AsyncCallbackManagerForToolRun,
+    BaseCallbackHandler,
+)
+from langchain_core.messages import ToolMessage
+from langgraph.prebuilt.tool_node import ToolCallRequest
+
+from guardbus import ConfigError, Fail, Ok
+
+from ._callbacks import Audience
+from ._tool_result import as_text
+
+
+class Witness(BaseCallbackHandler):
+    """Sees what a `ToolMessage` no longer shows: the arguments, an exception, `Ok` and `Fail`."""
+
+    run_inline = True
+    raise_error = True
+
+    def __init__(self, args: Mapping[str, Any], noted: list[Ok[Any] | Fail]) -> None:
+        self._args = args
+        self._noted = noted
+        self._run_id: UUID | None = None
+        self.error: BaseException | None = None
+
+    def on_tool_start(self, *_: Any, run_id: UUID, inputs: Any = None, **__: Any) -> None:
+        self._run_id = self._run_id or run_id
+        given = inputs if run_id == self._run_id and inputs else {}
+        if any(given.get(name, value) != value for name, value in self._args.items()):
+            self.error = ConfigError(
+                "Middleware after guardbus's changed a tool's arguments once they were checked. "
+                "Put middleware(bus) last in the list."
+            )
+            raise self.error
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        if run_id == self._run_id:
+            self.error = error
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
+        if run_id != self._run_id or not isinstance(output, ToolMessage) or not self._noted:
+            return
+        if output.content == str(returned := self._noted[-1]):
+            output.content = as_text(returned.to_dict())
+            if isinstance(returned, Fail):
+                self.error, output.status = returned, "error"
+
+
+class ToolEvents:
+    """With `held`, the caller hears nothing from inside the tool, and its result once checked."""
+
+    def __init__(self, audience: Audience, request: ToolCallRequest, *, held: bool) -> None:
+        self._audience = audience
+        self._request = request
+        self._held = held and bool(audience.handlers)
+        self._announced: AsyncCallbackManagerForToolRun | None = None
+
+    async def begin(self, witness: Witness) -> None:
+        """Set the callbacks of the next attempt."""
+        audience = self._audience
+        if self._held:
+            # In a task of its own, or the tool would inherit a writer for its output deltas.
+            self._announced = self._announced or await asyncio.create_task(self._announce())
+            manager = audience.replaced_by(_CustomEvents(self._announced))
+        else:
+            manager = audience.manager.copy()
+        manager.handlers.insert(0, witness)
+        # The node gives the tool this very dict, whatever request a wrapper passes on.
+        self._request.runtime.config["callbacks"] = manager
+
+    async def end(self, returned: Any) -> None:
+        if self._announced:
+            await self._announced.on_tool_end(returned, name=self._request.tool_call["name"])
+
+    async def fail(self, error: BaseException) -> None:
+        if self._announced:
+            await self._announced.on_tool_error(error, tool_call_id=self._request.tool_call["id"])
+
+    async def _announce(self) -> AsyncCallbackManagerForToolRun:
+        call, tool, node = self._request.tool_call, self._request.tool, self._audience.manager
+        manager = AsyncCallbackManager(
+            self._audience.handlers,
+            self._audience.handlers,
+            node.parent_run_id,
+            tags=[*node.tags, *((tool and tool.tags) or ())],
+            metadata={
+                **node.metadata,
+                **self._request.runtime.config.get("metadata", {}),
+                **((tool and tool.metadata) or {}),
+            },
+        )
+        return await manager.on_tool_start(
+            {"name": call["name"], "description": tool.description if tool else ""},
+            str(call["args"]),
+            inputs=call["args"],
+            tool_call_id=call["id"],
+        )
+
+
+class _CustomEvents(AsyncCallbackHandler):
+    """What a tool dispatches on purpose is the application's own, and still goes out."""
+
+    ignore_llm = ignore_chat_model = ignore_chain = ignore_agent = ignore_retriever = True
+
+    def __init__(self, tool_run: AsyncCallbackManagerForToolRun) -> None:
+        self._tool_run = tool_run
+
+    async def on_custom_event(self, name: str, data: Any, **about: Any) -> None:
+        run = self._tool_run
+        manager = AsyncCallbackManager(run.handlers, tags=run.tags, metadata=run.metadata)
+        await manager.on_custom_event(name, data, run.run_id)

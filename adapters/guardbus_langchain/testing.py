@@ -1,0 +1,163 @@
+"""A scripted chat model, for testing agents offline."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import re
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from inspect import isawaitable
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.language_models.chat_models import agenerate_from_stream, generate_from_stream
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
+from langchain_core.messages.tool import tool_call_chunk
+from langchain_core.outputs import ChatGenerationChunk, ChatResult
+from langchain_core.runnables import Runnable
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import Field
+
+from guardbus import ToolCall, Usage
+
+from ._bridge import wait
+
+__all__ = ["ScriptedModel"]
+
+
+class ScriptedModel(BaseChatModel):
+    """Plays the model from a script, streamed or not.
+
+    Each step of `script` answers one request: with text, a `ToolCall`, an exception to raise, or
+    a list of pieces, which are the chunks of a stream. A piece can also be a content block, an
+    `AIMessageChunk`, a `Usage`, or a function to call on the way. A step can be a function of the
+    request's messages; a function in place of the whole script answers every request. As providers
+    do, it rejects a conversation in which a tool call does not have exactly one result.
+
+    `requests` and `options` hold what it was sent. Without a `Usage` piece, a reply reports one
+    token for every four characters; with `usage=False`, nothing.
+    """
+
+    script: Any
+    model: str = "scripted"
+    usage: bool = True
+    requests: list[list[BaseMessage]] = Field(default_factory=list)
+    options: list[dict[str, Any]] = Field(default_factory=list)
+
+    def __init__(self, script: Iterable[Any] | Callable[..., Any], **fields: Any) -> None:
+        super().__init__(**{"script": script if callable(script) else iter(script), **fields})
+
+    def __repr_args__(self) -> list[tuple[str, str]]:
+        return [("model", self.model)]  # callbacks are sent the repr
+
+    @property
+    def _llm_type(self) -> str:
+        return "scripted"
+
+    def bind_tools(self, tools: Sequence[Any], **options: Any) -> Runnable[Any, AIMessage]:
+        schemas = [t if isinstance(t, dict) else convert_to_openai_tool(t) for t in tools]
+        return self.bind(tools=schemas, **options)
+
+    def _generate(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
+    ) -> ChatResult:
+        return generate_from_stream(self._stream(messages, **options))
+
+    async def _agenerate(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
+    ) -> ChatResult:
+        return await agenerate_from_stream(self._astream(messages, **options))
+
+    def _stream(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
+    ) -> Iterator[ChatGenerationChunk]:
+        reply = self._step(messages, options)
+        for piece in self._play(wait(_awaited(reply)) if isawaitable(reply) else reply, messages):
+            if isinstance(piece, AIMessageChunk):
+                yield ChatGenerationChunk(message=piece)
+            elif isawaitable(waiting := piece()):
+                wait(_awaited(waiting))
+
+    async def _astream(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        for piece in self._play(await _awaited(self._step(messages, options)), messages):
+            await asyncio.sleep(0)
+            if isinstance(piece, AIMessageChunk):
+                yield ChatGenerationChunk(message=piece)
+            else:
+                await _awaited(piece())
+
+    def _step(self, messages: list[BaseMessage], options: dict[str, Any]) -> Any:
+        self.requests.append([message.model_copy(deep=True) for message in messages])
+        self.options.append(options)
+        _require_one_result_each(messages)
+        step = self.script if callable(self.script) else next(self.script, None)
+        if step is None:
+            raise AssertionError(f"The script has no step for request {len(self.requests)}.")
+        return step(messages) if callable(step) else step
+
+    def _play(self, reply: Any, messages: list[BaseMessage]) -> Iterator[Any]:
+        """The chunks of `reply`, and the functions between them."""
+        if isinstance(reply, str):
+            reply = re.findall(r"\S+\s*|\s+", reply)
+        pieces = list(reply) if isinstance(reply, (list, tuple)) else [reply]
+        in_blocks = any(isinstance(piece, dict) for piece in pieces)
+        block = 0
+        for index, piece in enumerate(pieces):
+            if isinstance(piece, Exception):
+                raise piece
+            if isinstance(piece, ToolCall):
+                yield from _call_chunks(piece, f"call_{len(self.requests)}_{index}", index)
+            elif isinstance(piece, dict):
+                block += 2
+                yield AIMessageChunk(content=[{**piece, "index": block - 1}])
+            elif isinstance(piece, str):
+                text = {"type": "text", "text": piece, "index": block}
+                yield AIMessageChunk(content=[text] if in_blocks else piece)
+            elif not isinstance(piece, Usage):
+                yield piece
+        yield AIMessageChunk(
+            content=[] if in_blocks else "",
+            usage_metadata=_usage(pieces, messages) if self.usage else None,
+            response_metadata={"model_name": self.model},
+            chunk_position="last",
+        )
+
+
+async def _awaited(value: Any) -> Any:
+    return await value if isawaitable(value) else value
+
+
+def _call_chunks(call: ToolCall, spare_id: str, index: int) -> Iterator[AIMessageChunk]:
+    args = json.dumps(call.args)
+    half = len(args) // 2
+    first = tool_call_chunk(name=call.name, args=args[:half], id=call.id or spare_id, index=index)
+    for piece in (first, tool_call_chunk(args=args[half:], index=index)):
+        yield AIMessageChunk(content="", tool_call_chunks=[piece])
+
+
+def _usage(pieces: list[Any], messages: list[BaseMessage]) -> Any:
+    sent = sum(len(message.text) for message in messages)
+    said = sum(len(piece) for piece in pieces if isinstance(piece, str))
+    estimate = Usage(sent // 4 + 1, said // 4 + 1)
+    usage = next((piece for piece in pieces if isinstance(piece, Usage)), estimate)
+    return {
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens or usage.input_tokens + usage.output_tokens,
+        "input_token_details": {
+            "cache_read": usage.cache_read_tokens,
+            "cache_creation": usage.cache_write_tokens,
+        },
+        "output_token_details": {"reasoning": usage.reasoning_tokens},
+    }
+
+
+def _require_one_result_each(messages: list[BaseMessage]) -> None:
+    replies = [message for message in messages if isinstance(message, AIMessage)]
+    calls = Counter(c["id"] for m in replies for c in (*m.tool_calls, *m.invalid_tool_calls))
+    results = Counter(m.tool_call_id for m in messages if isinstance(m, ToolMessage))
+    if calls != results:
+        raise ValueError("The provider rejects this: each tool call needs exactly one result.")

@@ -1,0 +1,174 @@
+import asyncio
+import dataclasses
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.types import Command
+
+from guardbus import Ask, Bus, ConfigError, Deny, Guard, ToolCall, guard
+from guardbus_langchain import answer, denial
+
+from .support import THREAD, Ends, build, run, stored
+
+pytestmark = pytest.mark.anyio
+
+
+@guard
+def large_refunds(call: ToolCall, run):
+    if call.args["amount"] > 500:
+        return Ask("large", "Over $500.")
+
+
+def refunding(*amounts, guards=(large_refunds,), store=":memory:", **agent_options):
+    paid, records = [], []
+
+    def refund(amount: int) -> str:
+        """Pay money back."""
+        paid.append(amount)
+        return "paid"
+
+    def script(messages):
+        return [ToolCall("refund", {"amount": a}) for a in amounts] if len(messages) == 1 else "ok"
+
+    bus = Bus(guards, store=store, approver="pause", observers=[records.append])
+    return build(bus, script, [refund], **agent_options)[0], paid, records, bus
+
+
+def waiting(agent):
+    return [
+        each
+        for task in agent.get_state(THREAD).tasks
+        if not task.result
+        for each in task.interrupts
+    ]
+
+
+@pytest.mark.parametrize("approved", [True, False])
+async def test_an_ask_interrupts_and_the_answer_decides(mode, approved):
+    ends = Ends()
+    agent, paid, records, _ = refunding(840, 100, guards=[large_refunds, ends])
+    await run(agent, "hi", mode)
+    (request,) = waiting(agent)
+    assert (request.value["tool"], request.value["args"]) == ("refund", {"amount": 840})
+    assert request.value["reasons"] == [{"code": "large", "message": "Over $500."}]
+    assert paid == [100]
+    got = await run(agent, Command(resume=answer(request, approved, by="ada")), mode)
+    assert got.reply == "ok"
+    assert paid == ([100, 840] if approved else [100])
+    assert ends.outcomes == ["paused", "completed"]
+    asked, answered = [record for record in records if record.hook == "approval"]
+    assert (asked.verdict, answered.hops[0].details) == ("ask", {"by": "ada"})
+
+
+async def test_several_requests_are_answered_together_or_in_turn(calling):
+    agent, paid, _, _ = refunding(600, 700, 800)
+    await run(agent, "hi", calling)
+    first, second, third = waiting(agent)
+    await run(agent, Command(resume=answer(first, True) | answer(second, False)), calling)
+    assert paid == [600]
+    assert (await run(agent, Command(resume=answer(third, True)), calling)).reply == "ok"
+    assert paid == [600, 800]
+
+
+async def test_a_second_ask_about_one_call_interrupts_again():
+    class Budget(Guard):
+        reserves_for = (ToolCall,)
+
+        def reserve(self, attempt, run):
+            return Ask("budget")
+
+    agent, paid, _, _ = refunding(840, guards=[large_refunds, Budget()])
+    got = await run(agent, "hi")
+    for _ in range(2):
+        assert paid == []
+        got = await run(agent, Command(resume=answer(got.result["__interrupt__"][0], True)))
+    assert (paid, got.reply) == ([840], "ok")
+
+
+async def test_an_old_checkpoint_cannot_spend_an_approval_again():
+    agent, paid, _, _ = refunding(840)
+    await run(agent, "hi")
+    paused, resume = agent.get_state(THREAD).config, answer(waiting(agent)[0], True)
+    await run(agent, Command(resume=resume))
+    await run(agent, Command(resume=resume), config=paused)
+    assert paid == [840]
+
+
+async def test_a_rejection_stands_even_if_no_guard_would_ask_any_more():
+    answers = [Ask("once"), None]
+
+    @guard
+    def fickle(call: ToolCall, run):
+        return answers.pop(0)
+
+    agent, paid, _, _ = refunding(840, guards=[fickle])
+    await run(agent, "hi")
+    await run(agent, Command(resume=answer(waiting(agent)[0], False)))
+    assert paid == []
+    assert "approval_rejected" in stored(agent)[2].text
+
+
+async def test_a_halt_beside_a_pause_still_ends_the_run():
+    stop = Deny("stop", "Stopped.", halt=True)
+
+    @guard
+    async def halt(call: ToolCall, run):
+        if call.args["amount"] == 1:
+            await asyncio.sleep(0.05)
+            return stop
+
+    agent, _, _, _ = refunding(840, 1, guards=[large_refunds, halt])
+    await run(agent, "hi")
+    got = await run(agent, Command(resume=answer(waiting(agent)[0], False)))
+    assert denial(got.result) == stop
+
+
+async def test_a_bare_yes_is_refused_and_the_request_can_still_be_answered():
+    agent, paid, _, _ = refunding(840)
+    (request,) = (await run(agent, "hi")).result["__interrupt__"]
+    with pytest.raises(ConfigError, match=r"answer\(request, True\)"):
+        await run(agent, Command(resume=True))
+    assert paid == []
+    await run(agent, Command(resume=answer(request, True)))
+    assert paid == [840]
+
+
+async def test_a_pause_without_a_thread_is_refused():
+    agent, paid, _, _ = refunding(840, checkpointer=None)
+    with pytest.raises(ConfigError, match="session"):
+        await run(agent, "hi", config={})
+    assert paid == []
+
+
+async def test_answer_takes_only_a_request_and_a_bool():
+    agent, _, _, _ = refunding(840)
+    (request,) = (await run(agent, "hi")).result["__interrupt__"]
+    for arguments in (request, "yes"), (request.value, True), (None, True):
+        with pytest.raises(ConfigError):
+            answer(*arguments)
+
+
+def in_folder(folder, inputs):
+    with SqliteSaver.from_conn_string(str(Path(folder, "graph.db"))) as saver:
+        agent, paid, _, bus = refunding(840, store=Path(folder, "bus.db"), checkpointer=saver)
+        result = agent.invoke(inputs, THREAD)
+    asyncio.run(bus.aclose())
+    return result, paid
+
+
+def test_another_process_resumes_the_run(tmp_path):
+    result, paid = in_folder(tmp_path, {"messages": ["hi"]})
+    request = json.dumps(dataclasses.asdict(result["__interrupt__"][0]))
+    code = (
+        f"from {__name__} import *\n"
+        "resume = answer(json.loads(sys.argv[2]), True)\n"
+        "result, paid = in_folder(sys.argv[1], Command(resume=resume))\n"
+        "print(paid, result['messages'][-1].text)"
+    )
+    command = [sys.executable, "-c", code, str(tmp_path), request]
+    printed = subprocess.check_output(command, cwd=Path(__file__).parents[3], text=True)
+    assert (paid, printed.strip()) == ([], "[840] ok")

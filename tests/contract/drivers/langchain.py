@@ -1,0 +1,161 @@
+import copy
+import json
+from contextlib import aclosing, asynccontextmanager
+from uuid import uuid4
+
+from langchain.agents import create_agent
+from langchain.agents.middleware import ToolErrorMiddleware
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from guardbus_langchain import answer, denial, middleware
+from guardbus_langchain.testing import ScriptedModel
+from tests.contract.driver import Entry, Reply
+
+KINDS = {"human": "user", "ai": "assistant", "system": "system"}
+
+
+def entries(messages):
+    found = []
+    for message in messages:
+        if message.type == "tool":
+            found.append(Entry("result", message.text, message.tool_call_id))
+        elif message.text:
+            found.append(Entry(KINDS[message.type], message.text))
+        for call in getattr(message, "tool_calls", ()):
+            found.append(Entry("call", f"{call['name']} {json.dumps(call['args'])}", call["id"]))
+    return found
+
+
+def has_instructions(request):
+    return request[0].type == "system"
+
+
+def without_instructions(request):
+    return entries(request[has_instructions(request) :])
+
+
+class Conversation:
+    def __init__(self, tags):
+        self.id = uuid4().hex
+        self.saver = InMemorySaver()
+        self.config = {"configurable": {"thread_id": self.id, "tags": tags}}
+
+    def saved(self):
+        """The latest checkpoint. An earlier one has the raw input, unless it was checked ahead."""
+        return self.saver.get_tuple(self.config)
+
+    def messages(self):
+        saved = self.saved()
+        return saved.checkpoint["channel_values"].get("messages", []) if saved else []
+
+    def history(self):
+        # A result is the state, so the reply to an input that is not stored stays there for now.
+        # The next run removes it before the model sees it, which the adapter's own tests pin.
+        messages = self.messages()
+        passing = messages and messages[-1].response_metadata.get("guardbus", {}).get("passing")
+        return entries(messages[:-1] if passing else messages)
+
+    def reloaded(self):
+        duplicate = copy.copy(self)
+        duplicate.saver = InMemorySaver()
+        for table in ("storage", "writes", "blobs"):  # of serialised values
+            setattr(duplicate.saver, table, copy.deepcopy(getattr(self.saver, table)))
+        return duplicate
+
+
+class LangChainAgent:
+    def __init__(self, driver, bus, script, tools, instructions, options):
+        self.streamed = driver.streamed
+        self.model = ScriptedModel(
+            (lambda request: script(without_instructions(request))) if callable(script) else script
+        )
+        # By itself LangChain raises a tool's exception; the other hosts tell the model.
+        stack = [ToolErrorMiddleware(lambda error, request: f"Error: {error}")]
+        if bus:
+            options.setdefault("tags", lambda config: config["configurable"].get("tags", {}))
+            stack.append(middleware(bus, **options))
+        self.agent = create_agent(self.model, tools, system_prompt=instructions, middleware=stack)
+        self.sent = self.model.requests
+
+    @property
+    def requests(self):
+        return [without_instructions(request) for request in self.sent]
+
+    @property
+    def instructions(self):
+        return [request[0].text if has_instructions(request) else "" for request in self.sent]
+
+    @property
+    def offered(self):
+        return [[t["function"]["name"] for t in o.get("tools", ())] for o in self.model.options]
+
+    def conversation(self, **tags):
+        return Conversation(tags)
+
+    def _graph(self, conversation):
+        if conversation is None:
+            return self.agent
+        return self.agent.copy({"checkpointer": conversation.saver}).with_config(
+            conversation.config
+        )
+
+    async def run(self, text, conversation=None):
+        inputs = {"messages": [text]} if isinstance(text, str) else text
+        known = {message.id for message in conversation.messages()} if conversation else set()
+        graph, items, pending = self._graph(conversation), [], []
+        if self.streamed:
+            modes = ["messages", "updates", "tools", "values"]
+            async for mode, item in graph.astream(inputs, stream_mode=modes):
+                if mode == "values":  # the first is the caller's own input, as it was given
+                    result = item
+                else:
+                    items.append((mode, item))
+                if mode == "updates":
+                    pending += item.get("__interrupt__", ())
+        else:
+            result = await graph.ainvoke(inputs)
+            pending = result.get("__interrupt__", [])
+        shown = [item[0] for mode, item in items if mode == "messages"]
+        chunks = [chunk.text for chunk in shown if isinstance(chunk, AIMessage) and chunk.text]
+        said = [m.text for m in result["messages"] if m.type == "ai" and m.id not in known]
+        return Reply("".join(said), denial(result), chunks, pending, (items, result))
+
+    async def resume(self, conversation, pending, approved, by=None):
+        answers = {k: v for each in pending for k, v in answer(each, approved, by=by).items()}
+        return await self.run(Command(resume=answers), conversation)
+
+    def arguments_of(self, pending):
+        return pending.value["args"]
+
+    @asynccontextmanager
+    async def stream(self, text, conversation=None):
+        stream = self._graph(conversation).astream({"messages": [text]}, stream_mode="messages")
+        chunks = (chunk.text async for chunk, _ in stream if chunk.text)
+        async with aclosing(stream), aclosing(chunks):
+            yield chunks
+
+    def as_tool(self, name):
+        @tool(name)
+        async def delegate(task: str) -> str:
+            """Ask another agent."""
+            return (await self.agent.ainvoke({"messages": [task]}))["messages"][-1].text
+
+        delegate.metadata = {"delegates": True}
+        return delegate
+
+
+class LangChain:
+    incremental = True
+
+    def __init__(self, streamed):
+        self.name = f"langchain{'-streamed' * streamed}"
+        self.streamed = streamed
+
+    def agent(self, bus, script, tools=(), *, instructions=None, **options):
+        return LangChainAgent(self, bus, script, list(tools), instructions, options)
+
+
+DRIVERS = [LangChain(streamed=False), LangChain(streamed=True)]
