@@ -1,0 +1,108 @@
+"""Final output that no model wrote, from a tool or an error handler, still meets `on_output`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from agents import (
+    FunctionToolResult,
+    RunContextWrapper,
+    RunErrorHandlerResult,
+    ToolCallOutputItem,
+    ToolsToFinalOutputResult,
+)
+from pydantic import TypeAdapter
+
+from guardbus import ConfigError, Denied, GuardFailed, Output
+from guardbus.adapter import WITHHELD
+
+from ._current import Stopped, current_run
+from ._result import set_output
+from ._tools import resolved
+from ._values import as_text
+
+_GO_ON = ToolsToFinalOutputResult(is_final_output=False)
+
+
+def guarded_tool_use(behavior: Any) -> Any:
+    """An agent's `tool_use_behavior`, with a check of the output that it ends a run with."""
+    if behavior == "run_llm_again":
+        return behavior
+
+    async def decide(
+        context: RunContextWrapper[Any], results: list[FunctionToolResult]
+    ) -> ToolsToFinalOutputResult:
+        run = current_run()
+        if run.turn.stop or run.calls.postponing:
+            return _GO_ON  # to the model seam, which deals with both
+        decision = await _decision(behavior, context, results)
+        if not getattr(decision, "is_final_output", False):
+            return decision
+        output = decision.final_output
+        try:
+            checked = await _checked(output)
+        except Stopped:
+            ran = [r for r in results if _call_id(r) in run.calls.unreported]
+            _store(ran, as_text(WITHHELD.to_dict()))
+            return _GO_ON
+        if checked is not output:
+            _store([result for result in results if result.output is output], as_text(checked))
+        return replace(decision, final_output=checked)
+
+    return decide
+
+
+def guarded_handler(handler: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """One of `error_handlers`, with a check of the output that it gives."""
+
+    async def handle(data: Any) -> Any:
+        if current_run().turn.stop:
+            return None
+        handled = await resolved(handler(data))
+        if isinstance(handled, RunErrorHandlerResult):
+            return replace(handled, final_output=await _checked(handled.final_output))
+        if isinstance(handled, dict) and "final_output" in handled:
+            return {**handled, "final_output": await _checked(handled["final_output"])}
+        return None if handled is None else await _checked(handled)
+
+    return handle
+
+
+async def _decision(
+    behavior: Any, context: RunContextWrapper[Any], results: list[FunctionToolResult]
+) -> ToolsToFinalOutputResult:
+    if callable(behavior):
+        decision: ToolsToFinalOutputResult = await resolved(behavior(context, results))
+        return decision
+    if isinstance(behavior, dict):
+        names = set(behavior.get("stop_at_tool_names", ()))
+        results = [r for r in results if names & {r.tool.name, r.tool.qualified_name}]
+    return ToolsToFinalOutputResult(True, results[0].output) if results else _GO_ON
+
+
+async def _checked(output: Any) -> Any:
+    turn, text = current_run().turn, as_text(output)
+    try:
+        checked = (await turn.check(Output(text))).text
+    except (Denied, GuardFailed, ConfigError):
+        raise Stopped from None
+    if checked == text or isinstance(output, str):
+        return output if checked == text else checked
+    try:
+        return TypeAdapter(type(output)).validate_json(checked)
+    except (TypeError, ValueError):
+        reason = f"A rewrite of the output cannot be applied: it is no {type(output).__name__}."
+        turn.fail(GuardFailed(reason))
+    raise Stopped
+
+
+def _call_id(result: FunctionToolResult) -> str | None:
+    return getattr(result.run_item, "call_id", None)
+
+
+def _store(results: list[FunctionToolResult], text: str) -> None:
+    for result in results:
+        if isinstance(result.run_item, ToolCallOutputItem):
+            set_output(result.run_item, text)

@@ -1,0 +1,160 @@
+"""The model seam: every request and reply of the SDK's loop goes through the bus here."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+from collections.abc import AsyncIterator
+from typing import Any, cast
+
+from agents import ItemHelpers, Model, ModelProvider, ModelResponse
+
+from guardbus import ConfigError, Denied, GuardFailed, ModelCall, ModelResult
+from guardbus.adapter import NotStarted
+
+from ._current import Stopped, current_run
+from ._events import ReplyEvents
+from ._reach import check_request
+from ._reply import read_reply, write_reply
+from ._request import Request, unapplied
+from ._tools import guard_of
+
+
+@Model.register
+class GuardedModel:
+    """Not a subclass, so that whatever else the SDK asks of a model reaches the real one."""
+
+    def __init__(
+        self, model: Model, provider: ModelProvider | None = None, name: str | None = None
+    ) -> None:
+        self._model = model
+        self._provider = provider
+        own = getattr(model, "model", None)
+        self._name = own if isinstance(own, str) else name
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._model, name)
+
+    async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
+        return await _Exchange(self, _request(*args, **kwargs)).reply()
+
+    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        # The bus calls the model, and cannot yield from there: it runs beside this generator.
+        queue: asyncio.Queue[Any] = asyncio.Queue()
+        events = ReplyEvents(queue.put_nowait)
+        exchange = asyncio.create_task(_Exchange(self, _request(*args, **kwargs), events).reply())
+        exchange.add_done_callback(lambda _: queue.put_nowait(None))
+        try:
+            while (event := await queue.get()) is not None:
+                yield event
+            exchange.result()
+        finally:
+            exchange.cancel()
+            await asyncio.gather(exchange, return_exceptions=True)
+
+    def _named(self, name: str | None) -> Model:
+        if name == self._name:
+            return self._model
+        if self._provider is not None:
+            return self._provider.get_model(name)
+        if self._name is None or name is None:
+            raise unapplied(f"{type(self._model).__name__} has no model name to change")
+        renamed: Any = copy.copy(self._model)
+        renamed.model = name
+        return cast(Model, renamed)
+
+
+class GuardedProvider(ModelProvider):
+    def __init__(self, provider: ModelProvider) -> None:
+        self._provider = provider
+
+    def get_model(self, model_name: str | None) -> Model:
+        model = self._provider.get_model(model_name)
+        return cast(Model, GuardedModel(model, self._provider, model_name))
+
+
+def guarded_model(model: str | Model | None) -> Any:
+    """A name stays a name, since the SDK picks default settings by it. The provider guards it."""
+    if isinstance(model, Model) and not isinstance(model, GuardedModel):
+        return GuardedModel(model)
+    return model
+
+
+def _request(
+    system_instructions: Any,
+    input: Any,
+    model_settings: Any,
+    tools: Any,
+    output_schema: Any,
+    handoffs: Any,
+    tracing: Any,
+    **rest: Any,
+) -> Request:
+    items = ItemHelpers.input_to_new_input_list(input) if isinstance(input, str) else input
+    return Request(
+        system_instructions, items, model_settings, tools, output_schema, handoffs, tracing, rest
+    )
+
+
+class _Exchange:
+    """One model call, over all of its attempts. It is streamed if there are `events`."""
+
+    def __init__(
+        self, model: GuardedModel, request: Request, events: ReplyEvents | None = None
+    ) -> None:
+        self._run = current_run()
+        self._model = model
+        self._request = request
+        self._events = events
+        self._release = self._run.turn.release() if events else None
+        self._call = request.read(model._name)
+        self._last: ModelResult | None = None
+
+    async def reply(self) -> ModelResponse:
+        run = self._run
+        await run.calls.close_batch()
+        try:
+            response = run.calls.reissued(self._request.tools) or await self._checked()
+        except (Denied, GuardFailed, ConfigError):
+            if run.turn.stop is None:
+                raise
+            if self._last is not None:
+                run.unreported_usage.add(self._last.source.usage)
+            raise Stopped from None
+        if self._events:
+            self._events.finish(response)
+        return response
+
+    async def _checked(self) -> ModelResponse:
+        run = self._run
+        check_request(run, self._request, first=not run.begun)
+        result = await run.turn.model(self._call, self._attempt, self._release)
+        run.begun = True
+        run.calls.unreported.clear()
+        if result.error is not None:
+            raise result.error
+        withdrawn = {*self._call.tools} - {*result.call.tools}
+        response = write_reply(result, self._last)
+        return run.calls.open_batch(response, self._request.tools, withdrawn)
+
+    async def _attempt(self, call: ModelCall) -> ModelResult:
+        request = self._request.changed(self._call, call)
+        model = self._model._named(call.model)
+        self._run.begun = True
+        try:
+            await self._run.history.flush()
+        except Exception as error:
+            raise NotStarted(error) from None
+        name = call.model
+        if self._events and self._release:
+            judged = self._run.turn.judges_replies
+            response = await self._events.read(request.stream(model), self._release, judged=judged)
+            name = self._events.completed.response.model or name
+        else:
+            response = await request.get(model)
+        agents = {handoff.tool_name for handoff in request.handoffs}
+        agents.update(t.name for t in request.tools if (g := guard_of(t)) and g.delegates)
+        self._last = read_reply(call, response, agents=agents, model=name)
+        return self._last

@@ -1,0 +1,136 @@
+"""A guarded run that is read as a stream."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, cast
+
+from agents import (
+    Agent,
+    ModelResponse,
+    RawResponsesStreamEvent,
+    RunItemStreamEvent,
+    Runner,
+    RunResult,
+    RunResultStreaming,
+    RunState,
+    StreamEvent,
+    Usage,
+)
+
+from guardbus import ConfigError, Deny
+
+from ._current import serving
+from ._events import ReplyEvents
+from ._run import GuardedRun
+from ._state import GuardedState
+
+
+class GuardedStream:
+    """Stands for the SDK's `RunResultStreaming`, and has its attributes once it is being read.
+
+    The run starts when `stream_events()` is first read, and is cancelled if that is dropped.
+    """
+
+    def __init__(self, run: GuardedRun, input: Any) -> None:
+        self._run = run
+        self._input = input
+        self._streaming: RunResultStreaming | None = None
+        self._stopped: RunResult | None = None
+        self._cancelled: str | None = None
+        self._read = False
+        self.is_complete = False
+
+    async def stream_events(self) -> AsyncGenerator[StreamEvent, None]:
+        """The run's events, as the guards left them. Read it once."""
+        if self.is_complete:
+            return
+        if self._read:
+            raise ConfigError("This stream is already being read. Call stream_events() once.")
+        self._read = True
+        run, input, self._input = self._run, self._input, None
+        try:
+            async with run:
+                try:
+                    async with aclosing(self._sdk_events(await run.begin(input))) as events:
+                        async for event in events:
+                            yield event
+                except Exception:
+                    if run.turn.stop is None:
+                        raise
+                if run.turn.stop is not None:
+                    self._stopped = await run.conclude(self._streaming)
+            if self._stopped is not None:
+                for event in _closing_events(self._stopped):
+                    yield event
+        finally:
+            self.is_complete = True
+
+    def cancel(self, mode: str = "immediate") -> None:
+        """As the SDK's: `"immediate"`, or `"after_turn"`."""
+        self._cancelled = mode
+        if self._streaming is not None:
+            self._streaming.cancel(cast(Any, mode))
+        elif not self._read:
+            self.is_complete = True
+
+    @property
+    def final_output(self) -> Any:
+        result = self._stopped or self._streaming
+        return result.final_output if result else None
+
+    @property
+    def last_agent(self) -> Agent[Any]:
+        twins, result = self._run.twins, self._stopped or self._streaming
+        return twins.original_of(result.last_agent if result else twins.root)
+
+    current_agent = last_agent
+
+    def to_state(self) -> RunState[Any]:
+        result = self._result
+        return GuardedState.of(
+            result.to_state(), self._run.notes(result.last_agent), self._run.twins
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        result = self._result
+        return getattr(result if hasattr(result, name) else self._streaming or result, name)
+
+    @property
+    def _denial(self) -> Deny | None:
+        return self._run.turn.run.denial
+
+    @property
+    def _result(self) -> RunResult | RunResultStreaming:
+        if (result := self._stopped or self._streaming) is None:
+            raise ConfigError("This run has not started. Read its stream_events() first.")
+        return result
+
+    async def _sdk_events(self, input: Any) -> AsyncGenerator[StreamEvent, None]:
+        run = self._run
+        with serving(run):
+            streaming = Runner.run_streamed(run.twins.root, input, **run.sdk_options)
+        self._streaming = streaming
+        if self._cancelled:
+            self.cancel(self._cancelled)
+        async with aclosing(cast(AsyncGenerator[Any, None], streaming.stream_events())) as events:
+            try:
+                async for event in events:
+                    yield event
+            except BaseException:
+                streaming.cancel()  # or closing the SDK's stream would wait for the whole run
+                raise
+        run.paused = bool(streaming.interruptions)
+        unfinished = streaming.final_output is None and not run.paused
+        run.cancelled = bool(self._cancelled) and unfinished
+
+
+def _closing_events(result: RunResult) -> list[StreamEvent]:
+    """The events of the message that ends a denied run."""
+    item: Any = result.new_items[-1]
+    raw: list[Any] = []
+    ReplyEvents(raw.append).finish(ModelResponse([item.raw_item], Usage(), None))
+    return [*map(RawResponsesStreamEvent, raw), RunItemStreamEvent("message_output_created", item)]
