@@ -16,7 +16,7 @@ from anyio.lowlevel import checkpoint_if_cancelled
 
 from ._answers import Raised, broke, describe, fault_in_fields, hop_of
 from ._chain import Link
-from ._dispatch import consult
+from ._consult import consult
 from ._errors import ConfigError, Denied, GuardFailed
 from ._events import Attempt, ModelCall, ModelResult, ToolResult
 from ._flow import new_id
@@ -102,8 +102,9 @@ class Attempts:
         """A shadow must not delay, repeat or cancel the call, so it is shown a replay."""
         result = await self.through(links[1:], call)
         replay = _Replay(self, result)
-        answer, elapsed = await consult(self.flow, links[0], call, replay)
-        self._judge(links[0], call, answer, replay, elapsed)
+        link = links[0]
+        answer, elapsed = await consult(link, link.call, call, replay, self.flow.runs[link.slot])
+        self._judge(link, call, answer, replay, elapsed)
         return result
 
     def _judge(self, link: Link, call: Any, answer: Any, proceed: _Proceed, elapsed: int) -> Any:

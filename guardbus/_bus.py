@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from ._approvals import Approver
 from ._chain import Chain
 from ._errors import ConfigError
 from ._explain import explain
+from ._function_tool import P, entered, guarded
 from ._guard import Guard, require_seconds
 from ._listen import Listener
 from ._records import Observer
 from ._run import Run, new_flow
+from ._stragglers import Stragglers
 from .stores import Store, open_store
 
 
@@ -47,6 +49,7 @@ class Bus:
         self._approver = approver
         self._approval_ttl = approval_ttl
         self._listeners: list[Listener] = []
+        self._stragglers = Stragglers()
         self._owns_store = isinstance(store, (str, os.PathLike))
         self._store = _opened(store)
         try:
@@ -70,13 +73,25 @@ class Bus:
     ) -> AsyncIterator[Run]:
         """A run without a framework: `on_start` on entering, `on_end` on leaving."""
         flow = new_flow(self, session, tags)
+        outer = entered.get()
         try:
             await flow.start()
+            entered.set((flow, *outer))
             yield flow.runs[""]
         except BaseException as error:
             await flow.end(error)
             raise
+        finally:
+            entered.set(outer)
         await flow.end(None)
+
+    def tool(self, function: Callable[P, Awaitable[Any]]) -> Callable[P, Coroutine[Any, Any, Any]]:
+        """Decorate an async function, so that each call of it is a guarded tool call.
+
+        The call belongs to the enclosing `bus.run()`, or is a run of its own. It gives the value
+        as the guards left it, and raises `Denied`, `GuardFailed` or the function's own exception.
+        """
+        return guarded(self, function)
 
     def listen(self, *, session: str | None = None, buffer: int = 256) -> Listener:
         """The notices and questions of every run, or of the runs of one session, from now on."""

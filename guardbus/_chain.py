@@ -24,18 +24,13 @@ class Link:
 
     position: int
     name: str
+    key: str  # tells it from its namesakes, in any process that builds the same chain
     call: Callable[..., Any]
     slot: str  # whose `run.state` it sees
     limit: float  # nanoseconds
     fail_open: bool
     shadow: bool
     tools: frozenset[str] | None
-    awaits: bool
-
-    @property
-    def key(self) -> str:
-        """Tells this guard from its twins, in any process that builds the same chain."""
-        return f"{self.name}/{self.slot}"
 
     def covers(self, subject: object) -> bool:
         """False if `subject` is only about tools that `.using(tools=)` hides from the guard."""
@@ -65,7 +60,7 @@ class Chain:
             _require_guard(guard)
         self.names = [name_of(guard) for guard in guards]
         by_guard = [
-            _links_of(guard, position, slot)
+            _links_of(guard, position, slot, self.names[:position].count(name_of(guard)))
             for position, (guard, slot) in enumerate(zip(guards, _slots(guards), strict=True))
         ]
         self.links = {
@@ -134,7 +129,7 @@ def _slots(guards: Sequence[Guard]) -> list[str]:
     return slots
 
 
-def _links_of(guard: Guard, position: int, slot: str) -> dict[str, Link]:
+def _links_of(guard: Guard, position: int, slot: str, namesakes: int) -> dict[str, Link]:
     name, options = name_of(guard), guard.guard_options
     _refuse_misspelt_hooks(guard, name)
     links = {}
@@ -146,13 +141,13 @@ def _links_of(guard: Guard, position: int, slot: str) -> dict[str, Link]:
         links[hook] = Link(
             position=position,
             name=name,
+            key=f"{name}#{namesakes + 1}",
             call=_adapted(call, hook, options.tools),
             slot=slot,
             limit=options.timeout * 1e9,
             fail_open=options.fail_open,
             shadow=options.shadow,
             tools=options.tools if hook in TOOL_HOOKS else None,
-            awaits=inspect.iscoroutinefunction(call),
         )
     if not links:
         raise ConfigError(f"{name} has no hook. Override one of: {', '.join(PARAMETERS)}.")

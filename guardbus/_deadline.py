@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import types
-from collections.abc import Awaitable, Callable, Generator, Iterator
+from collections.abc import Awaitable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from time import perf_counter_ns
@@ -96,27 +96,3 @@ def clock_stopped() -> Iterator[None]:
         watch._questions -= 1
         watch.excused += perf_counter_ns() - started
         watch._arm()
-
-
-async def uninterrupted(work: Callable[[], Awaitable[None]], *, suspends: bool) -> None:
-    """Finish `work` even if this task is cancelled meanwhile.
-
-    asyncio's own `Task.cancel()` goes through a shield, so work that suspends gets its own task.
-    """
-    errors: list[Exception] = []
-
-    async def shielded() -> None:
-        with anyio.CancelScope(shield=True):
-            try:
-                await work()
-            except Exception as error:
-                errors.append(error)
-
-    if suspends:
-        with anyio.CancelScope(shield=True):
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(shielded)
-    else:
-        await shielded()
-    if errors:
-        raise errors.pop()

@@ -8,17 +8,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from inspect import isawaitable
 from time import perf_counter_ns
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from ._answers import Raised, interpret
 from ._chain import Link
-from ._deadline import Watch, uninterrupted
-from ._errors import ConfigError, GuardFailed
+from ._deadline import Watch
 from ._records import Hop
 from ._verdicts import Ask, Deny, Rewrite
 
@@ -75,6 +73,7 @@ async def dispatch(flow: Flow, hook: str, event: E, remarks: Remarks | None = No
                     remarks.rewriter = link
             elif isinstance(verdict, Ask) and remarks:
                 remarks.asks.append((link, verdict))
+            started = perf_counter_ns()  # the next guard does not pay for this one's verdict
     except Exception:  # a cancelled pass decided nothing, and leaves no record
         flow.record(hook, event, hops)
         raise
@@ -84,39 +83,3 @@ async def dispatch(flow: Flow, hook: str, event: E, remarks: Remarks | None = No
     if observed:
         flow.record(hook, event, hops, plain)
     return event
-
-
-async def consult(flow: Flow, link: Link, *arguments: object) -> tuple[Any, int]:
-    """One hook's raw answer and its nanoseconds, for the hooks that are not checks."""
-    started = perf_counter_ns()
-    try:
-        answer = link.call(*arguments, flow.runs[link.slot])
-        if isawaitable(answer):
-            watch = Watch()
-            try:
-                answer = await watch.wait(answer, started + link.limit)
-            finally:
-                started += watch.excused
-                watch.close()
-    except Exception as error:
-        answer = Raised(error)
-    return answer, perf_counter_ns() - started
-
-
-async def notify(flow: Flow, hook: str, deliveries: Sequence[tuple[Link, object]]) -> None:
-    """Deliver `settle` or `on_end` to every guard, whatever fails or is cancelled on the way."""
-
-    async def deliver() -> None:
-        hops: list[Hop] = []
-        failures: list[Exception] = []
-        for link, subject in deliveries:
-            try:
-                interpret(flow, link, hook, subject, *await consult(flow, link, subject), hops)
-            except (GuardFailed, ConfigError) as failure:
-                failures.append(failure)
-        flow.record(hook, deliveries[0][1], hops)
-        if failures:
-            raise failures[0]
-
-    if deliveries:
-        await uninterrupted(deliver, suspends=any(link.awaits for link, _ in deliveries))

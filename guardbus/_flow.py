@@ -9,7 +9,8 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from ._batch import Batches
-from ._dispatch import dispatch, notify
+from ._consult import notify
+from ._dispatch import dispatch
 from ._errors import ConfigError, Denied, GuardFailed
 from ._events import Outcome
 from ._hooks import tool_call_of

@@ -6,14 +6,12 @@ the start of what they leave.
 
 from __future__ import annotations
 
-from inspect import isawaitable
-from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
 from ._answers import Raised, broke, describe
 from ._chain import Link
-from ._deadline import Overrun, Watch
-from ._dispatch import consult
+from ._consult import begin, consult
+from ._deadline import Overrun
 from ._errors import GuardFailed
 from ._records import Hop
 
@@ -27,7 +25,7 @@ class Release:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._gates: list[tuple[Link, Any]] | None = None  # None while the reply is held back
-        self._spent: dict[Link, int] = {}
+        self._spent: dict[int, int] = {}  # nanoseconds, by the guard's position
         self._pieces: list[str] = []
         #: Whether anything has reached the caller, after which there is no further attempt.
         #: An adapter sets it when it shows something other than text.
@@ -45,7 +43,12 @@ class Release:
         for link, gate in self._gates:
             if not chunk:
                 break
-            chunk = await self._through(link, gate, chunk)
+            begun = begin(link, gate.feed, chunk)
+            chunk, elapsed = begun if isinstance(begun, tuple) else await begun
+            self._spent[link.position] += elapsed
+            if not isinstance(chunk, str) or elapsed > link.limit:
+                self._broke(link, _fault_of(chunk))
+                return ""
         if chunk:
             self._pieces.append(chunk)
             self.begun = True
@@ -63,61 +66,46 @@ class Release:
             return
         gates = []
         for link in filter(None, links):
-            gate, elapsed = await consult(self._flow, link)
+            gate, elapsed = await consult(link, link.call, self._flow.runs[link.slot])
             if gate is None:
                 return
             if not hasattr(gate, "feed"):
                 reason = f"it returned {describe(gate)}. Return an object with feed(text), or None."
                 self._broke(link, gate.error if type(gate) is Raised else GuardFailed(reason))
                 return
-            self._spent[link] = self._spent.get(link, 0) + elapsed
+            self._spent[link.position] = self._spent.get(link.position, 0) + elapsed
             gates.append((link, gate))
         self._gates = gates
-
-    async def _through(self, link: Link, gate: Any, chunk: str) -> str:
-        started = perf_counter_ns()
-        try:
-            safe = gate.feed(chunk)
-            if type(safe) is not str and isawaitable(safe):
-                watch = Watch()
-                try:
-                    safe = await watch.wait(safe, started + link.limit)
-                finally:
-                    started += watch.excused
-                    watch.close()
-            elapsed = perf_counter_ns() - started
-            self._spent[link] += elapsed
-            if elapsed > link.limit:
-                raise Overrun
-            if isinstance(safe, str):
-                return safe
-            raise GuardFailed(f'feed returned {describe(safe)}. Return a str; "" holds text back.')
-        except Exception as error:
-            fault = error
-        self._broke(link, fault)
-        return ""
 
     def _broke(self, link: Link, error: Exception) -> None:
         """A gate that may fail open is not bypassed: the rest of the reply waits for the checks."""
         self._gates = None
         hops: list[Hop] = []
         try:
-            broke(self._flow, link, "gate", error, self._spent.pop(link, 0), hops)
+            broke(self._flow, link, "gate", error, self._spent.pop(link.position, 0), hops)
         finally:
             self._flow.record("gate", None, hops)
 
     def _verify(self, text: str) -> None:
         flow = self._flow
-        hops = [Hop(link.name, "allow", spent) for link, spent in self._spent.items()]
+        hops = [Hop(flow.chain.names[at], "allow", spent) for at, spent in self._spent.items()]
         if text.startswith(self.text):
             if hops:
                 flow.record("gate", None, hops, plain=True)
             return
-        suspects = [*self._spent, *flow.chain.enforcing("around_model")]
-        names = ", ".join(dict.fromkeys(link.name for link in suspects)) or "gate"
+        suspects: list[Hop | Link] = [*hops, *flow.chain.enforcing("around_model")]
+        names = ", ".join(dict.fromkeys(each.name for each in suspects)) or "gate"
         flow.record("gate", None, [Hop(names, "failed", 0, "GuardFailed")])
         reason = (
             "text was streamed that is not the start of the checked reply. A gate must hold back "
             "whatever its check may change, and around_model must not change a streamed reply."
         )
         raise flow.failed(GuardFailed(reason, guard=names, hook="gate"))
+
+
+def _fault_of(answer: object) -> Exception:
+    if isinstance(answer, Raised):
+        return answer.error
+    if isinstance(answer, str):
+        return Overrun()
+    return GuardFailed(f'feed returned {describe(answer)}. Return a str; "" holds text back.')

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._answers import interpret
 from ._chain import Link, Reserver
-from ._deadline import uninterrupted
-from ._dispatch import consult, notify
+from ._consult import Steps, begin, notify, uninterrupted
 from ._events import Attempt, ModelResult, Settlement, ToolResult
 from ._records import Hop
 from ._verdicts import Ask, Deny, Flag
@@ -45,28 +44,25 @@ class Holds:
     async def reserve(self) -> None:
         """Raises `Denied`, `Asked` or a failure. Whatever it raises, call `settle` next."""
         # Cut short, a reserve might leave a hold that nobody knows of.
-        suspends = any(each.reserve and each.reserve.awaits for each in self._reservers)
-        await uninterrupted(self._reserve_all, suspends=suspends)
+        await uninterrupted(self._reserve_all())
 
     async def settle(self, status: Any, result: ModelResult | ToolResult | None) -> None:
         deliveries = [(link, Settlement(held, status, result)) for link, held in self._granted]
         await notify(self._flow, "settle", deliveries)
 
-    async def _reserve_all(self) -> None:
+    def _reserve_all(self) -> Steps:
         hops: list[Hop] = []
         asks: list[tuple[Link, Ask]] = []
         try:
             for reserver in self._reservers:
-                await self._reserve(reserver, hops, asks)
+                yield from self._reserve(reserver, hops, asks)
         finally:
             if hops:
                 self._flow.record("reserve", self._attempt, hops)
         if asks:
             raise Asked(asks)
 
-    async def _reserve(
-        self, reserver: Reserver, hops: list[Hop], asks: list[tuple[Link, Ask]]
-    ) -> None:
+    def _reserve(self, reserver: Reserver, hops: list[Hop], asks: list[tuple[Link, Ask]]) -> Steps:
         flow, link, attempt = self._flow, reserver.reserve, self._attempt
         if link is None:
             if reserver.settle and reserver.settle.covers(attempt):
@@ -76,7 +72,7 @@ class Holds:
             return
         if any(guard == link.key for guard, _ in self._approved):
             attempt = replace(attempt, approved=True)
-        answer, elapsed = await consult(flow, link, attempt)
+        answer, elapsed = yield begin(link, link.call, attempt, flow.runs[link.slot])
         if type(answer) is Ask and (link.key, answer.code) in self._approved:
             answer = None
         if reserver.settle and (answer is None or type(answer) is Flag):

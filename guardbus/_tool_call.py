@@ -48,7 +48,6 @@ class GuardedToolCall:
         self._invoke = invoke
         self._blocking = blocking
         self._accepts = accepts
-        self._abandoned = False
         self._frozen: object = None
         self._original: object = None
         self.started = False
@@ -81,13 +80,17 @@ class GuardedToolCall:
         consent.confirm(call)
         if remarks.rewriter and self._accepts and not self._accepts(call):
             raise self._unapplied(call, remarks.rewriter.name)
-        if any((other.name, other.args) == (call.name, call.args) for other in flow.left_running):
+        if flow.bus._stragglers.includes(flow, call):
             raise flow.refuse(_STILL_RUNNING, "before_tool", call)
+
+        def repeatable() -> bool:
+            return call not in flow.left_running
+
         asks = list(remarks.asks)
         while True:
             if asks:
                 await consent.seek(call, asks)
-            attempts = Attempts(flow, ToolCall, self._attempt, self._repeatable, consent.approved)
+            attempts = Attempts(flow, ToolCall, self._attempt, repeatable, consent.approved)
             try:
                 result: ToolResult = await attempts.run(call)
             except Asked as asked:
@@ -111,16 +114,16 @@ class GuardedToolCall:
 
     async def _attempt(self, call: ToolCall) -> ToolResult:
         self.started = True
+        handed = _handed_over(call, "args", thaw(call.args))
         token = calling.set(self._flow)
         try:
-            value = await self._invoke(_handed_over(call, "args", thaw(call.args)))
+            if self._blocking:
+                with self._flow.bus._stragglers.watch(self._flow, call):
+                    value = await self._invoke(handed)
+            else:
+                value = await self._invoke(handed)
         except Fail as fail:
             value = fail
-        except BaseException as error:
-            if self._blocking and not isinstance(error, Exception):
-                self._abandoned = True
-                self._flow.left_running.append(call)
-            raise
         finally:
             calling.reset(token)
         if isinstance(value, ToolResult):
@@ -131,9 +134,6 @@ class GuardedToolCall:
         result = ToolResult(call, self._original)
         self._frozen = result.value
         return result
-
-    def _repeatable(self) -> bool:
-        return not self._abandoned
 
     def _unapplied(self, call: ToolCall, guard: str) -> Exception:
         reason = f"its rewrite cannot be applied: {call.name} does not accept the new arguments."

@@ -74,10 +74,13 @@ class _Relay:
             yield last
 
     async def _abandon(self, error: BaseException) -> None:
+        # Closed without an error, MAF stores the turn so far, and would run one that has not begun.
+        keep_turn = isinstance(error, GeneratorExit) and self._visit.arrivals > 0
+        self._visit.abandoned = True
         try:
             if self._inner is not None:
                 with anyio.CancelScope(shield=True):
-                    await self._inner.close(None if isinstance(error, GeneratorExit) else error)
+                    await self._inner.close(None if keep_turn else error)
         finally:
             await self._visit.turn.end(error)
 

@@ -18,6 +18,7 @@ from agent_framework import (
 )
 
 from ._chat import CHAT_SEAM
+from ._extras import is_local_call
 from ._function import FUNCTION_SEAM
 from ._memory import check_memory
 from ._visit import Visit, current
@@ -53,6 +54,8 @@ class _Provider(ContextProvider):
         visit.wired = False
         for streamed, proper in visit.reordered:
             _put_in_order(context.response.messages, streamed, proper)
+        if visit.abandoned:
+            _drop_unanswered_calls(context.response.messages)
         if visit.paused and visit.stores_each_call:
             await _save_last_results(visit, session, context.response.messages)
 
@@ -86,6 +89,19 @@ def _put_in_order(messages: list[Message], streamed: list[Message], proper: list
                 message.author_name = message.author_name or found[0].author_name
             messages[start : start + len(streamed)] = proper
             return
+
+
+def _drop_unanswered_calls(messages: list[Message]) -> None:
+    """A reader may leave between a call and its result, and providers reject such a history."""
+    contents = [content for message in messages for content in message.contents]
+    answered = {content.call_id for content in contents if content.type == "function_result"}
+    if any(content.user_input_request for content in contents):
+        return
+    for message in messages:
+        message.contents = [
+            c for c in message.contents if not is_local_call(c) or c.call_id in answered
+        ]
+    messages[:] = [message for message in messages if message.contents]
 
 
 async def _save_last_results(visit: Visit, session: AgentSession, messages: list[Message]) -> None:

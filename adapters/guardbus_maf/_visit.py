@@ -44,6 +44,7 @@ class Visit:
     #: The input answers calls of an earlier run, so this one must be stored whatever happens.
     resumed: bool = False
     paused: bool = False
+    abandoned: bool = False
     last_words_said: bool = False
     #: The ids of the last batch's calls whose own results are in the conversation.
     ran: set[str] = field(default_factory=set)

@@ -6,7 +6,7 @@ from agent_framework import Agent, AgentSession
 from guardbus_maf import answer, denial, middleware, tag
 from guardbus_maf.testing import ScriptedClient
 
-from ..driver import Entry, Reply
+from tests.contract.driver import Entry, Reply
 
 
 def entries(messages):

@@ -1,0 +1,27 @@
+"""The examples' model: a real one if OPENAI_API_KEY is set, here or in `.env`, else a script."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from dotenv import load_dotenv
+
+from guardbus_maf.testing import ScriptedClient
+
+load_dotenv(".env", encoding="utf-8-sig")
+
+
+def model(script: Sequence[Any]) -> Any:
+    if not os.environ.get("OPENAI_API_KEY"):
+        return ScriptedClient(script)
+    name = os.environ.get("OPENAI_CHAT_MODEL") or os.environ.get("OPENAI_CHAT_MODEL_ID")
+    offline = "or unset OPENAI_API_KEY to run offline."
+    if not name:
+        raise SystemExit(f"OPENAI_API_KEY is set. Name the model in OPENAI_CHAT_MODEL, {offline}")
+    try:
+        from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
+    except ImportError:
+        raise SystemExit(f"Run `pip install agent-framework-openai`, {offline}") from None
+    if os.environ.get("OPENAI_API") == "responses":
+        return OpenAIChatClient(model=name)
+    return OpenAIChatCompletionClient(model=name)

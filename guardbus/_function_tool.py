@@ -1,0 +1,88 @@
+"""`@bus.tool`: an async function as a guarded tool, with no framework."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, ParamSpec
+
+from ._errors import ConfigError
+from ._flow import Flow, calling
+from ._messages import ToolCall
+
+if TYPE_CHECKING:
+    from ._bus import Bus
+
+P = ParamSpec("P")
+
+#: The runs of the `async with bus.run()` blocks round this code, innermost first.
+entered: ContextVar[tuple[Flow, ...]] = ContextVar("entered", default=())
+
+
+def guarded(
+    bus: Bus, function: Callable[P, Awaitable[Any]]
+) -> Callable[P, Coroutine[Any, Any, Any]]:
+    if not inspect.iscoroutinefunction(function):
+        raise ConfigError(
+            "@bus.tool goes on an async function. Call blocking code from one, with "
+            "anyio.to_thread.run_sync."
+        )
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    async def tool(*positional: P.args, **named: P.kwargs) -> Any:
+        bound = signature.bind(*positional, **named)
+        bound.apply_defaults()
+        call = ToolCall(function.__name__, _arguments_of(bound))
+
+        async def invoke(final: ToolCall) -> Any:
+            rebound = _rebound(bound, final.args)
+            return await function(*rebound.args, **rebound.kwargs)
+
+        if flow := _running_flow(bus):
+            result = await flow.runs[""].call(call, invoke)
+        else:
+            async with bus.run() as run:
+                result = await run.call(call, invoke)
+        if result.error is not None and result.value is None:
+            raise result.error
+        return result.value
+
+    return tool
+
+
+def _running_flow(bus: Bus) -> Flow | None:
+    flow = next((flow for flow in entered.get() if flow.bus is bus), None)
+    # Inside a tool of some other run, such as an agent's, the call is that run's child instead.
+    if flow and flow.outcome is None and calling.get() in (flow, flow.parent):
+        return flow
+    return None
+
+
+def _arguments_of(bound: inspect.BoundArguments) -> dict[str, Any]:
+    """By name, as a model would send them: without `self`, and with `**kwargs` spread out."""
+    arguments: dict[str, Any] = {}
+    for name, value in bound.arguments.items():
+        if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+            arguments.update(value)
+        elif name not in ("self", "cls"):
+            arguments[name] = value
+    return arguments
+
+
+def _rebound(bound: inspect.BoundArguments, final: Mapping[str, Any]) -> inspect.BoundArguments:
+    """`bound` with the arguments as the guards left them."""
+    rest = dict(final)
+    arguments = {name: bound.arguments[name] for name in ("self", "cls") if name in bound.arguments}
+    for name, parameter in bound.signature.parameters.items():
+        if parameter.kind is inspect.Parameter.VAR_KEYWORD:
+            arguments[name], rest = rest, {}
+        elif name in rest:
+            arguments[name] = rest.pop(name)
+        elif name not in arguments and parameter.default is not parameter.empty:
+            arguments[name] = parameter.default
+    if rest or len(arguments) < len(bound.signature.parameters):
+        raise ConfigError("A guard has rewritten the arguments to ones that the tool cannot take.")
+    return inspect.BoundArguments(bound.signature, arguments)  # type: ignore[arg-type]

@@ -1,0 +1,31 @@
+from agent_framework import Agent
+
+from guardbus import Bus
+from guardbus_maf import middleware
+from guardbus_maf.testing import ScriptedClient
+
+
+def guarded(guards, script, *, per_call=False, adapter=None, **options):
+    bus = guards if isinstance(guards, Bus) or guards is None else Bus(guards)
+    return Agent(
+        client=script if hasattr(script, "get_response") else ScriptedClient(script),
+        middleware=[
+            *([middleware(bus, **adapter or {})] if bus else []),
+            *options.pop("others", ()),
+        ],
+        require_per_service_call_history_persistence=per_call,
+        **options,
+    )
+
+
+async def run(agent, text, streamed, **options):
+    """The response, and the updates that led to it."""
+    if not streamed:
+        return await agent.run(text, **options), []
+    stream = agent.run(text, stream=True, **options)
+    updates = [update async for update in stream]
+    return await stream.get_final_response(), updates
+
+
+def history(session):
+    return session.state.get("in_memory", {}).get("messages", [])

@@ -1,0 +1,122 @@
+"""Each behaviour of MAF that the adapter relies on, shown without the adapter."""
+
+import asyncio
+
+import pytest
+from agent_framework import (
+    ContextProvider,
+    FunctionTool,
+    Message,
+    chat_middleware,
+    function_middleware,
+    tool,
+)
+
+from guardbus import ToolCall
+from tests.contract.support import Tools
+
+from .support import guarded, history, run
+
+pytestmark = pytest.mark.anyio
+
+SCRIPT = [ToolCall("refund", {"amount": "5"}), "Done."]
+
+
+class Adds(ContextProvider):
+    def __init__(self, name, log, *middleware):
+        super().__init__(name)
+        self.log, self.middleware = log, middleware
+
+    async def before_run(self, *, context, **others):
+        self.log.append(f"before {self.source_id}")
+        context.extend_middleware(self.source_id, list(self.middleware))
+
+    async def after_run(self, **others):
+        self.log.append(f"after {self.source_id}")
+
+
+async def test_the_last_provider_is_innermost_and_first_to_see_the_response(streamed):
+    def noting(name):
+        @chat_middleware
+        async def note(context, call_next):
+            log.append(name)
+            await call_next()
+
+        return note
+
+    log = []
+    providers = [Adds(name, log, noting(name)) for name in "ab"]
+    await run(
+        guarded(None, ["Hi."], context_providers=providers, others=[noting("agent")]),
+        "hi",
+        streamed,
+    )
+    assert log == ["before a", "before b", "agent", "a", "b", "after b", "after a"]
+
+
+async def test_the_per_call_writer_stores_what_provider_middleware_leaves(streamed):
+    @chat_middleware
+    async def swaps(context, call_next):
+        context.messages = [Message("user", ["swapped"])]
+        await call_next()
+
+    agent = guarded(None, ["Hi."], per_call=True, context_providers=[Adds("a", [], swaps)])
+    session = agent.create_session()
+    await run(agent, "hi", streamed, session=session)
+    assert history(session)[0].text == "swapped"
+
+
+async def test_an_exception_at_the_function_seam_is_absorbed_and_arguments_are_coerced(streamed):
+    @function_middleware
+    async def raises(context, call_next):
+        seen.append(context.arguments)
+        raise RuntimeError
+
+    seen = []
+    response, _ = await run(
+        guarded(None, SCRIPT, tools=Tools().all, others=[raises]), "hi", streamed
+    )
+    assert (response.text, seen) == ("Done.", [{"amount": 5}])
+
+
+async def test_an_exception_at_the_chat_seam_stores_nothing_not_even_a_tool_that_ran(streamed):
+    agent = guarded(None, [SCRIPT[0], ConnectionError()], tools=Tools().all)
+    session = agent.create_session()
+    with pytest.raises(ConnectionError):
+        await run(agent, "hi", streamed, session=session)
+    assert history(session) == []
+
+
+async def test_a_tools_value_is_serialised_by_its_to_dict_in_the_callers_task():
+    class Value:
+        def to_dict(self):
+            return {"same task": asyncio.current_task() is caller}
+
+    caller = asyncio.current_task()
+    [content] = await FunctionTool(name="t", func=lambda: Value()).invoke()
+    assert content.text == '{"same task": true}'
+
+
+async def test_invocation_count_moves_only_when_the_body_is_entered():
+    refund = tool(Tools().all[1])
+    with pytest.raises(TypeError):
+        await refund.invoke(arguments={"amount": "many"})
+    assert refund.invocation_count == 0
+    await refund.invoke(arguments={"amount": 1})
+    assert refund.invocation_count == 1
+
+
+def test_an_agent_as_a_tool_is_told_by_its_functions_name():
+    assert guarded(None, []).as_tool(name="t").func.__qualname__.startswith("BaseAgent.as_tool.")
+
+
+async def test_loaded_messages_carry_their_source(streamed):
+    agent = guarded(None, ["Hi.", "Hi."])
+    session = agent.create_session()
+    for text in ("one", "two"):
+        await run(agent, text, streamed, session=session)
+    sources = [
+        m.additional_properties.get("_attribution", {}).get("source_id")
+        for m in agent.client.requests[1]
+    ]
+    assert sources == ["in_memory", "in_memory", None]
