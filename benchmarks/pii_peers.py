@@ -9,7 +9,7 @@ Detect = Callable[[str], Iterable[tuple[int, int, str]]]
 
 
 def _presidio() -> Detect:
-    """Its recognisers are called directly, which is its fastest path, and need no language model."""
+    """Its recognisers are called directly, which is its fastest path and needs no model."""
     import tldextract
     from presidio_analyzer import predefined_recognizers as known
 

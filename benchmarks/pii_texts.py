@@ -17,7 +17,7 @@ def prose() -> str:
         " ".join(part.split()) for topic in topics.values() for part in topic.split("\n\n")
     )
     plain = [
-        p for p in paragraphs if len(p) > 200 and p.isascii() and not re.search(r"[\d@*=:]", p)
+        p for p in paragraphs if len(p) > 200 and p.isascii() and not re.search(r"[\d@*=+_|]", p)
     ]
 
     def ending(_: object) -> str:

@@ -11,6 +11,7 @@ from guardbus_guards.pii._rules import digits, emails, ibans, secrets
 # the `t` of `\t` may turn out to start an address.
 _BREAKS = re.compile(rb'[ \n"\x80\xe1]')
 _UNFINISHED_ESCAPE = re.compile(rb"(?:\\(?:u[0-9a-fA-F]{0,3})?|%[0-9]?|\|)+\Z")  # "|": half a pair
+_MAY_BE_UNBROKEN = re.compile(rb"[0-9+(]|[A-Z][A-Z] ")
 _AROUND_AT = 2 * emails.UNSPACED_REACH
 
 
@@ -26,7 +27,7 @@ def cuts(data: bytes, after: int) -> Iterator[int]:
         data = data[: unfinished.start()]
     limit = len(data)
     whole: list[tuple[int, int]] = []
-    for rule in (digits, ibans, secrets):
+    for rule in (digits, ibans, secrets) if _MAY_BE_UNBROKEN.search(data) else ():
         for start, end, lookahead in rule.unbroken(data):
             if end + lookahead > len(data):
                 limit = min(limit, start)

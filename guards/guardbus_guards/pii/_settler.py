@@ -7,6 +7,7 @@ from typing import NamedTuple
 from guardbus_guards.pii import _json
 from guardbus_guards.pii._cuts import cuts
 from guardbus_guards.pii._json import Beginning, Edit
+from guardbus_guards.pii._rules import ANCHOR
 from guardbus_guards.pii._rules.cues import LOOKBACK
 from guardbus_guards.pii._scanner import Scanner
 from guardbus_guards.pii._spans import Match
@@ -58,7 +59,9 @@ class Settler:
         if cut is None:
             return _NOTHING
         end = view.raw_end(cut)
-        matches = [m for m in self._scanner.built_in(view) + custom if start <= m[0] < end]
+        has_anchor = ANCHOR.search(view.data, self._context_in_view, cut)
+        matches = self._scanner.built_in(view) + custom if has_anchor else custom
+        matches = [match for match in matches if start <= match[0] < end]
         matches = self._scanner.settle(text, matches)
         beginning = self._beginning.followed_by(text[start:end])
         if beginning.may_be_json and self._waits_for_json(text, start, matches):

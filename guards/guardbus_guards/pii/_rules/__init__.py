@@ -10,6 +10,7 @@ Python only what they find there. Every rule keeps these limits, on which the st
 
 from __future__ import annotations
 
+import re
 from collections.abc import Set
 
 from guardbus_guards.pii._rules import digits, emails, ips, secrets
@@ -17,6 +18,7 @@ from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import View
 
 KINDS = ("EMAIL", "PHONE", "CREDIT_CARD", "US_SSN", "IBAN", "IP_ADDRESS", "SECRET")
+ANCHOR = re.compile(rb"[0-9@:=-]|[^ \n]{20}")  # no value stands between two breaks without one
 
 
 def find(view: View, kinds: Set[str]) -> list[Match]:

@@ -142,8 +142,7 @@ def _judge_crowded_run(
     if (matches := seen.get(surroundings)) is None:
         found: list[Match] = []
         _judge_run(view, shape, start, end, found)
-        if len(seen) < _REMEMBERED:
-            seen[surroundings] = [(low - start, high - start, kind) for low, high, kind in found]
+        seen[surroundings] = [(low - start, high - start, kind) for low, high, kind in found]
         return found
     return [(start + low, start + high, kind) for low, high, kind in matches]
 
@@ -174,10 +173,11 @@ def find(view: View) -> list[Match]:
             start = done + 1
         if end - start < SHORTEST:
             continue
-        if start - previous > _CROWDED or not LOOKBACK < start < end + LOOKBACK < len(data):
-            _judge_run(view, shape, start, end, found)
-        else:
+        crowded = start - previous <= _CROWDED and len(seen) < _REMEMBERED
+        if crowded and start > LOOKBACK and end + LOOKBACK < len(data):
             found += _judge_crowded_run(view, shape, start, end, seen)
+        else:
+            _judge_run(view, shape, start, end, found)
         previous = end
     return found
 

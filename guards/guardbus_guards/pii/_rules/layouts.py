@@ -44,9 +44,17 @@ _REPEATED = re.compile(rb"(.{8,17}?)(?: \1)+")
 _SINGLE_DIGITS = re.compile(rb"\b0[ .]0[ .]0\b")
 SHORTEST = 7  # characters of any value
 _LONGEST_PHONE = 15
+_LONGEST_PART = 36
 
 
-def _judges(shape: bytes) -> tuple[Judge, ...]:
+@lru_cache(maxsize=2048)
+def _layout(part: bytes) -> Piece:
+    """The value's place in a part that may have separators at its ends, and its judges."""
+    shape = part.lstrip(b" )./-")
+    if shape.startswith(b"(") and b")" not in shape:
+        shape = shape[1:]
+    start = len(part) - len(shape)
+    shape = shape.rstrip(b" ()./-")
     judges: list[Judge] = []
     if _CARD.fullmatch(shape):
         judges.append(cards.judge)
@@ -56,25 +64,19 @@ def _judges(shape: bytes) -> tuple[Judge, ...]:
         judges.append(ssns.judge)
     if SHORTEST <= shape.count(b"0") <= _LONGEST_PHONE and not _SINGLE_DIGITS.search(shape):
         judges.append(phones.judge_bare if shape.isdigit() else phones.judge)
-    return tuple(judges)
+    return start, start + len(shape), tuple(judges)
 
 
-def _piece(shape: bytes, start: int, end: int) -> Iterator[Piece]:
-    part = shape[start:end]
-    start += len(part) - len(part.lstrip(b" )./-"))
-    part = part.lstrip(b" )./-").rstrip(b" ()./-")
-    if part.startswith(b"(") and b")" not in part:
-        start, part = start + 1, part[1:]
-    if SHORTEST <= len(part) <= 32 and (judges := _judges(part)):
-        yield start, start + len(part), judges
+def _piece(shape: bytes, start: int, end: int) -> list[Piece]:
+    if not SHORTEST <= end - start <= _LONGEST_PART:
+        return []
+    low, high, judges = _layout(shape[start:end])
+    return [(start + low, start + high, judges)] if judges else []
 
 
 def _between(shape: bytes, start: int, end: int) -> Iterator[Piece]:
     """What no distinct layout claims is one value, or else a list of values."""
-    if end - start < SHORTEST:
-        return
-    whole = list(_piece(shape, start, end))
-    if whole:
+    if whole := _piece(shape, start, end):
         yield from whole
     elif repeated := _REPEATED.fullmatch(shape, start, end):
         width = len(repeated[1])
@@ -82,8 +84,7 @@ def _between(shape: bytes, start: int, end: int) -> Iterator[Piece]:
             yield from _piece(shape, offset, offset + width)
     else:
         for separator in _LIST_SEPARATOR.finditer(shape, start, end):
-            if separator.start() - start >= SHORTEST:
-                yield from _piece(shape, start, separator.start())
+            yield from _piece(shape, start, separator.start())
             start = separator.end()
         yield from _piece(shape, start, end)
 
@@ -101,16 +102,17 @@ def _split(shape: bytes) -> Iterator[Piece]:
     done = 0
     for distinct in _DISTINCT.finditer(shape):
         start, end = distinct.span()
-        yield from _between(shape, done, start)
-        if distinct["ip"]:
+        if start - done >= SHORTEST:
+            yield from _between(shape, done, start)
+        if distinct.lastgroup == "ip":
             yield (
                 start,
                 end,
                 (ips.judge_v4, phones.judge_dotted) if end - start > 10 else (ips.judge_v4,),
             )
-        elif distinct["fours"]:
+        elif distinct.lastgroup == "fours":
             yield from _cards_among_fours(shape, start, end)
-        elif not distinct["date"]:
+        elif distinct.lastgroup != "date":
             yield from _piece(shape, start, end)
         done = end
     yield from _between(shape, done, len(shape))
