@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Awaitable, Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
 from typing import Self, get_args
 
@@ -167,14 +167,10 @@ class Aiceberg(Guard):
             event = self._event(run, event_type, _wording.of_tool_call(call))
         return await self._close(run, event, _wording.of_tool_result(result))
 
-    async def on_end(self, outcome: Outcome, run: Run, /) -> None:
-        # Blocked events are closed here too. Inside the check, a slow close could overrun its
-        # time limit, and under fail_open that would lift the block.
-        if still_open := run.state.get(RunEvents).still_open():
-            with anyio.move_on_after(min(_TIDY_SECONDS, self.guard_options.timeout / 2)):
-                async with anyio.create_task_group() as tasks:
-                    for event in reversed(still_open):
-                        tasks.start_soon(self._abandon, event, outcome)
+    def on_end(self, outcome: Outcome, run: Run, /) -> Awaitable[None] | None:
+        # Not `async def`, which would cost every run a task, though most leave nothing open.
+        still_open = run.state.get(RunEvents).still_open()
+        return self._tidy(still_open, outcome) if still_open else None
 
     async def aclose(self) -> None:
         await self._endpoint.aclose()
@@ -200,6 +196,14 @@ class Aiceberg(Guard):
         reply = await self._client.close(event, text, self.guard_options.timeout)
         run.state.get(RunEvents).finished(event)
         return verdict_of(reply, event.type, sides, self._flagged)
+
+    async def _tidy(self, events: list[Event], outcome: Outcome) -> None:
+        # Blocked events wait for this too. Inside the check, a slow close could overrun its time
+        # limit, and under fail_open that would lift the block.
+        with anyio.move_on_after(min(_TIDY_SECONDS, self.guard_options.timeout / 2)):
+            async with anyio.create_task_group() as tasks:
+                for event in reversed(events):
+                    tasks.start_soon(self._abandon, event, outcome)
 
     async def _abandon(self, event: Event, outcome: Outcome) -> None:
         notice = "blocked by policy" if event.blocked else f"no output: the turn ended as {outcome}"
