@@ -82,6 +82,9 @@ def failure_of(error: Exception, guard: str, hook: str, timeout: float = 0) -> G
     for frame, line in traceback.walk_tb(error.__traceback__):
         if not frame.f_globals.get("__name__", "").startswith("guardbus._"):
             place = f" in {frame.f_code.co_qualname}, line {line}"
+            # A misspelt name that stands in the source is no content.
+            if (name := getattr(error, "name", None)) in frame.f_code.co_names:
+                place = f" for {name!r}{place}"
     failure = GuardFailed(
         f"it raised {type(error).__name__}{place}. Fix the guard, or let runs go on without it "
         "with .using(fail_open=True).",
@@ -109,7 +112,12 @@ def _fault_in(answer: Any, hook: str, subject: object) -> GuardFailed | None:
     if type(answer) not in allowed:
         options = " or ".join(["None", *(f"{kind.__name__}(...)" for kind in allowed)])
         return GuardFailed(f"it returned {describe(answer)}. Return {options} there.")
-    if type(answer) is Rewrite and (fault := _fault_in_rewrite(subject, answer.event)):
+    fault = None
+    if type(answer) is Rewrite:
+        fault = _fault_in_rewrite(subject, answer.event)
+    elif type(answer) is Ask and answer.call is not None:
+        fault = _fault_in_rewrite(subject, answer.call)
+    if fault:
         return GuardFailed(f"its rewrite cannot be applied: {fault}.")
     return fault_in_fields(answer)
 
@@ -125,8 +133,8 @@ def fault_in_fields(verdict: Rewrite | Flag | Ask | Deny) -> GuardFailed | None:
 
 def _fault_in_rewrite(before: object, after: object) -> str | None:
     kind = type(before)
-    if type(after) is not kind:
-        return f"Rewrite takes a {kind.__name__} here, not {describe(after)}"
+    if type(after) is not kind or kind not in FIXED_FIELDS:
+        return f"{describe(after)} cannot replace {kind.__name__}"
     for name in FIXED_FIELDS[kind]:
         old, new = getattr(before, name), getattr(after, name)
         if new is not old and new != old:

@@ -19,9 +19,8 @@ import anyio
 from ._answers import describe, failure_of
 from ._chain import Link
 from ._errors import ConfigError, GuardFailed
-from ._flow import new_id
 from ._messages import ToolCall
-from ._records import Hop
+from ._records import Hop, new_id
 from ._verdicts import Ask, Deny
 
 if TYPE_CHECKING:

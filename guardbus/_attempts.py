@@ -19,9 +19,8 @@ from ._chain import Link
 from ._consult import consult
 from ._errors import ConfigError, Denied, GuardFailed
 from ._events import Attempt, ModelCall, ModelResult, ToolResult
-from ._flow import new_id
 from ._messages import ToolCall
-from ._records import Hop
+from ._records import Hop, new_id
 from ._reservations import Holds
 from ._verdicts import Deny
 

@@ -13,7 +13,7 @@ from ._chain import Chain
 from ._errors import ConfigError
 from ._explain import explain
 from ._function_tool import P, entered, guarded
-from ._guard import Guard, require_seconds
+from ._guard import Guard, require_seconds, tool_names
 from ._listen import Listener
 from ._records import Observer
 from ._run import Run, new_flow
@@ -69,10 +69,20 @@ class Bus:
 
     @asynccontextmanager
     async def run(
-        self, *, session: str | None = None, tags: Mapping[str, str | int] | None = None
+        self,
+        *,
+        session: str | None = None,
+        tags: Mapping[str, str | int] | None = None,
+        tools: Iterable[str] | None = None,
     ) -> AsyncIterator[Run]:
-        """A run without a framework: `on_start` on entering, `on_end` on leaving."""
+        """A run without a framework: `on_start` on entering, `on_end` on leaving.
+
+        Given the names of your `tools`, it refuses a guard that names any other.
+        """
         flow = new_flow(self, session, tags)
+        if tools is not None:
+            flow.tools = tuple(sorted(tool_names(tools, "tools")))
+            flow.require_named_tools(flow.tools)
         outer = entered.get()
         try:
             await flow.start()

@@ -16,6 +16,7 @@ from ._hooks import PARAMETERS, TOOL_HOOKS, tool_call_of
 from ._messages import ToolCall
 
 _HOOK_PREFIXES = ("on_", "before", "after", "around")
+_FOR_EVER = 1e9  # seconds
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +28,7 @@ class Link:
     key: str  # tells it from its namesakes, in any process that builds the same chain
     call: Callable[..., Any]
     slot: str  # whose `run.state` it sees
-    limit: float  # nanoseconds
+    limit: int  # nanoseconds; comparing an int with a float is slow
     fail_open: bool
     shadow: bool
     tools: frozenset[str] | None
@@ -144,7 +145,7 @@ def _links_of(guard: Guard, position: int, slot: str, namesakes: int) -> dict[st
             key=f"{name}#{namesakes + 1}",
             call=_adapted(call, hook, options.tools),
             slot=slot,
-            limit=options.timeout * 1e9,
+            limit=int(min(options.timeout, _FOR_EVER) * 1e9),
             fail_open=options.fail_open,
             shadow=options.shadow,
             tools=options.tools if hook in TOOL_HOOKS else None,

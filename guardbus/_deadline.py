@@ -27,9 +27,10 @@ class Overrun(Exception):
 class Watch:
     """Times the async hooks of one pass, one after another. Call `close()` after the last."""
 
-    __slots__ = ("_due", "_questions", "_scope", "_token", "excused")
+    __slots__ = ("_due", "_new_scope", "_questions", "_scope", "_token", "excused")
 
-    def __init__(self) -> None:
+    def __init__(self, new_scope: type[anyio.CancelScope] = anyio.CancelScope) -> None:
+        self._new_scope = new_scope
         self._scope: anyio.CancelScope | None = None
         self._token = _current.set(self)
         self._questions = 0
@@ -39,7 +40,7 @@ class Watch:
     def wait(self, answer: Awaitable[Any], due: float) -> Generator[Any, Any, Any]:
         """Await `answer`, but raise `Overrun` when `perf_counter_ns()` reaches `due`."""
         if self._scope is None:
-            self._scope = anyio.CancelScope().__enter__()
+            self._scope = self._new_scope().__enter__()
         self._due, self.excused = due, 0
         steps = answer.__await__()
         try:

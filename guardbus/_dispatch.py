@@ -8,15 +8,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from inspect import isawaitable
 from time import perf_counter_ns
 from types import CoroutineType
 from typing import TYPE_CHECKING, TypeVar
 
 from ._answers import Raised, interpret
+from ._approvals import Consent
 from ._chain import Link
-from ._deadline import Watch
 from ._records import Hop
 from ._verdicts import Ask, Deny, Rewrite
 
@@ -32,13 +33,17 @@ _new = tuple.__new__  # a third of the cost of Hop(...)
 class Remarks:
     """What a pass over a tool call leaves beside the call itself."""
 
-    asks: list[tuple[Link, Ask]] = field(default_factory=list)
+    asks: Sequence[tuple[Link, Ask]] = ()
     rewriter: Link | None = None
 
 
 async def dispatch(flow: Flow, hook: str, event: E, remarks: Remarks | None = None) -> E:
-    """The event as the guards left it. Raises `Denied` or `GuardFailed`."""
+    """The event as the guards left it. Raises `Denied` or `GuardFailed`.
+
+    With `remarks`, asks are left to the caller. Without, approval is sought here.
+    """
     hops: list[Hop] = []
+    asks: Sequence[tuple[Link, Ask]] = ()
     observed, runs = flow.observers, flow.runs
     watch = None
     plain = True  # no guard has had anything to say
@@ -47,10 +52,11 @@ async def dispatch(flow: Flow, hook: str, event: E, remarks: Remarks | None = No
         for link in flow.links[hook]:
             if link.tools is not None and not link.covers(event):
                 continue
+            call = link.call  # `link.call(...)` would look for a method first
             try:
-                answer = link.call(event, runs[link.slot])
+                answer = call(event, runs[link.slot])
                 if answer is not None and (type(answer) is CoroutineType or isawaitable(answer)):
-                    watch = watch or Watch()
+                    watch = watch or flow.watch()
                     answer = await watch.wait(answer, started + link.limit)
                     started += watch.excused
             except Exception as error:
@@ -67,12 +73,13 @@ async def dispatch(flow: Flow, hook: str, event: E, remarks: Remarks | None = No
             verdict = interpret(flow, link, hook, event, answer, elapsed, hops)
             if isinstance(verdict, Deny):
                 raise flow.denied(verdict, link.name, hook)
+            if isinstance(verdict, Ask):
+                asks = [*asks, (link, verdict)]
+                verdict = Rewrite(verdict.call) if verdict.call else None
             if isinstance(verdict, Rewrite):
                 event = verdict.event  # type: ignore[assignment]
                 if remarks:
                     remarks.rewriter = link
-            elif isinstance(verdict, Ask) and remarks:
-                remarks.asks.append((link, verdict))
             started = perf_counter_ns()  # the next guard does not pay for this one's verdict
     except Exception:  # a cancelled pass decided nothing, and leaves no record
         flow.record(hook, event, hops)
@@ -82,4 +89,8 @@ async def dispatch(flow: Flow, hook: str, event: E, remarks: Remarks | None = No
             watch.close()
     if observed:
         flow.record(hook, event, hops, plain)
+    if remarks:
+        remarks.asks = asks
+    elif asks:
+        await Consent(flow).seek(event, asks)  # type: ignore[arg-type]
     return event

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+import anyio
+
 from ._batch import Batches
 from ._consult import notify
+from ._deadline import Watch
 from ._dispatch import dispatch
 from ._errors import ConfigError, Denied, GuardFailed
 from ._events import Outcome
 from ._hooks import tool_call_of
 from ._messages import ToolCall
-from ._records import Hop, Record, deciding_hop, report_broken
+from ._records import Hop, Record, deciding_hop, new_id, report_broken
 from ._values import FrozenDict
 from ._verdicts import Deny
 
@@ -28,10 +30,6 @@ if TYPE_CHECKING:
 calling: ContextVar[Flow | None] = ContextVar("calling", default=None)
 
 _new = tuple.__new__  # a third of the cost of Record(...)
-
-
-def new_id() -> str:
-    return os.urandom(12).hex()
 
 
 def checked_tags(tags: Mapping[str, object]) -> dict[str, str]:
@@ -60,6 +58,7 @@ class Flow:
         self.tags: Mapping[str, str] = FrozenDict(
             {**checked_tags(tags or {}), **(parent.tags if parent else {})}
         )
+        self.tools: tuple[str, ...] = ()
         self.runs: dict[str, Run] = {}  # by state slot
         self.states: dict[tuple[str, type], Any] = {}
         self.listeners: list[Listener] = []
@@ -72,6 +71,12 @@ class Flow:
         #: Why nothing more may start.
         self.stop: Denied | GuardFailed | ConfigError | None = None
         self.outcome: Outcome | None = None
+        self._scope_type: type[anyio.CancelScope] | None = None
+
+    def watch(self) -> Watch:
+        if self._scope_type is None:  # finding the event loop is a third of the cost of a scope
+            self._scope_type = type(anyio.CancelScope())
+        return Watch(self._scope_type)
 
     async def start(self) -> None:
         if self.links["on_start"]:
@@ -107,6 +112,19 @@ class Flow:
         if self.outcome is not None:
             raise ConfigError("This run has ended. Use it inside its `async with` block only.")
 
+    def require_named_tools(self, names: Collection[str], elsewhere: Iterable[str] = ()) -> None:
+        """Raise if this is a root run, and a guard names a tool that it lacks."""
+        named = self.chain.named_tools
+        if self.parent is None and (lacking := named.keys() - {*names, *elsewhere}):
+            tool = min(lacking)
+            raise self.failed(
+                ConfigError(
+                    f"{named[tool]} names the tool {tool!r}, but this agent has "
+                    f"{', '.join(sorted(names)) or 'no tools'}. Correct the name, or give the "
+                    f"adapter other_tools=[{tool!r}] if it belongs to another agent."
+                )
+            )
+
     def denied(self, verdict: Deny, guard: str | None, hook: str) -> Denied:
         """The error to raise for `verdict`. A halt also stops the run."""
         denied = Denied(verdict, guard=guard, hook=hook)
@@ -130,7 +148,8 @@ class Flow:
         """Tell the observers. `plain` promises that every hop is an allow."""
         if not self.observers:
             return
-        verdict, code, guard, tool, call_id = "allow", None, None, None, None
+        verdict = "allow"
+        code = guard = tool = call_id = None
         if not plain and (hop := deciding_hop(hops)):
             verdict, code, guard = hop.verdict, hop.code, hop.name
         if hook == "on_end":

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 
+_RECEIVERS = ("self", "cls")
+
 #: The runs of the `async with bus.run()` blocks round this code, innermost first.
 entered: ContextVar[tuple[Flow, ...]] = ContextVar("entered", default=())
 
@@ -67,7 +69,7 @@ def _arguments_of(bound: inspect.BoundArguments) -> dict[str, Any]:
     for name, value in bound.arguments.items():
         if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
             arguments.update(value)
-        elif name not in ("self", "cls"):
+        elif name not in _RECEIVERS:
             arguments[name] = value
     return arguments
 
@@ -75,7 +77,7 @@ def _arguments_of(bound: inspect.BoundArguments) -> dict[str, Any]:
 def _rebound(bound: inspect.BoundArguments, final: Mapping[str, Any]) -> inspect.BoundArguments:
     """`bound` with the arguments as the guards left them."""
     rest = dict(final)
-    arguments = {name: bound.arguments[name] for name in ("self", "cls") if name in bound.arguments}
+    arguments = {name: value for name, value in bound.arguments.items() if name in _RECEIVERS}
     for name, parameter in bound.signature.parameters.items():
         if parameter.kind is inspect.Parameter.VAR_KEYWORD:
             arguments[name], rest = rest, {}
@@ -85,4 +87,4 @@ def _rebound(bound: inspect.BoundArguments, final: Mapping[str, Any]) -> inspect
             arguments[name] = parameter.default
     if rest or len(arguments) < len(bound.signature.parameters):
         raise ConfigError("A guard has rewritten the arguments to ones that the tool cannot take.")
-    return inspect.BoundArguments(bound.signature, arguments)  # type: ignore[arg-type]
+    return inspect.BoundArguments(bound.signature, arguments)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -52,6 +53,10 @@ Observer: TypeAlias = Callable[[Record], object]
 _WEIGHT = {"flag": 1, "rewrite": 2, "ask": 3, "deny": 4, "failed": 5}
 
 
+def new_id() -> str:
+    return os.urandom(12).hex()
+
+
 def deciding_hop(hops: Sequence[Hop]) -> Hop | None:
     """The first of the weightiest hops that were obeyed."""
     obeyed = [hop for hop in hops if hop.verdict in _WEIGHT and not hop.shadow]
@@ -61,6 +66,9 @@ def deciding_hop(hops: Sequence[Hop]) -> Hop | None:
 def report_broken(observer: Observer, error: Exception) -> None:
     """An observer has no veto, so its failure is logged and the run goes on."""
     import logging
+    import traceback
 
     name = getattr(observer, "__qualname__", type(observer).__name__)
-    logging.getLogger("guardbus").error("Observer %s lost a record.", name, exc_info=error)
+    # Without the chain, in which an error that is being handled may quote content.
+    report = "".join(traceback.format_exception(error, chain=False))
+    logging.getLogger("guardbus").error("Observer %s lost a record.\n%s", name, report)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from ._approvals import Consent
 from ._deadline import clock_stopped
-from ._dispatch import Remarks, dispatch
+from ._dispatch import dispatch
 from ._errors import ConfigError, Denied
 from ._events import Event, ModelCall, ModelResult, ToolResult
 from ._flow import Flow
@@ -49,6 +48,16 @@ class Run:
     def tags(self) -> Mapping[str, str]:
         """What the application said about this run. A sub-agent has the root run's as well."""
         return self._flow.tags
+
+    @property
+    def tools(self) -> tuple[str, ...]:
+        """The names of the agent's tools, as far as they are known when the run starts."""
+        return self._flow.tools
+
+    @property
+    def can_ask(self) -> bool:
+        """Whether the bus has an approver. Without one, an `Ask` is a deny."""
+        return self._flow.bus._approver is not None
 
     @property
     def parent(self) -> Run | None:
@@ -98,8 +107,6 @@ class Run:
         hook = CHECKS.get(type(event))
         if hook is None:
             raise ConfigError(f"check() takes an event, such as Output(text), not {type(event)}.")
-        if hook == "before_tool":
-            return _check_tool_call(flow, event)
         return dispatch(flow, hook, event)
 
     @overload
@@ -176,11 +183,3 @@ def new_flow(bus: Bus, session: str | None, tags: Mapping[str, object] | None) -
     flow = Flow(bus, session, tags)
     flow.runs.update((slot, Run(flow, slot)) for slot in flow.chain.slots)
     return flow
-
-
-async def _check_tool_call(flow: Flow, call: Any) -> Any:
-    remarks = Remarks()
-    call = await dispatch(flow, "before_tool", call, remarks)
-    if remarks.asks:
-        await Consent(flow).seek(call, remarks.asks)
-    return call

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ._approvals import Approval, Consent
 from ._errors import ConfigError, Denied, GuardFailed
 from ._events import Event, ModelCall, ModelResult, ToolResult
-from ._guard import tool_names
 from ._messages import ToolCall
 from ._model_call import call_model
 from ._release import Release
@@ -34,6 +33,7 @@ _STOPPED = "The run was stopped because a guard failed."
 class Turn:
     """Call `start()`, then `check`, `model` and `tool` as the host goes, and always `end()`.
 
+    `tools` are the tool names known so far.
     `signals` are the exceptions by which the host steers its loop: they pass through unchanged,
     and are never retried. `can_pause` says that the host can resume this run later.
     """
@@ -44,10 +44,12 @@ class Turn:
         *,
         session: str | None = None,
         tags: Mapping[str, str | int] | None = None,
+        tools: Iterable[str] = (),
         signals: tuple[type[Exception], ...] = (),
         can_pause: bool = False,
     ) -> None:
         flow = self._flow = new_flow(bus, session, tags)
+        flow.tools = tuple(tools)
         flow.signals = signals
         flow.can_pause = can_pause and flow.parent is None
         flow.batches.adopts_strays = True
@@ -110,16 +112,8 @@ class Turn:
                     "accept that with hosted_tools=True."
                 )
             )
-        if names is None or self._flow.parent is not None or not chain.named_tools:
-            return
-        for tool in sorted(chain.named_tools.keys() - names - tool_names(elsewhere, "other_tools")):
-            raise self.fail(
-                ConfigError(
-                    f"{chain.named_tools[tool]} names the tool {tool!r}, but this agent has "
-                    f"{', '.join(sorted(names)) or 'no tools'}. Correct the name, or pass "
-                    f"other_tools=[{tool!r}] if it belongs to another agent."
-                )
-            )
+        if names is not None:
+            self._flow.require_named_tools(names, elsewhere)
 
     def fail(self, error: ConfigError | GuardFailed) -> Exception:
         """Stop the run for a fault that the adapter found, and give the error to raise."""

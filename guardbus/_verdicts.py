@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from ._events import Event
+    from ._messages import ToolCall
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,11 +35,15 @@ class Flag:
 
 @dataclass(frozen=True, slots=True)
 class Ask:
-    """This tool call needs approval. `message` tells the approver why."""
+    """This tool call needs approval. `message` tells the approver why.
+
+    From `before_tool`, `call` also rewrites it, as a `Rewrite` would.
+    """
 
     code: str
     message: str = "This call needs approval."
     _: KW_ONLY
+    call: ToolCall | None = field(default=None, hash=False)
     details: Mapping[str, Any] | None = field(default=None, hash=False)
 
 

@@ -13,6 +13,7 @@ from agent_framework import (
     MiddlewareBundle,
     MiddlewareFailure,
     MiddlewareTermination,
+    normalize_tools,
 )
 from agent_framework.exceptions import UserInputRequiredException
 
@@ -27,6 +28,7 @@ from ._function import OUTER_FUNCTION_SEAM
 from ._messages import restore, view
 from ._pause import note_answers
 from ._provider import install_provider
+from ._requests import describe
 from ._session import kept
 from ._visit import Settings, Tags, Visit, current
 
@@ -140,6 +142,7 @@ class AgentSeam(AgentMiddleware):
             settings.bus,
             session=session.session_id if session else None,
             tags={**tags, **kept(session, "tags")},
+            tools=_tool_names(context),
             signals=(MiddlewareTermination, MiddlewareFailure, UserInputRequiredException),
             can_pause=session is not None,
         )
@@ -153,3 +156,9 @@ async def _check_input(visit: Visit, context: AgentContext) -> None:
     if checked.messages is not shown:
         context.messages = restore(shown, checked.messages)
     await note_answers(visit, context.messages)
+
+
+def _tool_names(context: AgentContext) -> list[str]:
+    given = context.tools or (context.options or {}).get("tools")
+    declared = getattr(context.agent, "default_options", {}).get("tools") or ()
+    return [describe(tool).name for tool in (*declared, *normalize_tools(given))]

@@ -49,7 +49,9 @@ def write_reply(result: ModelResult, options: Mapping[str, Any]) -> ChatResponse
     messages = [writing.message(message) for message in source.messages] or [Message("assistant")]
     properties = writing.properties(source.additional_properties)
     messages[-1].contents += writing.additions()
-    lost_its_calls = source.finish_reason == "tool_calls" and not result.tool_calls
+    finish_reason: Any = result.finish_reason
+    if finish_reason == "tool_calls" and not result.tool_calls:
+        finish_reason = "stop"
     return ChatResponse(
         messages=[message for message in messages if message.contents]
         or [Message("assistant", [""])],
@@ -57,7 +59,7 @@ def write_reply(result: ModelResult, options: Mapping[str, Any]) -> ChatResponse
         conversation_id=source.conversation_id,
         model=source.model,
         created_at=source.created_at,
-        finish_reason="stop" if lost_its_calls else source.finish_reason,
+        finish_reason=finish_reason,
         usage_details=source.usage_details,
         response_format=options.get("response_format"),
         continuation_token=source.continuation_token,

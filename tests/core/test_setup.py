@@ -151,3 +151,13 @@ def test_importing_the_core_loads_nothing_heavy():
     assert "guardbus" in packages
     heavy = {"pydantic", "structlog", "httpx", "httpx2", "tenacity", "psycopg", "opentelemetry"}
     assert not packages & (heavy | {"agent_framework", "langchain", "agents"})
+
+
+@pytest.mark.anyio
+async def test_a_run_that_lists_its_tools_refuses_a_guard_that_names_another():
+    bus = Bus([hooked(before_tool=allows).using(tools=["refund"])])
+    async with bus.run(tools=["refund"]) as run:
+        assert run.tools == ("refund",)
+    with pytest.raises(ConfigError, match="names the tool 'refund', but this agent has lookup"):
+        async with bus.run(tools=["lookup"]):
+            pass
