@@ -1,0 +1,128 @@
+"""The refund run on Agent Framework: a question, a model call, one tool call, a model call.
+
+The model answers at once and does not read its request, so that the baseline is the framework's
+cost alone. Any real client adds to both sides of a ratio, and makes it look better.
+"""
+
+import itertools
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from agent_framework import (
+    Agent,
+    AgentResponse,
+    AgentSession,
+    BaseChatClient,
+    ChatMiddlewareLayer,
+    ChatResponse,
+    ChatResponseUpdate,
+    Content,
+    FunctionInvocationLayer,
+    InMemoryHistoryProvider,
+    Message,
+    ResponseStream,
+    tool,
+)
+from agent_framework.observability import ChatTelemetryLayer
+
+from guardbus import Bus, Guard
+from guardbus_guards import PII, Retry, SpendCap, Timeout, ToolAmount
+from guardbus_maf import tag
+
+from ._idle import conversation
+
+CUSTOMERS = 100
+_USAGE = {"input_token_count": 120, "output_token_count": 20, "total_token_count": 140}
+
+# No two runs have the same text, or PII would answer from its memo.
+_orders = itertools.count(1)
+
+
+@tool
+async def issue_refund(order: str, amount: float) -> str:
+    """Refund an order."""
+    return f"Refunded {amount:.2f} for order {order}."
+
+
+def refund_script(messages: Sequence[Message]) -> list[Content]:
+    last = messages[-1]
+    if last.role == "tool":
+        words = ["That is done. ", last.contents[0].result, " It will reach you ", "by Friday."]
+        return [Content.from_text(text) for text in words]
+    arguments = json.dumps({"order": f"A-{next(_orders)}", "amount": 19.99})
+    return [Content.from_function_call("call_1", "issue_refund", arguments=arguments)]
+
+
+class InstantClient(
+    FunctionInvocationLayer, ChatMiddlewareLayer, ChatTelemetryLayer, BaseChatClient
+):
+    """Has the layers of a real client. `script` gives the contents of the reply to a request."""
+
+    def __init__(self, script=refund_script) -> None:
+        super().__init__()
+        self.model = "instant"
+        self._script = script
+
+    def _inner_get_response(self, *, messages, stream, options, **_):
+        if stream:
+            return ResponseStream(self._updates(messages), finalizer=ChatResponse.from_updates)
+        return self._whole(messages)
+
+    async def _whole(self, messages: Sequence[Message]) -> ChatResponse:
+        contents = list(self._script(messages))
+        if contents[0].type == "text":
+            contents = [Content.from_text("".join(content.text for content in contents))]
+        reply = Message("assistant", contents)
+        return ChatResponse(messages=[reply], model=self.model, usage_details=dict(_USAGE))
+
+    async def _updates(self, messages: Sequence[Message]):
+        for content in self._script(messages):
+            yield ChatResponseUpdate(contents=[content], role="assistant", model=self.model)
+        yield ChatResponseUpdate(contents=[Content.from_usage(dict(_USAGE))])
+
+
+class Desk:
+    """An agent behind `middleware`. Each run has a new session with `history` messages in it."""
+
+    def __init__(
+        self, middleware: Iterable, history: int = 2, client=None, tools=(issue_refund,)
+    ) -> None:
+        self._memory = InMemoryHistoryProvider()
+        self._history = [Message(role, [text]) for role, text in conversation(history)]
+        self.agent = Agent(
+            client=client or InstantClient(),
+            instructions="You handle refunds.",
+            tools=list(tools),
+            context_providers=[self._memory],
+            middleware=list(middleware),
+        )
+
+    def session(self) -> AgentSession:
+        session = self.agent.create_session()
+        session.state[self._memory.source_id] = {"messages": list(self._history)}
+        tag(session, customer=next(_orders) % CUSTOMERS)
+        return session
+
+    async def run(self, *, stream: bool = False, note: str = "") -> AgentResponse:
+        question = f"Please refund order A-{next(_orders)}, since it came broken. {note}"
+        running = self.agent.run(question, session=self.session(), stream=stream)
+        if stream:
+            async for _ in running:
+                pass
+            running = running.get_final_response()
+        response = await running
+        assert "Refunded 19.99" in response.messages[-1].text, "The refund did not go through."
+        return response
+
+
+def refund_cap() -> SpendCap:
+    return SpendCap(10**9, ToolAmount("issue_refund", "amount"), per="customer", window="30d")
+
+
+def built_in_guards() -> list[Guard]:
+    return [PII(), refund_cap(), Retry(attempts=3), Timeout(30)]
+
+
+def built_in_bus(folder: str) -> Bus:
+    return Bus(built_in_guards(), store=Path(folder, "guardbus.db"))
