@@ -4,6 +4,7 @@ from ._approvals import Paused
 from ._attempts import NotStarted
 from ._flow import checked_tags
 from ._messages import Messages
+from ._options import Options, Tags
 from ._release import Release
 from ._returns import serialised_returns
 from ._turn import WITHHELD, Turn
@@ -13,8 +14,10 @@ __all__ = [
     "WITHHELD",
     "Messages",
     "NotStarted",
+    "Options",
     "Paused",
     "Release",
+    "Tags",
     "Turn",
     "checked_tags",
     "map_strings",

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+PACKAGES = sorted(ROOT.glob("[ga]*/guardbus_*"))
 PUBLIC_CORE = {"guardbus", "guardbus.adapter", "guardbus.stores"}
 
 
-def trespasses(source):
-    own_attributes = set(re.findall(r"(?:self\.|def )(_\w+)", source))
+def trespasses(source, own_attributes=()):
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.ImportFrom) and node.level == 0:
             paths = [f"{node.module}.{alias.name}" for alias in node.names]
@@ -29,15 +29,12 @@ def trespasses(source):
                 yield path
 
 
-@pytest.mark.parametrize("folder", ["guards", "adapters", "examples"])
-def test_nothing_private_is_used(folder):
-    found = {
-        f"{path.relative_to(ROOT)}: {name}"
-        for path in (ROOT / folder).rglob("*.py")
-        for name in trespasses(path.read_text(encoding="utf-8"))
-        if not name.startswith(("_model.", "re."))  # the examples' helper; re's only syntax tree
-    }
-    assert found == set(), sorted(found)
+@pytest.mark.parametrize("package", PACKAGES, ids=lambda package: package.name)
+def test_nothing_private_is_used(package):
+    sources = [path.read_text(encoding="utf-8") for path in package.rglob("*.py")]
+    own = set(re.findall(r"(?:self\.|def |^    )(_\w+)", "\n".join(sources), re.MULTILINE))
+    found = {name for source in sources for name in trespasses(source, own)}
+    assert found <= {"re._parser", "re._compiler"}  # re has no public syntax tree
 
 
 @pytest.mark.parametrize(

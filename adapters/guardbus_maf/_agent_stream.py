@@ -12,7 +12,7 @@ from agent_framework import AgentResponse, AgentResponseUpdate, ResponseStream
 
 from guardbus import Denied
 
-from ._ending import conclude, will_raise
+from ._ending import conclude
 from ._visit import Visit, current
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ class _Relay:
             yield AgentResponseUpdate()
             try:
                 while inner and (update := await _within(variables, anext(inner, None))):
-                    if not will_raise(visit):
+                    if not visit.settings.raises(visit.turn.stop):
                         yield update
                 response = await _within(variables, inner.get_final_response()) if inner else None
             except Denied:

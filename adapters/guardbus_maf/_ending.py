@@ -12,19 +12,12 @@ from ._denial import mark
 from ._visit import Visit
 
 
-def will_raise(visit: Visit) -> bool:
-    stop = visit.turn.stop
-    if isinstance(stop, Denied):
-        return visit.settings.on_deny == "raise"
-    return stop is not None
-
-
 async def conclude(
     visit: Visit, response: AgentResponse[Any] | None
 ) -> tuple[AgentResponse[Any] | None, AgentResponseUpdate | None]:
     """The final response, and the update that a stream still owes its reader."""
     stop = visit.turn.stop
-    if stop is not None and will_raise(visit):
+    if stop is not None and visit.settings.raises(stop):
         raise stop
     await visit.turn.end(paused=bool(response and response.user_input_requests))
     if not isinstance(stop, Denied):

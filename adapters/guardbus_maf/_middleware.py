@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Literal
 
 from agent_framework import (
@@ -18,7 +18,7 @@ from agent_framework import (
 from agent_framework.exceptions import UserInputRequiredException
 
 from guardbus import Bus, ConfigError, Denied, Input
-from guardbus.adapter import Turn, checked_tags
+from guardbus.adapter import Tags, Turn
 
 from . import _wiring
 from ._agent_stream import guarded_stream
@@ -30,7 +30,7 @@ from ._pause import note_answers
 from ._provider import install_provider
 from ._requests import describe
 from ._session import kept
-from ._visit import Settings, Tags, Visit, current
+from ._visit import Settings, Visit, current
 
 
 def middleware(
@@ -51,16 +51,8 @@ def middleware(
     a conversation that are out of the guards' reach. `wrapped_client` is the real client behind
     an agent whose own client only wraps it.
     """
-    if not isinstance(bus, Bus):
-        raise ConfigError("middleware() takes a Bus, as in middleware(Bus([PII()])).")
-    if on_deny not in ("reply", "raise"):
-        raise ConfigError(f'on_deny= is "reply" or "raise", not {on_deny!r}.')
-    if isinstance(other_tools, str):
-        raise ConfigError(f"other_tools= takes a list, such as other_tools=[{other_tools!r}].")
-    if tags is not None and not callable(tags):
-        tags = checked_tags(tags)
     settings = Settings(
-        bus, on_deny, tags, frozenset(other_tools), hosted_tools, service_history, wrapped_client
+        bus, on_deny, tags, other_tools, hosted_tools, service_history, wrapped_client
     )
     # A bundle, because a client refuses one, whereas it would skip a plain agent middleware.
     with warnings.catch_warnings():
@@ -135,13 +127,10 @@ class AgentSeam(AgentMiddleware):
         context.metadata["guardbus"] = True
         _wiring.require_client(agent, settings)
         _wiring.require_local_history(agent, session, context.options, settings)
-        tags = settings.tags(context) if callable(settings.tags) else settings.tags or {}
-        if not isinstance(tags, Mapping):
-            raise ConfigError("The function given as tags= must be plain, and return a mapping.")
         turn = Turn(
             settings.bus,
             session=session.session_id if session else None,
-            tags={**tags, **kept(session, "tags")},
+            tags={**settings.tags_for(context), **kept(session, "tags")},
             tools=_tool_names(context),
             signals=(MiddlewareTermination, MiddlewareFailure, UserInputRequiredException),
             can_pause=session is not None,

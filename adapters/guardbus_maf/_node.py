@@ -15,12 +15,11 @@ from agent_framework import (
 )
 
 from guardbus import Bus, ConfigError, Denied, Input, Memory, ModelCall, Output, Run
-from guardbus.adapter import checked_tags
+from guardbus.adapter import Tags, checked_tags
 
 from ._denial import mark
 from ._messages import restore, view
 from ._replies import read_reply, write_reply
-from ._visit import Tags
 
 
 class GuardNode(Executor):

@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
-from agent_framework import AgentContext, AgentSession, HistoryProvider, Message
+from agent_framework import AgentSession, HistoryProvider, Message
 
-from guardbus import Bus, ConfigError
-from guardbus.adapter import Turn
+from guardbus import ConfigError
+from guardbus.adapter import Options, Turn
 
 from ._requests import describe, out_of_reach
 
-Tags: TypeAlias = Mapping[str, str | int]
 
-
-@dataclass(frozen=True, slots=True)
-class Settings:
+@dataclass(frozen=True, eq=False)
+class Settings(Options):
     """The arguments of `middleware()`."""
 
-    bus: Bus
-    on_deny: Literal["reply", "raise"]
-    tags: Tags | Callable[[AgentContext], Tags] | None
-    other_tools: frozenset[str]
-    hosted_tools: bool
-    service_history: bool
-    wrapped_client: Any
+    wrapped_client: Any = None
 
 
 @dataclass(slots=True)
