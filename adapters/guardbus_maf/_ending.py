@@ -22,10 +22,11 @@ async def conclude(
     await visit.turn.end(paused=bool(response and response.user_input_requests))
     if not isinstance(stop, Denied):
         return response, None
+    said = response is not None and visit.last_words_said
     response = response or AgentResponse(agent_id=visit.agent.id, finish_reason="stop")
     update = AgentResponseUpdate(additional_properties=mark(stop.verdict))
     response.additional_properties.update(mark(stop.verdict))
-    if not visit.last_words_said:
+    if not said:
         words = Message("assistant", [stop.verdict.message], author_name=visit.agent.name)
         response.messages.append(words)
         update.role, update.author_name = "assistant", words.author_name

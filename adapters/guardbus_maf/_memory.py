@@ -9,10 +9,11 @@ from agent_framework import Message, SessionContext
 from guardbus import Memory
 
 from ._messages import restore, view
-from ._visit import Visit
+from ._visit import Remembered, Visit
 
 
 async def check_memory(visit: Visit, context: SessionContext) -> None:
+    visit.memory = None
     shown = view(context.get_messages())
     checked = await visit.turn.check(Memory(shown))
     if checked.messages is shown:
@@ -24,15 +25,15 @@ async def check_memory(visit: Visit, context: SessionContext) -> None:
     for message in restore(shown, checked.messages):
         source = _source_of(message) or source
         context.extend_messages(source, [message])
-    visit.memory = context.get_messages(), loaded
+    visit.memory = Remembered(context.get_messages(), loaded, visit.replies)
 
 
 def as_remembered(visit: Visit, messages: Sequence[Message]) -> Sequence[Message]:
     """With per-call persistence MAF loads the raw history again for each later model call."""
-    if visit.memory is None or visit.replies == 0 or not visit.stores_each_call:
+    memory = visit.memory
+    if memory is None or visit.replies == memory.replies or not visit.stores_each_call:
         return messages
-    remembered, loaded = visit.memory
-    to_skip = dict(loaded)
+    to_skip = dict(memory.loaded)
     newer = []
     for message in messages:
         source = _source_of(message)
@@ -40,7 +41,7 @@ def as_remembered(visit: Visit, messages: Sequence[Message]) -> Sequence[Message
             to_skip[source] -= 1
         else:
             newer.append(message)
-    return [*remembered, *newer]
+    return [*memory.messages, *newer]
 
 
 def _source_of(message: Message) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from agent_framework import AgentSession, HistoryProvider, Message
 
@@ -20,6 +20,14 @@ class Settings(Options):
     """The arguments of `middleware()`."""
 
     wrapped_client: Any = None
+
+
+class Remembered(NamedTuple):
+    """The memory as a guard rewrote it."""
+
+    messages: list[Message]
+    loaded: dict[str, int]  # how many messages each source had given
+    replies: int  # before it was loaded; middleware that loops loads it again
 
 
 @dataclass(slots=True)
@@ -40,8 +48,7 @@ class Visit:
     last_words_said: bool = False
     #: The ids of the last batch's calls whose own results are in the conversation.
     ran: set[str] = field(default_factory=set)
-    #: The memory as a guard rewrote it, and how many messages each source had loaded.
-    memory: tuple[list[Message], dict[str, int]] | None = None
+    memory: Remembered | None = None
     #: Replies whose contents were streamed out of order: as streamed, and as they should be.
     reordered: list[tuple[list[Message], list[Message]]] = field(default_factory=list)
 

@@ -9,9 +9,9 @@ import pytest
 from agent_framework import Content, MCPStdioTool, Message, observability
 from pydantic import BaseModel
 
-from guardbus import HoldBack, ModelResult, Rewrite, ToolCall
+from guardbus import Ask, Bus, HoldBack, ModelResult, Rewrite, ToolCall
 from guardbus_guards import PII
-from guardbus_maf import denial
+from guardbus_maf import answer, denial
 from guardbus_maf.testing import ScriptedClient
 from tests.contract.support import SECRET, allows, blocks_secret, hooked, redacts_secret
 from tests.leaks import holds
@@ -208,3 +208,27 @@ async def test_an_around_hook_can_answer_for_the_model(streamed):
     agent = guarded([cache, hooked(on_output=redacts_secret)], [])
     response, _ = await run(agent, "hi", streamed)
     assert (response.text, agent.client.requests) == ("cached [X]", [])
+
+
+async def test_a_value_revealed_to_an_approver_does_not_reach_the_model(streamed, per_call):
+    sent = []
+
+    def send_mail(to: str) -> str:
+        sent.append(to)
+        return "sent"
+
+    def model(messages):
+        first = len(messages) == 1
+        return ToolCall("send_mail", {"to": messages[0].text}) if first else "Done."
+
+    pii = PII(action="pseudonymize")
+    guards = [pii, pii.reveal(tools=["send_mail"]), hooked(before_tool=lambda c, run: Ask("mail"))]
+    bus = Bus(guards, store=":memory:", approver="pause")
+    agent = guarded(bus, model, per_call=per_call, tools=[send_mail])
+    session = agent.create_session()
+    [request] = (await run(agent, ADDRESS, streamed, session=session))[0].user_input_requests
+    assert request.function_call.parse_arguments() == {"to": ADDRESS}
+    await run(agent, answer(request, True), streamed, session=session)
+    await run(agent, "thanks", streamed, session=session)
+    assert sent == [ADDRESS]
+    assert not holds(agent.client.requests, ADDRESS)

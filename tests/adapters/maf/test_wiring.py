@@ -279,3 +279,17 @@ def test_a_missing_framework_names_the_extra():
     code = "import sys; sys.modules['agent_framework'] = None; import guardbus_maf"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert '".[maf]"' in result.stderr
+
+
+async def test_later_middleware_that_runs_the_agent_again_stays_behind_the_guards(per_call):
+    @agent_middleware
+    async def twice(context, call_next):
+        await call_next()
+        await call_next()
+
+    recall = hooked(on_memory=lambda memory, run: Rewrite(memory.with_message("a fact")))
+    agent = guarded([recall], ["One.", "Two."], per_call=per_call, others=[twice])
+    await agent.run("hi", session=agent.create_session())
+    assert [message.text for message in agent.client.requests[1]].count("a fact") == 1
+    agent = guarded([hooked(on_output=blocks_secret)], [SECRET], per_call=per_call, others=[twice])
+    assert (await agent.run("hi")).text == NO.message
