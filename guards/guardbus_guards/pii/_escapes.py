@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", '"': '"', "/": "/"}
 _ESCAPED = r"""[nrtbf"/]|u(?i:d[89ab][0-9a-f]{2})%su(?i:d[c-f][0-9a-f]{2})|u[0-9a-fA-F]{4}"""
-_PROBES = 8
+_PROBES = 32
 
 
 class Offsets(NamedTuple):

@@ -33,6 +33,7 @@ VALUES = {
         "«user@xn--d1acufc.xn--p1ai»",
         "«5550104477@sms.example.com»",
         "«legit@example.com»",
+        "«ann@example.com».Thanks",
     ],
     "PHONE": [
         "«(415) 555-0132»",
@@ -127,6 +128,7 @@ VALUES = {
     "US_SSN": [
         "«219-09-9999»",
         "«219 09 9999»",
+        "SSN «219-099999»",
         "ssn=«219099999»",
         "Social Security number: «219099999»",
         "«219099999» is my SSN",
@@ -243,6 +245,10 @@ LOOK_ALIKES = [
     "Edge/18.17.1.2",
     "1.0.0.0",
     "nginx 1.21.6.1",
+    "Java 11.0.2.9",
+    "01.02.25 10.30",
+    "sizes 256 512 1024",
+    "219-099999",
     "231000000 mobile users",
     "section 3.2.1.4",
     "1.3.6.1.4.1.311",

@@ -64,7 +64,7 @@ _UNBROKEN = re.compile(rb"[+(][ +(]{0,2}+(?:%(run)s|\Z)|%(run)s" % _PARTS, re.VE
 _NAMED = frozenset({"phone", "card", "ssn", "address"})
 _REMEMBERED = 256
 _CROWDED = 8  # characters between two runs
-_COLON, _DOT, _DASH = f":.{DASH}".encode("latin-1")
+_PLUS, _COLON, _DOT, _DASH = f"+:.{DASH}".encode("latin-1")
 
 
 def _names_another_thing(key: bytes) -> bool:
@@ -110,6 +110,11 @@ def _free_end(view: View, shape: bytes, start: int, end: int) -> int:
 
 
 def _judge_run(view: View, shape: bytes, start: int, end: int, found: list[Match]) -> None:
+    if shape[start - 1] == _PLUS:  # the commonest international format, in one step
+        usual = phones.NORTH_AMERICAN.match(view.data, start - 1)
+        if usual and usual.end() >= end:
+            found.append((start - 1, usual.end(), "PHONE"))
+            return
     opening, plus, joined_before, joined_after = _edges(
         shape[start - 4 if start > 4 else 0 : start], shape[end : end + 5]
     )

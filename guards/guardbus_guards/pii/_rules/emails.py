@@ -28,6 +28,7 @@ _FILE_ENDINGS = frozenset(
     b"""png jpg jpeg gif svg webp avif ico pdf js mjs ts tsx jsx css scss json yaml yml toml html
     txt log tgz gz whl jar exe dll service socket timer target mount""".split()
 )
+_NEXT_SENTENCE = re.compile(rb"\.(?<=\.com\.|\.org\.|\.net\.)[A-Z][a-z]{2,}\Z")  # ".com.Thanks"
 _VERSION = re.compile(rb"@v?\d+\.(?:\d+|x)\b")
 _LOGINS = (b"ssh ", b"scp ", b"://")
 _LINKS = (b"mailto://", b"http://", b"https://")
@@ -55,8 +56,13 @@ def find(data: bytes, not_at: Set[int]) -> list[Match]:
     found: list[Match] = []
     for domain in _DOMAIN.finditer(data) if data.find(b"@") >= 0 else ():
         at, end = domain.span()
+        if domain[1] not in _COMMONEST:
+            if sentence := _NEXT_SENTENCE.search(data, at, end):
+                end = sentence.start()
+            elif _is_code(data, domain):
+                continue
         start = at - _local_length(data[at - _LONGEST_LOCAL if at > _LONGEST_LOCAL else 0 : at])
-        if start == at or at in not_at or (domain[1] not in _COMMONEST and _is_code(data, domain)):
+        if start == at or at in not_at:
             continue
         if not data.endswith(_LOGINS, 0, start) or data.endswith(_LINKS, 0, start):
             found.append((start, end, "EMAIL"))

@@ -15,7 +15,12 @@ _NOBODY = (b"0.", b"255.255.", b"255.0.0.0")  # "this network", masks and broadc
 SURELY_V4 = re.compile(
     rb"(?=192\.168\.|(?!255)\d{3}\.[1-9]|[1-9]\d?\.(?:\d{3}\.[1-9]|[1-9]\d\.\d{3}))" + _V4.pattern
 )
-_RELEASE = re.compile(rb".*\.0\.0|(?!1\.0\.0\.1)(?=.*(?:\.0|\d\d))\d(?:\.[12]?\d){3}")
+_RELEASE = re.compile(
+    rb""".*\.0\.0
+    | (?!1\.0\.0\.1) (?=.*(?:\.0|\d\d)) \d(?:\.[12]?\d){3}    # 3.11.0.2, but not 8.8.4.4
+    | (?:1[1-9]|[23]\d)\.0\.\d\d?\.\d\d?""",
+    re.VERBOSE,
+)
 _VERSIONED = re.compile(rb"(?<=[\w\]][=~<>]=)|(?<=[a-z]/)")  # "numpy==1.2.3.4", "Chrome/1.2.3.4"
 
 # A match starts at the address's first colon. Routed addresses start with a group of four, which

@@ -22,7 +22,8 @@ _DISTINCT = re.compile(
     rb"""
       (?<![0.]) (?P<ip> 0{1,3}(?:\.0{1,3}){3} ) (?!\.?0)
     | (?<![^ /]) (?:
-        (?P<date> 0000(?P<a>[./-])00?(?P=a)00? | 00?(?P<b>[./-])00?(?P=b)0000 )
+        (?P<date> 0000(?P<a>[./-])00?(?P=a)00? | 00?(?P<b>[./-])00?(?P=b)0000
+                | 00\.00\.00 | 00/00/00 )
       | (?P<fours> 0000(?:\ {1,2}0000){3,}(?:\ 0{1,3})? )
       | 0000(?:-0000){3} | 0000\ 000000\ 00000? | 0000-000000-00000?
       | (?:0[ .-])? (?:\(000\)\ ?000[ -]|000-000-|000\.000\.)0000
@@ -36,7 +37,7 @@ _CARD = re.compile(
     (?: 0000(?P=s)(?:0000(?P=s)){0,2}0{1,5} | 000000(?P=s)00000? | 000(?P=s)000(?P=s)000 )""",
     re.VERBOSE,
 )
-_SSN = re.compile(rb"000([ .-]{0,3})00(?:\1)0000")
+_SSN = re.compile(rb"000[ .-]{0,3}00[ .-]{0,3}0000")
 _FLOAT = re.compile(rb"0{13,19}\.0")
 _FOUR = re.compile(rb"0000")
 _LIST_SEPARATOR = re.compile(rb" [/-] |/|  | (?=\()")
@@ -84,7 +85,8 @@ def _between(shape: bytes, start: int, end: int) -> Iterator[Piece]:
             yield from _piece(shape, offset, offset + width)
     else:
         for separator in _LIST_SEPARATOR.finditer(shape, start, end):
-            yield from _piece(shape, start, separator.start())
+            if separator.start() - start >= SHORTEST:
+                yield from _piece(shape, start, separator.start())
             start = separator.end()
         yield from _piece(shape, start, end)
 

@@ -78,7 +78,7 @@ _PHONE_CUES = frozenset({"phone", "call", "owner"})
 _OTHER_LABELS = frozenset({"thing", "id", "account", "version"})
 _WORD_END = re.compile(rb"\d(?=[ /])")
 EXTENSION = re.compile(rb"(?i:,? ?(?:x|ext\.?|extn\.?|extension|poste):? ?|;ext=)\d{1,6}(?!\d)")
-_NORTH_AMERICAN = re.compile(
+NORTH_AMERICAN = re.compile(
     rb"\+1[ -](?:\(\d{3}\) ?|\d{3}-)\d{3}-\d{4}(?:%s|(?![\w-]))" % EXTENSION.pattern
 )
 
@@ -147,8 +147,6 @@ def _is_plain_international(value: bytes, digits: bytes, fit: int | None) -> boo
 
 def international(view: View, start: int, end: int) -> Match | None:
     """For a run that starts with a plus. Other numbers may follow the phone number in it."""
-    if usual := _NORTH_AMERICAN.match(view.data, start):  # the commonest case, in one step
-        return start, usual.end(), "PHONE"
     value = view.data[start : end if end - start < 40 else start + 40]
     digits = value.translate(None, _NOT_DIGITS)
     fit = _fit(digits)

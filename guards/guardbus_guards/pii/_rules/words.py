@@ -57,6 +57,7 @@ VERSION = """
 ID = "id ids uid uuid guid identifier* pk"
 
 THING = """
+    sizes shape dims dimensions seats commit sha digest
     rma quote contract registration certificate asset badge passcode meeting issue bug incident
     session stock vin plate flight package cheque subscription iphone
     order orders invoice* inv po sku part model serial sn imei iccid tracking shipment parcel
