@@ -13,12 +13,16 @@ from guardbus import ConfigError
 from . import _aiceberg, _bench, _explain, _report, _spend
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="guardbus", description="Inspect and run guard chains.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (_explain, _bench, _report, _spend, _aiceberg):
         module.register(commands)
-    arguments = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # its code page may lack a character of a name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
