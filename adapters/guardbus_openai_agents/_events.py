@@ -149,7 +149,9 @@ class ReplyEvents:
         self._open_message(part.message)
         if not part.opened:
             part.opened = True
-            blank: Any = assistant_message("").content[0]
+            blank: Any = api.ResponseOutputText(
+                type="output_text", text="", annotations=[], logprobs=[]
+            )
             if part.kind == "refusal":
                 blank = api.ResponseOutputRefusal(type="refusal", refusal="")
             added = api.ResponseContentPartAddedEvent
@@ -189,14 +191,14 @@ class ReplyEvents:
     def _finish_item(self, index: int, item: Any) -> None:
         place = {"output_index": index, "item_id": getattr(item, "id", None) or FAKE_RESPONSES_ID}
         if isinstance(item, api.ResponseFunctionToolCall):
-            self._add(index, item, arguments="")
+            self._add(index, item, arguments="", status="in_progress")
             delta = api.ResponseFunctionCallArgumentsDeltaEvent
             self._emit(delta, "function_call_arguments.delta", delta=item.arguments, **place)
             done = api.ResponseFunctionCallArgumentsDoneEvent
             fields = {"name": item.name, "arguments": item.arguments, **place}
             self._emit(done, "function_call_arguments.done", **fields)
         elif isinstance(item, api.ResponseReasoningItem):
-            self._add(index, item, summary=[], content=None)
+            self._add(index, item, summary=[], content=None, status="in_progress")
             self._finish_reasoning(item, place)
         else:
             self._add(index, item)

@@ -36,6 +36,7 @@ def read_reply(
         reasoning=_gather(views, "reasoning"),
         extras=_gather(views, "extras"),
         model=model,
+        finish_reason=_finish_reason(views),
         source=response,
     )
 
@@ -68,6 +69,13 @@ def _content(result: ModelResult) -> tuple[object, ...]:
     # The repr tells True from 1, which compare equal.
     calls = [(call.name, call.id, repr(call.args)) for call in result.tool_calls]
     return result.text, result.reasoning, result.extras, calls
+
+
+def _finish_reason(views: Sequence[Message]) -> str:
+    """The SDK keeps no finish reason, but the items of a reply show it."""
+    if any(getattr(view.source, "status", None) == "incomplete" for view in views):
+        return "length"
+    return "tool_calls" if _gather(views, "tool_calls") else "stop"
 
 
 def _usage(usage: SdkUsage) -> Usage | None:

@@ -32,7 +32,7 @@ from ._model import GuardedProvider, guarded_model
 from ._options import Options, Tags
 from ._reach import refuse_service_history
 from ._state import GuardedState, Notes, require_guarded
-from ._twins import Twins
+from ._twins import Twins, tool_names
 from ._values import as_text
 
 _SERVICE_OPTIONS = ("previous_response_id", "auto_previous_response_id", "conversation_id")
@@ -57,20 +57,21 @@ class GuardedRun:
         if isinstance(context, RunContextWrapper):
             context = context.context
         own_tags = options.tags_for(context, resumed=state is not None)
+        root = state.twins if state else agent
         self.turn = Turn(
             options.bus,
             session=_session_id(session),
             tags=notes.tags | own_tags | checked_tags(tags or {}),
+            tools=tool_names(root.root if isinstance(root, Twins) else root),
             can_pause=not isinstance(agent, Twins),
         )
-        root = state.twins if state else agent
         self.twins = root if isinstance(root, Twins) else Twins(root, pauses=self.turn.pauses)
         self.calls = Calls(self, notes)
         self._given = sdk_options
         self._remote_session = isinstance(
             session, OpenAIConversationsSession
         ) or is_openai_responses_compaction_aware_session(session)
-        self.history = History(session)
+        self.history = History(None if self._remote_session else session)
         self.own_config, self._owns_provider = _config(sdk_options.get("run_config"))
         #: Whether a model or a tool has been reached. Until then a stopped run stores nothing.
         self.begun = False

@@ -87,6 +87,12 @@ class GuardedStream:
 
     current_agent = last_agent
 
+    @property
+    def run_loop_exception(self) -> BaseException | None:
+        if self._run.turn.stop is not None:  # the SDK saw only the signal that ended its loop
+            return None if self._stopped else self._run.turn.stop
+        return self._streaming.run_loop_exception if self._streaming else None
+
     def to_state(self) -> RunState[Any]:
         result = self._result
         return GuardedState.of(

@@ -23,21 +23,22 @@ class SubAgent(AgentInvoker):
         self._options = options
         self._agent = agent
         self._arguments = arguments
-        self._twins = Twins(agent, pauses=False)
-        self.tool: FunctionTool = self._twins.root.as_tool(**arguments)
+        # A saved state is loaded onto the agent that the tool was made of, so that is a twin too.
+        self.tool: FunctionTool = Twins(agent, pauses=False).root.as_tool(**arguments)
         self.tool.on_invoke_tool = self
 
     async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
         given = {name: self._arguments.get(name) for name in _RUN_OPTIONS}
         given["run_config"] = given["run_config"] or context.run_config
-        run = GuardedRun(self._options, self._twins, None, None, {**given, "context": context})
+        twins = Twins(self._agent, pauses=False)
+        run = GuardedRun(self._options, twins, None, None, {**given, "context": context})
 
         async def build_input(request: Any) -> Any:
             return await run.begin(await self._input(request))
 
         guarded = {name: run.sdk_options[name] for name in _RUN_OPTIONS}
         guarded |= {"input_builder": build_input, "failure_error_function": None}
-        tool = self._twins.root.as_tool(**{**self._arguments, **guarded})
+        tool = twins.root.as_tool(**{**self._arguments, **guarded})
         async with run:
             try:
                 with serving(run):

@@ -19,12 +19,26 @@ from ._tools import guarded_tool
 _ORIGINAL = "_guardbus_original"
 
 
+def tool_names(agent: Agent[Any]) -> list[str]:
+    """The names of its tools and handoffs. Those of MCP servers are not known yet."""
+    _require_agent(agent)
+    return [tool.name for tool in agent.tools] + [
+        entry.tool_name if isinstance(entry, Handoff) else Handoff.default_tool_name(entry)
+        for entry in agent.handoffs
+        if not (isinstance(entry, Handoff) and entry.is_enabled is False)
+    ]
+
+
+def _require_agent(agent: object) -> None:
+    if not isinstance(agent, Agent):
+        raise ConfigError(f"GuardedRunner runs an Agent, not {type(agent).__name__}.")
+
+
 class Twins:
     """The twins of one agent and of those it hands off to. They last across a pause."""
 
     def __init__(self, root: Agent[Any], *, pauses: bool) -> None:
-        if not isinstance(root, Agent):
-            raise ConfigError(f"GuardedRunner runs an Agent, not {type(root).__name__}.")
+        _require_agent(root)
         self._pauses = pauses
         self._twins: dict[int, Agent[Any]] = {}
         self._stand_ins: dict[str, Handoff[Any, Any]] = {}

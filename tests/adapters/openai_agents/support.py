@@ -1,35 +1,48 @@
 """A scripted model, a session and a few guards, for driving the real SDK."""
 
 import copy
-import gc
 import itertools
 import json
-import types
+from contextlib import aclosing
 
-from agents import Agent, function_tool
+from agents import Agent, Model, function_tool
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 from guardbus import Bus, Deny, Guard, Rewrite
 from guardbus_openai_agents import GuardedRunner
+from tests import leaks
 
 SECRET = "hunter2"
 
 _ids = itertools.count(1)
 
 
-class Script(ScriptedModel):
+class Script(Model):
     """Each step is a text, an item or a list of them. Text is streamed three letters at a time."""
 
     def __init__(self, *steps):
-        super().__init__([_step(step) for step in steps])
+        scripted = ScriptedModel([_step(step) for step in steps])
+        self.scripted = lambda: scripted  # behind a function, where the leak checks do not look
+
+    async def get_response(self, *args, **kwargs):
+        return await self.scripted().get_response(*args, **kwargs)
 
     async def stream_response(self, *args, **kwargs):
-        async for event in super().stream_response(*args, **kwargs):
-            if event.type != "response.output_text.delta":
-                yield event
-                continue
-            for start in range(0, len(event.delta), 3):
-                yield event.model_copy(update={"delta": event.delta[start : start + 3]})
+        async with aclosing(self.scripted().stream_response(*args, **kwargs)) as events:
+            async for event in events:
+                if event.type != "response.output_text.delta":
+                    yield event
+                    continue
+                for start in range(0, len(event.delta), 3):
+                    yield event.model_copy(update={"delta": event.delta[start : start + 3]})
+
+    @property
+    def calls(self):
+        return self.scripted().calls
+
+    @property
+    def last_call(self):
+        return self.scripted().last_call
 
     @property
     def tool_outputs(self):
@@ -149,17 +162,8 @@ def deltas(events):
 
 
 def holds(text, *roots):
-    """Whether `text` is anywhere in `roots`, leaving out the agents, which hold the script."""
-    closed = (type, types.ModuleType, types.FunctionType, Agent, ScriptedModel)
-    seen, left = set(), list(roots)
-    while left:
-        value = left.pop()
-        if isinstance(value, str) and text in value:
-            return True
-        if id(value) not in seen and not isinstance(value, closed):
-            seen.add(id(value))
-            left += gc.get_referents(value)
-    return False
+    """Whether `text` is anywhere in `roots`."""
+    return leaks.holds(roots, text)
 
 
 def shown(result):

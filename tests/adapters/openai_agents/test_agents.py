@@ -116,7 +116,7 @@ async def test_a_sub_agent_is_a_child_run_that_shares_the_budget(on_stream, stre
     await go(guarded, top.agent, streamed=streamed, session=Session(), tags={"customer": "c"})
 
     assert (top.refunds, shop.refunds, top.model.tool_outputs[1]) == ([420], [], "Refused.")
-    assert shop.model.first_call.input == [{"role": "user", "content": "Again"}]
+    assert shop.model.calls[0].input == [{"role": "user", "content": "Again"}]
     assert runs == [(child, "s-1", {"customer": "c"}, "completed") for child in (True, False)]
 
 

@@ -273,6 +273,20 @@ async def test_tags_come_from_the_context_and_from_the_call():
     assert seen == [({"customer": "17", "tier": "top"}, "s-1")]
 
 
+async def test_guards_are_told_the_tools_and_why_each_reply_ended(streamed):
+    seen = []
+
+    class Sees(Guard):
+        def after_model(self, reply, run):
+            seen.append((run.tools, reply.finish_reason))
+
+    shop = Shop(call("refund", amount=1), "Done.", handoffs=[Agent("Other")])
+
+    await go(runner(Sees()), shop.agent, streamed=streamed)
+
+    assert seen == [(("refund", "transfer_to_other"), why) for why in ("tool_calls", "stop")]
+
+
 def test_run_sync_guards_and_keeps_one_loop():
     loops = []
     guarded = runner(redacts("on_output"), on("on_input", lambda _: loops.append(running())))
