@@ -26,7 +26,10 @@ def _initdb() -> Path | None:
 
 
 class Postgres:
-    """A context manager. The server runs with its default durability."""
+    """A context manager. Without `fsync` it survives its own crash, but not the machine's."""
+
+    def __init__(self, *, fsync: bool = True) -> None:
+        self._fsync = fsync
 
     def __enter__(self) -> "Postgres":
         self._user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
@@ -39,7 +42,7 @@ class Postgres:
         self._run("initdb", "-U", "guardbus", "-A", "trust", "-E", "UTF8", "--no-locale", "-N")
         with (self._folder / "data" / "postgresql.conf").open("a") as settings:
             settings.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n")
-            settings.write("unix_socket_directories = ''\n")
+            settings.write(f"unix_socket_directories = ''\nfsync = {self._fsync}\n")
         self.start()
         return self
 

@@ -12,7 +12,7 @@ ZERO = Decimal(0)
 
 # Amounts are under 10**24 and have at most 18 places, so no sum of them needs this many digits.
 _EXACT = Context(prec=64, rounding=ROUND_CEILING, traps=[])
-_TOO_LARGE = 10**24
+_TOO_LARGE = Decimal(10**24)
 _SMALLEST = Decimal("1e-18")
 _NUMERAL = re.compile(r"[+-]?(\d{1,99}(\.\d{0,99})?|\.\d{1,99})([eE][+-]?\d{1,4})?", re.ASCII)
 
@@ -26,7 +26,7 @@ def to_amount(value: object, *, signed: bool = False) -> Decimal | None:
     if isinstance(value, Decimal):
         amount = value
     elif isinstance(value, int):
-        in_range = type(value) is not bool and (-_TOO_LARGE if signed else -1) < value < _TOO_LARGE
+        in_range = type(value) is not bool and (signed or value >= 0) and abs(value) < 10**24
         return Decimal(value) if in_range else None
     elif isinstance(value, float):
         amount = Decimal(float.__repr__(value))  # The 0.1 as written, not its binary neighbour.

@@ -12,7 +12,7 @@ from guardbus.stores import open_store
 def postgres():
     if reason := why_unavailable():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
-    with Postgres() as server:
+    with Postgres(fsync=False) as server:
         yield server
 
 
