@@ -12,10 +12,19 @@ from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
 import anyio
-from agent_framework import ChatResponse, ChatResponseUpdate, Content, Message, ResponseStream
+from agent_framework import ChatResponse, ChatResponseUpdate, Content, ResponseStream
 
 from ._exchange import Exchange
-from ._extras import edited
+from ._updates import (
+    copy_of,
+    first_text,
+    is_visible,
+    less_text,
+    marks_of,
+    replaces,
+    with_whole_calls,
+    without_conversation,
+)
 
 Stream = ResponseStream[ChatResponseUpdate, ChatResponse[Any]]
 
@@ -33,6 +42,8 @@ class StreamedExchange:
         self._held: list[ChatResponseUpdate] = []
         self._response: ChatResponse[Any] | None = None
         self._header = ChatResponseUpdate()  # what released text is labelled with
+        self._heard: list[str] = []  # the raw text that the gates have been fed
+        self._marks: dict[str, Any] = {}  # such as the one that makes a text a refusal
         self._flowing = True
         self._replaced = False
 
@@ -57,7 +68,7 @@ class StreamedExchange:
 
     async def _receive(self, stream: Stream) -> ChatResponse[Any]:
         """One attempt."""
-        self._held = []
+        self._held, self._heard = [], []
         show = self._show_released if self._turn.judges_replies else self._show_unjudged
         self._header = ChatResponseUpdate(role="assistant")
         self._flowing = True
@@ -76,21 +87,17 @@ class StreamedExchange:
         self._held.append(update)
         if any(content.type == "function_call" for content in update.contents):
             self._flowing = False
-        elif any(map(_is_visible, update.contents)):
+        elif any(map(is_visible, update.contents)):
             held, self._held = self._held, []
             self._release.begun = True
             for each in held:
-                if _replaces(each):
+                if replaces(each):
                     self._release.retract()
                 await self._release.feed(each.text)
-                await self._show(each)
+                await self._show(without_conversation(each))
 
     async def _show_released(self, update: ChatResponseUpdate) -> None:
         header = self._header
-        if _replaces(update):
-            self._release.retract()
-            self._flowing, self._replaced = False, True
-            return
         for name in (*_MESSAGE_FIELDS, "response_id", "model", "created_at"):
             old, new = getattr(header, name), getattr(update, name)
             # Only one message flows, since only the last can be taken back.
@@ -98,9 +105,23 @@ class StreamedExchange:
                 self._flowing = False
                 return
             setattr(header, name, new or old)
-        if (text := update.text) and (text := await self._release.feed(text)):
-            released = copy.copy(header)
-            released.contents = [Content.from_text(text)]
+        if replaces(update):
+            # OpenAI's Responses end each text by repeating it whole, which takes nothing back.
+            if update.merge_mode == "replace" or update.text != "".join(self._heard):
+                self._release.retract()
+                self._flowing, self._replaced = False, True
+        elif text := update.text:
+            await self._feed(text, marks_of(update))
+
+    async def _feed(self, text: str, marks: dict[str, Any]) -> None:
+        if self._heard and marks != self._marks:
+            self._flowing = False
+            return
+        self._heard.append(text)
+        self._marks = marks
+        if text := await self._release.feed(text):
+            released = copy.copy(self._header)
+            released.contents = [Content.from_text(text, additional_properties=marks)]
             await self._show(released)
 
     async def _show(self, update: ChatResponseUpdate) -> None:
@@ -111,7 +132,10 @@ class StreamedExchange:
     def _rest(self, response: ChatResponse[Any]) -> list[ChatResponseUpdate]:
         """The updates that, after those already shown, add up to `response`."""
         if self._exchange.untouched and not self._turn.judges_replies:
-            return _with_whole_calls(self._held, response)
+            updates = with_whole_calls(self._held, response)
+            if response.conversation_id and not any(each.conversation_id for each in updates):
+                updates.append(ChatResponseUpdate(conversation_id=response.conversation_id))
+            return updates
         if not self._shown:
             return response.to_updates()
         if self._turn.stop is not None or self._replaced:
@@ -121,11 +145,11 @@ class StreamedExchange:
             updates[0].author_name = self._shown[-1].author_name
             return updates
         rest = copy.copy(response)
-        rest.messages = _less_text(response.messages, len(self._release.text))
+        rest.messages = less_text(response.messages, len(self._release.text))
         updates = rest.to_updates()
-        if _first_text(response.messages) != (0, 0):
+        if first_text(response.messages) != (0, 0):
             streamed = ChatResponse.from_updates([*self._shown, *updates]).messages
-            proper = [_copy_of(message) for message in response.messages]
+            proper = [copy_of(message) for message in response.messages]
             self._exchange.visit.reordered.append((streamed, proper))
         return updates
 
@@ -137,61 +161,3 @@ async def _finish(task: asyncio.Task[Any]) -> None:
             await asyncio.wait([task])
     if not task.cancelled():
         task.exception()  # retrieved, so that a reader who has left causes no warning
-
-
-def _is_visible(content: Content) -> bool:
-    return content.type != "usage" and (content.type != "text" or bool(content.text))
-
-
-def _replaces(update: ChatResponseUpdate) -> bool:
-    return update.merge_mode == "replace" or any(
-        content.type == "text" and content.merge_mode == "replace" for content in update.contents
-    )
-
-
-def _with_whole_calls(
-    held: list[ChatResponseUpdate], response: ChatResponse[Any]
-) -> list[ChatResponseUpdate]:
-    """`held`, with each tool call whole in place of its first fragment."""
-    calls = [c for m in response.messages for c in m.contents if c.type == "function_call"]
-    updates = [copy.copy(update) for update in held]
-    for update in updates:
-        contents, update.contents = update.contents, []
-        for content in contents:
-            if content.type != "function_call":
-                update.contents.append(content)
-            elif calls and content.call_id == calls[0].call_id:
-                update.contents.append(calls.pop(0))
-    if calls:
-        updates.append(ChatResponseUpdate(role="assistant", contents=calls))
-    return updates
-
-
-def _first_text(messages: list[Message]) -> tuple[int, int]:
-    places = (
-        (index, position)
-        for index, message in enumerate(messages)
-        for position, content in enumerate(message.contents)
-        if content.type == "text" and content.text
-    )
-    return next(places, (0, 0))
-
-
-def _less_text(messages: list[Message], length: int) -> list[Message]:
-    """`messages` without their first `length` characters, from where the stream has got to."""
-    index, position = _first_text(messages)
-    rest = [_copy_of(message) for message in messages]
-    for message in rest:
-        for place, content in enumerate(message.contents):
-            if content.type == "text" and content.text and length:
-                message.contents[place] = edited(content, text=content.text[length:])
-                length = max(0, length - len(content.text))
-    rest[index].contents.insert(0, rest[index].contents.pop(position))
-    rest.insert(0, rest.pop(index))
-    return rest
-
-
-def _copy_of(message: Message) -> Message:
-    duplicate = copy.copy(message)
-    duplicate.contents = list(message.contents)
-    return duplicate

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import base64
 import copy
+import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,6 +20,7 @@ Change = Callable[[str], str]
 
 _TEXT_FIELDS = ("message", "error_details", "exception", "stdout", "stderr", "commands")
 _NESTED_FIELDS = ("inputs", "outputs", "output")
+_THOUGHT_KEYS = ("text", "summary", "content", "thinking")
 _RAW_KEYS = ("raw_representation", "logprobs")
 # MAF's own keys, and the identifiers and signatures that a provider needs back unchanged.
 _is_protocol = re.compile(
@@ -44,7 +46,9 @@ def map_extras(content: Content, change: Change, *, metadata: bool) -> Content:
         changed["annotations"] = map_properties(content.annotations, change)
     if metadata and content.additional_properties:
         changed["additional_properties"] = map_properties(content.additional_properties, change)
-    if kind == "function_result":
+    if kind == "text_reasoning" and content.protected_data:
+        changed["protected_data"] = _map_open_thoughts(content.protected_data, change)
+    elif kind == "function_result":
         if content.exception:
             changed["exception"] = change(content.exception)
         if content.items:
@@ -72,6 +76,25 @@ def map_properties(value: Any, change: Change) -> Any:
     if isinstance(value, list):
         return [map_properties(item, change) for item in value]
     return map_strings(value, change)
+
+
+def _map_open_thoughts(data: str, change: Change) -> str:
+    """The chat completions client keeps `reasoning_details` here: JSON, and not sealed at all."""
+    try:
+        details = json.loads(data)
+    except ValueError:
+        return data
+    parts = details if isinstance(details, list) else [details]
+    changed = [_map_thought(part, change) for part in parts]
+    if changed == parts:
+        return data
+    return json.dumps(changed if isinstance(details, list) else changed[0])
+
+
+def _map_thought(part: Any, change: Change) -> Any:
+    if not isinstance(part, dict):
+        return map_strings(part, change)
+    return part | {key: map_strings(part[key], change) for key in _THOUGHT_KEYS if key in part}
 
 
 def _map_base64(data: str, change: Change) -> str:

@@ -68,6 +68,7 @@ class Writing:
         self._extras = deque(wanted.extras if len(wanted.extras) == len(reading.extras) else ())
         self._calls = list(wanted.tool_calls)
         self._replies = list(wanted.tool_replies)
+        self._rethought: set[str] = set()
 
     def message(self, message: Message) -> Message:
         duplicate = copy.copy(message)
@@ -80,11 +81,14 @@ class Writing:
         return duplicate
 
     def contents(self, contents: Iterable[Content]) -> list[Content]:
-        written = []
+        written, sealed = [], set()
         for original in contents:
             content = without_raw(map_extras(original, self._extra, metadata=self._metadata))
             written += self._main(content)
-        return written
+            if content.type == "text_reasoning" and content.protected_data:
+                sealed.add(content.id)
+        spoilt = self._rethought & sealed
+        return _without_thoughts(written, spoilt) if spoilt else written
 
     def properties(self, properties: dict[str, Any]) -> dict[str, Any]:
         written: dict[str, Any] = map_properties(properties, self._extra)
@@ -109,10 +113,12 @@ class Writing:
             return [edited(content, text=text) for text in self._parts.popleft()]
         if content.type == "text_reasoning" and content.text:
             # The sealed copy of a thought holds what was taken out of it.
-            return [
-                content if text == content.text else edited(content, text=text, protected_data=None)
-                for text in self._reasoning.popleft()
-            ]
+            texts = list(self._reasoning.popleft())
+            if texts == [content.text]:
+                return [content]
+            if content.id:
+                self._rethought.add(content.id)
+            return [edited(content, text=text, protected_data=None) for text in texts]
         call_id = content.call_id or ""
         if content.type == "function_result":
             reply = _take(self._replies, [r for r in self._replies if r.call_id == call_id])
@@ -163,6 +169,18 @@ def _placed(texts: Sequence[str], places: int) -> deque[Sequence[str]]:
     if len(texts) == places:
         return deque([text] for text in texts)
     return deque([texts, *[()] * (places - 1)])
+
+
+def _without_thoughts(contents: list[Content], ids: set[str]) -> list[Content]:
+    """A reasoning item cannot be sent back without its seal, so all of it goes.
+
+    The calls lose their item ids, by which the provider would miss it.
+    """
+    return [
+        edited(content, additional_properties={}) if is_local_call(content) else content
+        for content in contents
+        if content.type != "text_reasoning" or content.id not in ids
+    ]
 
 
 def _take(pool: list[Any], matches: list[Any]) -> Any:

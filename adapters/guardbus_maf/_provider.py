@@ -56,7 +56,7 @@ class _Provider(ContextProvider):
             _put_in_order(context.response.messages, streamed, proper)
         if visit.abandoned:
             _drop_unanswered_calls(context.response.messages)
-        if visit.paused and visit.stores_each_call:
+        if (visit.paused or visit.abandoned) and visit.stores_each_call:
             await _save_last_results(visit, session, context.response.messages)
 
 
@@ -105,7 +105,7 @@ def _drop_unanswered_calls(messages: list[Message]) -> None:
 
 
 async def _save_last_results(visit: Visit, session: AgentSession, messages: list[Message]) -> None:
-    """The per-call writer stores results with the next model call, and a pause makes none."""
+    """The per-call writer stores results with the next reply, and this run has had none."""
     results: list[Message] = []
     for message in reversed(messages):
         if any(content.type == "function_call" for content in message.contents):

@@ -1,7 +1,8 @@
 """What the adapter keeps in `session.state["guardbus"]`, so that it is saved with the session.
 
-Version 1 has `tags`; `paused`, for each call that waits for an answer; and `refused`, for each
-call of a denied batch on which MAF itself has paused.
+Version 1 has `tags`; `paused`, for each call that waits for an answer; `refused`, for each
+call of a denied batch on which MAF itself has paused; and `owed`, the results that a conversation
+kept by the provider still waits for.
 """
 
 from __future__ import annotations

@@ -1,0 +1,86 @@
+"""Reads and reshapes the updates of a streamed reply."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from agent_framework import ChatResponse, ChatResponseUpdate, Content, Message
+
+from ._extras import edited
+
+_KIND = "model_output_kind"
+
+
+def is_visible(content: Content) -> bool:
+    return content.type != "usage" and (content.type != "text" or bool(content.text))
+
+
+def replaces(update: ChatResponseUpdate) -> bool:
+    return update.merge_mode == "replace" or any(
+        content.type == "text" and content.merge_mode == "replace" for content in update.contents
+    )
+
+
+def marks_of(update: ChatResponseUpdate) -> dict[str, Any]:
+    """MAF joins texts only if they are of one kind, so released text must say which."""
+    properties = next(c for c in update.contents if c.type == "text").additional_properties
+    kind = properties.get("core", properties).get(_KIND)
+    return {"core": {_KIND: kind}, _KIND: kind} if kind else {}
+
+
+def without_conversation(update: ChatResponseUpdate) -> ChatResponseUpdate:
+    """MAF moves the session to any id that it sees, and this reply may yet be refused."""
+    if update.conversation_id is None:
+        return update
+    duplicate = copy.copy(update)
+    duplicate.conversation_id = None
+    return duplicate
+
+
+def with_whole_calls(
+    held: list[ChatResponseUpdate], response: ChatResponse[Any]
+) -> list[ChatResponseUpdate]:
+    """`held`, with each tool call whole in place of its first fragment."""
+    calls = [c for m in response.messages for c in m.contents if c.type == "function_call"]
+    updates = [copy.copy(update) for update in held]
+    for update in updates:
+        contents, update.contents = update.contents, []
+        for content in contents:
+            if content.type != "function_call":
+                update.contents.append(content)
+            elif calls and content.call_id == calls[0].call_id:
+                update.contents.append(calls.pop(0))
+    if calls:
+        updates.append(ChatResponseUpdate(role="assistant", contents=calls))
+    return updates
+
+
+def first_text(messages: list[Message]) -> tuple[int, int]:
+    places = (
+        (index, position)
+        for index, message in enumerate(messages)
+        for position, content in enumerate(message.contents)
+        if content.type == "text" and content.text
+    )
+    return next(places, (0, 0))
+
+
+def less_text(messages: list[Message], length: int) -> list[Message]:
+    """`messages` without their first `length` characters, from where the stream has got to."""
+    index, position = first_text(messages)
+    rest = [copy_of(message) for message in messages]
+    for message in rest:
+        for place, content in enumerate(message.contents):
+            if content.type == "text" and content.text and length:
+                message.contents[place] = edited(content, text=content.text[length:])
+                length = max(0, length - len(content.text))
+    rest[index].contents.insert(0, rest[index].contents.pop(position))
+    rest.insert(0, rest.pop(index))
+    return rest
+
+
+def copy_of(message: Message) -> Message:
+    duplicate = copy.copy(message)
+    duplicate.contents = list(message.contents)
+    return duplicate
