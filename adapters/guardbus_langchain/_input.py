@@ -12,14 +12,13 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Overwrite
 
 from guardbus import ConfigError, Input, Memory
-from guardbus.adapter import Messages
+from guardbus.adapter import Messages, Options
 
 from ._callbacks import unheard
 from ._denial import is_passing
 from ._history import start_of_unanswered
 from ._messages import read_message, write_messages
-from ._options import Options
-from ._run import GraphRun
+from ._run import GraphRun, identify
 
 
 class CheckedInput(dict[str, Any]):
@@ -35,7 +34,7 @@ class CheckedInput(dict[str, Any]):
         if (held := self._unclaimed.peek()) is None:
             return None
         run: GraphRun = held[2][0]
-        if run.options is options and run.identity == options.identify(config):
+        if run.options is options and run.identity == identify(options, config):
             return run if self._unclaimed.detach() else None
         return None
 

@@ -18,7 +18,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from guardbus import Bus, ConfigError
-from guardbus.adapter import Paused
+from guardbus.adapter import Options, Paused, Tags
 
 from ._approvals import pause, take_answer
 from ._bridge import threaded, wait
@@ -27,7 +27,6 @@ from ._denial import is_last_words, last_words
 from ._graphs import Invocation, attach, current_invocation
 from ._input import CheckedInput, admit, check_ahead
 from ._model_call import GuardedModelCall
-from ._options import Options, TagSource
 from ._run import GraphRun
 from ._tool_call import GuardedToolCall
 from ._tool_node import tool_node
@@ -40,7 +39,7 @@ def middleware(
     bus: Bus,
     *,
     on_deny: Literal["reply", "raise"] = "reply",
-    tags: TagSource = None,
+    tags: Tags | Callable[[RunnableConfig], Tags] | None = None,
     other_tools: Iterable[str] = (),
     hosted_tools: bool = False,
     service_history: bool = False,
@@ -51,11 +50,7 @@ def middleware(
     config. `other_tools` are tools that guards name but that other agents have. `hosted_tools` and
     `service_history` accept tools, and a conversation, that stay with the provider.
     """
-    if isinstance(other_tools, str) or not isinstance(other_tools, Iterable):
-        raise ConfigError("other_tools= takes a list of the tools' names.")
-    return BusMiddleware(
-        Options(bus, on_deny, tags, tuple(other_tools), hosted_tools, service_history)
-    )
+    return BusMiddleware(Options(bus, on_deny, tags, other_tools, hosted_tools, service_history))
 
 
 class BusMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -137,7 +132,7 @@ class BusMiddleware(AgentMiddleware[Any, Any, Any]):
         with unheard() as audience:
             run = await self._run(request.state, sync=sync)
             resumed = None
-            if run.resumed and not run.model_calls:
+            if run.resumed and not run.asked_model:
                 resumed = take_answer(current_invocation(), task)
                 with run.stopping():
                     names = [tool.name for tool in request.runtime.tools]

@@ -36,7 +36,7 @@ class GuardedModelCall:
 
     async def run(self, request: ModelRequest[Any]) -> ExtendedModelResponse[Any]:
         run, stored = self._run, request.state["messages"]
-        if run.resumed and not run.model_calls:
+        if run.resumed and not run.asked_model:
             self._recall_halt(stored)
         try:
             response = None
@@ -68,6 +68,7 @@ class GuardedModelCall:
         )
         if result.error is not None:
             raise result.error
+        run.asked_model = True  # an around hook may have answered in its place
         reply = write_reply(run, result)
         if result.source is not self._fresh:
             reply = _as_new(reply)
@@ -81,7 +82,7 @@ class GuardedModelCall:
         )
 
     async def _attempt(self, request: ModelRequest[Any], call: ModelCall) -> ModelResult:
-        self._run.model_calls += 1
+        self._run.asked_model = True
         try:
             with self._relay.attempt() if self._relay else nullcontext():
                 self._fresh = Reply(await self._handler(request))
@@ -97,7 +98,7 @@ class GuardedModelCall:
         turn = self._run.turn
         withdrawn = {*offered.tools} - {*result.call.tools}
         refused = [call for call in result.tool_calls if turn.refusal or call.name in withdrawn]
-        self._run.refused.update(call.id for call in refused)
+        self._run.refused = {call.id for call in refused}
         return [
             error_message(call.name, call.id, (await turn.tool(call, _never)).value)
             for call in refused
@@ -105,8 +106,8 @@ class GuardedModelCall:
 
     async def _stopped(self, stored: list[Any]) -> ModelResponse[Any]:
         run = self._run
-        unbegun = not (run.model_calls or run.resumed)
-        if not run.model_calls:
+        unbegun = not (run.asked_model or run.resumed)
+        if not run.asked_model:
             run.history.forget_input()
         if run.turn.withholds_results and not unbegun:
             for old in last_results(stored):

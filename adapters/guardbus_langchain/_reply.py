@@ -27,6 +27,15 @@ from ._run import GraphRun
 Unparsed = (StructuredOutputValidationError, MultipleStructuredOutputsError)
 
 _ECHO = "Returning structured response: "
+_FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_FINISH_REASONS = {
+    "completed": "stop",
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "incomplete": "length",
+    "max_tokens": "length",
+}
 _HOOKS = ("after_model", "on_output", "around_model")
 
 
@@ -70,7 +79,7 @@ def read_reply(call: ModelCall, reply: Reply) -> ModelResult:
         reasoning=tuple(reasoning),
         extras=tuple(extras),
         model=about.get("model_name") or about.get("model"),
-        finish_reason=about.get("finish_reason") or about.get("stop_reason"),
+        finish_reason=_finish_reason(message),
         source=reply,
     )
 
@@ -101,6 +110,9 @@ def _written(reply: Reply, result: ModelResult) -> Reply:
     if text != "".join(parts):
         parts = [text]
     new = rewritten(old, parts, result.reasoning, result.extras, calls)
+    if result.finish_reason not in (None, _finish_reason(old)):
+        metadata = {**new.response_metadata, "finish_reason": result.finish_reason}
+        new = new.model_copy(update={"response_metadata": metadata})
     if new is old:
         return reply
     if reply.error is not None:
@@ -124,6 +136,15 @@ def _echo(message: BaseMessage, parsed: Any) -> BaseMessage:
     if message.text.startswith(_ECHO):
         return message.model_copy(update={"content": f"{_ECHO}{parsed}"})
     return message
+
+
+def _finish_reason(message: AIMessage) -> str | None:
+    """None if the provider gave none, as when its stream was cut."""
+    given = next(filter(None, map(message.response_metadata.get, _FINISH_KEYS)), None)
+    if not isinstance(given, str):
+        return None
+    reason = _FINISH_REASONS.get(given.lower(), given.lower())
+    return "tool_calls" if reason == "stop" and message.tool_calls else reason
 
 
 def _usage_of(message: AIMessage) -> Usage | None:

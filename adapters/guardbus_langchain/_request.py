@@ -56,7 +56,7 @@ class Request:
         tools = [*self._request.tools, *(settings.get("tools") or ())]
         hosted = [_name_of(tool) for tool in tools if _is_hosted(tool)]
         hosted += [key for key in _HOSTED if settings.get(key) not in (None, [])]
-        names = None if self._run.model_calls else self._tools
+        names = None if self._run.asked_model else self._tools
         self._run.turn.require_tools(
             names, elsewhere=options.other_tools, hosted=() if options.hosted_tools else hosted
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,22 +11,30 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from guardbus import ConfigError, Denied, GuardFailed, Tool
-from guardbus.adapter import Turn
+from guardbus.adapter import Options, Turn
 
 from ._history import History
-from ._options import Options
+
+
+def identify(options: Options, config: RunnableConfig) -> tuple[str | None, dict[str, str]]:
+    """The session and the tags of a run with this config."""
+    thread = config.get("configurable", {}).get("thread_id")
+    return None if thread is None else str(thread), options.tags_for(config)
 
 
 class GraphRun:
     """What the nodes of one invocation share. None of it goes into the graph's state."""
 
-    def __init__(self, options: Options, config: RunnableConfig, *, sync: bool) -> None:
+    def __init__(
+        self, options: Options, config: RunnableConfig, *, sync: bool, tools: Iterable[str] = ()
+    ) -> None:
         self.options = options
-        self.identity = session, tags = options.identify(config)
+        self.identity = session, tags = identify(options, config)
         self.turn = Turn(
             options.bus,
             session=session,
             tags=tags,
+            tools=tools,
             signals=(GraphBubbleUp,),
             can_pause=session is not None,
         )
@@ -37,9 +45,9 @@ class GraphRun:
         self.admitted = False
         #: Whether it goes on from a checkpoint, and so did not pass `before_agent`.
         self.resumed = False
-        self.model_calls = 0
+        self.asked_model = False
         self.offered: dict[int, tuple[object, Tool]] = {}
-        #: The ids of the calls whose result is a refusal of ours.
+        #: The ids of the last batch's calls whose result is a refusal of ours.
         self.refused: set[str] = set()
         #: Whether a graph that returns now has only been interrupted.
         self.unfinished = True
@@ -64,8 +72,7 @@ class GraphRun:
     @property
     def error(self) -> Exception | None:
         """What the caller must get in place of a result."""
-        stop = self.turn.stop
-        return None if isinstance(stop, Denied) and self.options.on_deny == "reply" else stop
+        return self.turn.stop if self.options.raises(self.turn.stop) else None
 
     def unapplied(self, why: str, *hooks: str) -> Exception:
         """The failure for a rewrite that LangChain cannot carry out."""

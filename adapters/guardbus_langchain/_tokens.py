@@ -155,7 +155,10 @@ class TokenRelay:
         additional = dict(message.additional_kwargs)
         if self._thoughts_shown:
             additional.pop("reasoning_content", None)
-        calls = [(call, json.dumps(call["args"], default=str)) for call in message.tool_calls]
+        calls: list[tuple[Any, str | None]] = [
+            *((call, json.dumps(call["args"], default=str)) for call in message.tool_calls),
+            *((call, call["args"]) for call in message.invalid_tool_calls),
+        ]
         return AIMessageChunk(
             content=content,
             id=message.id,

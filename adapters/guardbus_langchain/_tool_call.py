@@ -24,6 +24,7 @@ Handler = Callable[[ToolCallRequest], Awaitable[Returned]]
 
 # A guard on any of these may object to a tool's result, or to what a model says inside the tool.
 _JUDGING = ("after_tool", "around_tool", "after_model", "on_output")
+_FAILED = {"error": {"code": "tool_failed", "message": "The tool failed."}}
 
 
 class GuardedToolCall:
@@ -81,14 +82,15 @@ class GuardedToolCall:
             self._run.refused.add(call.id)
             output = None
         elif error is not None and result.value is None:
-            if output is None:
+            if output is not None:
+                return error_message(call.name, call.id, str(error))
+            if self._run.turn.stop is None:
                 raise error  # as LangChain does, unless other middleware handles it
-            return error_message(call.name, call.id, str(error))
+            result = replace(result, value=_FAILED)  # the stop is what the caller must hear
         if output is not None and (error is None) == (not _failed(output)):
             return output.written(result)
         text, status = as_text(thaw(result.value)), "error" if error else "success"
-        halts = isinstance(error, Denied) and error is self._run.turn.stop
-        metadata = mark(self._run.turn) if halts else {}
+        metadata = mark(self._run.turn) if self._run.turn.run.denial else {}
         return ToolMessage(
             text, name=call.name, tool_call_id=call.id, status=status, response_metadata=metadata
         )

@@ -35,9 +35,11 @@ class Witness(BaseCallbackHandler):
         self.error: BaseException | None = None
 
     def on_tool_start(self, *_: Any, run_id: UUID, inputs: Any = None, **__: Any) -> None:
-        self._run_id = self._run_id or run_id
-        given = inputs if run_id == self._run_id and inputs else {}
+        if self._run_id is not None:  # a tool that the tool calls
+            return
+        self._run_id, self.error, given = run_id, None, inputs or {}
         if any(given.get(name, value) != value for name, value in self._args.items()):
+            self._run_id = None
             self.error = ConfigError(
                 "Middleware after guardbus's changed a tool's arguments once they were checked. "
                 "Put middleware(bus) last in the list."
@@ -46,10 +48,13 @@ class Witness(BaseCallbackHandler):
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         if run_id == self._run_id:
-            self.error = error
+            self._run_id, self.error = None, error
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
-        if run_id != self._run_id or not isinstance(output, ToolMessage) or not self._noted:
+        if run_id != self._run_id:
+            return
+        self._run_id = None
+        if not (isinstance(output, ToolMessage) and self._noted):
             return
         if output.content == str(returned := self._noted[-1]):
             output.content = as_text(returned.to_dict())

@@ -12,12 +12,11 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from guardbus import ConfigError, Guard, ModelCall
-from guardbus.adapter import Paused, Turn
+from guardbus.adapter import Options, Paused, Turn
 
 from . import _bridge
 from ._callbacks import unheard
 from ._graphs import attach, current_invocation
-from ._options import Options
 from ._run import GraphRun
 from ._tool_call import GuardedToolCall, Handler
 from ._tool_result import Returned
@@ -71,7 +70,8 @@ async def _call(
 ) -> Returned:
     invocation = current_invocation()
     if (run := invocation.runs.get(options)) is None:
-        run = GraphRun(options, ensure_config(), sync=sync)
+        tools = [tool.name for tool in request.runtime.tools]
+        run = GraphRun(options, ensure_config(), sync=sync, tools=tools)
         run.unfinished = False
         attach(invocation, options, run)
     try:

@@ -104,7 +104,8 @@ class ScriptedModel(BaseChatModel):
             reply = re.findall(r"\S+\s*|\s+", reply)
         pieces = list(reply) if isinstance(reply, (list, tuple)) else [reply]
         in_blocks = any(isinstance(piece, dict) for piece in pieces)
-        block = 0
+        calls = any(isinstance(piece, ToolCall) for piece in pieces)
+        block, finish_reason = 0, "tool_calls" if calls else "stop"
         for index, piece in enumerate(pieces):
             if isinstance(piece, Exception):
                 raise piece
@@ -121,7 +122,7 @@ class ScriptedModel(BaseChatModel):
         yield AIMessageChunk(
             content=[] if in_blocks else "",
             usage_metadata=_usage(pieces, messages) if self.usage else None,
-            response_metadata={"model_name": self.model},
+            response_metadata={"model_name": self.model, "finish_reason": finish_reason},
             chunk_position="last",
         )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
 from guardbus import Ask, Bus, ConfigError, Deny, Guard, ToolCall, guard
 from guardbus_langchain import answer, denial
@@ -135,6 +135,20 @@ async def test_a_bare_yes_is_refused_and_the_request_can_still_be_answered():
     assert paid == []
     await run(agent, Command(resume=answer(request, True)))
     assert paid == [840]
+
+
+async def test_a_tools_own_interrupt_is_not_given_our_answer():
+    def refund(amount: int) -> str:
+        """Ask which account to pay."""
+        return interrupt("Which account?")
+
+    bus = Bus([large_refunds], store=":memory:", approver="pause")
+    agent, _ = build(bus, [ToolCall("refund", {"amount": 840}), "ok"], [refund])
+    (request,) = (await run(agent, "hi")).result["__interrupt__"]
+    got = await run(agent, Command(resume=answer(request, True)))
+    assert got.result["__interrupt__"][0].value == "Which account?"
+    with pytest.raises(ConfigError, match="inline approver"):
+        await run(agent, Command(resume="savings"))
 
 
 async def test_a_pause_without_a_thread_is_refused():

@@ -7,7 +7,7 @@ from uuid import uuid4
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRetryMiddleware, after_model
-from langchain_core.callbacks import AsyncCallbackManager
+from langchain_core.callbacks import AsyncCallbackHandler, AsyncCallbackManager
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
 
@@ -249,9 +249,9 @@ async def test_a_hook_that_is_called_outside_a_graph_is_refused():
 
 async def test_chains_that_are_cancelled_as_they_start_are_forgotten():
     agent, _ = build([Ends()], lambda _: "ok", checkpointer=None)
-    others = set(_graphs._running)
+    others, config = set(_graphs._running), {"callbacks": [AsyncCallbackHandler()]}
     for steps in range(25):
-        task = asyncio.create_task(agent.ainvoke({"messages": ["hi"]}))
+        task = asyncio.create_task(agent.ainvoke({"messages": ["hi"]}, config))
         for _ in range(steps):
             await asyncio.sleep(0)
         task.cancel()

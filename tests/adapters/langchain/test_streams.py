@@ -6,8 +6,10 @@ from operator import add
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from langchain.agents.middleware import LLMToolSelectorMiddleware, wrap_model_call
 from langchain_core.callbacks import get_usage_metadata_callback
-from langchain_core.messages import AIMessageChunk
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk
 
 from guardbus import Guard, GuardFailed, Output, ToolCall, Usage, guard
 from guardbus_guards import Retry, Timeout
@@ -125,6 +127,24 @@ async def test_reasoning_citations_and_logprobs_keep_no_copy(mode):
     assert blocks[2]["annotations"][0]["title"] == "[X]"
 
 
+async def test_a_malformed_tool_call_is_checked_too(streaming):
+    piece = {"name": "echo", "args": f"}}{SECRET}", "id": "c1", "index": 0}
+    malformed = AIMessageChunk(content="", tool_call_chunks=[piece])
+    agent, _ = build([Redact("after_model")], [[malformed], "ok"], [echo])
+    got = await run(agent, "hi", streaming)
+    assert got.chunks[-1].invalid_tool_calls[0]["args"] == "}[X]"
+    assert not holds(got)
+    assert (await run(agent, "again", streaming)).reply == "ok"
+
+
+@pytest.mark.parametrize("place", ["before", "after"])
+async def test_a_model_that_other_middleware_asks_does_not_disturb_the_gates(streaming, place):
+    chooser = ScriptedModel([ToolCall("ToolSelectionResponse", {"tools": ["echo"]})])
+    stack = {place: [LLMToolSelectorMiddleware(model=chooser)]}
+    agent, _ = build([Redact("on_output")], [PIECES], [echo], **stack)
+    assert (await run(agent, "hi", streaming)).text == REDACTED
+
+
 async def test_what_a_guard_asks_its_own_model_is_not_streamed(streaming):
     @guard
     async def judge(output: Output, run):
@@ -160,6 +180,42 @@ async def test_an_attempt_that_timed_out_streams_nothing_more(streaming):
     await asyncio.sleep(0.2 if streaming == "stream" else 0)
     assert got.text == got.reply == "fresh text"
     assert not holds(got, "stale")
+
+
+async def test_an_attempt_that_starts_after_it_timed_out_is_not_heard():
+    second_began, first_ended, attempts = threading.Event(), threading.Event(), []
+
+    @wrap_model_call
+    def slow_at_first(request, handler):
+        attempts.append(request)
+        if len(attempts) > 1:
+            return handler(request)
+        second_began.wait(5)
+        try:
+            return handler(request)
+        finally:
+            first_ended.set()
+
+    script = [[second_began.set, lambda: first_ended.wait(5), "fresh ", "text"], "stale text"]
+    guards = [Retry(attempts=2, backoff=0), Timeout(0.5)]
+    agent, _ = build(guards, script, after=[slow_at_first])
+    assert texts((await run(agent, "hi", "stream")).chunks) == ["fresh ", "text", ""]
+
+
+@pytest.mark.parametrize(
+    ("metadata", "reason"),
+    [({"stop_reason": "max_tokens"}, "length"), ({"finish_reason": "STOP"}, "stop"), ({}, None)],
+)
+async def test_guards_get_the_finish_reason_in_one_vocabulary(metadata, reason):
+    seen = []
+
+    class Note(Guard):
+        def after_model(self, result, run):
+            seen.append(result.finish_reason)
+
+    model = GenericFakeChatModel(messages=iter([AIMessage("ok", response_metadata=metadata)]))
+    await run(build([Note()], model)[0], "hi")
+    assert seen == [reason]
 
 
 async def test_a_gate_that_fails_stops_the_run(streaming):

@@ -3,7 +3,7 @@ import threading
 from dataclasses import replace
 
 import pytest
-from langchain.agents.middleware import ToolErrorMiddleware, wrap_tool_call
+from langchain.agents.middleware import ToolErrorMiddleware, ToolRetryMiddleware, wrap_tool_call
 from langchain.tools import ToolRuntime, tool
 from langchain_core.callbacks import dispatch_custom_event
 from langchain_core.messages import HumanMessage, ToolMessage
@@ -237,6 +237,17 @@ async def test_a_tools_exception_is_raised_as_the_guards_left_it(mode):
     assert not holds([got, raised.value, agent.get_state({"configurable": {"thread_id": "t-1"}})])
 
 
+async def test_a_deny_of_a_tools_failure_is_the_reply(mode):
+    class Strict(Guard):
+        def on_error(self, failure, run):
+            return NO
+
+    agent, _ = build([Strict()], [call_of(crash), "fine"], [crash])
+    assert denial((await run(agent, "hi", mode)).result) == NO
+    assert not holds(stored(agent))
+    assert (await run(agent, "again", mode)).reply == "fine"
+
+
 async def test_safe_errors_lets_the_loop_go_on(mode):
     agent, _ = build([SafeErrors()], [call_of(crash), "ok"], [crash])
     got = await run(agent, "hi", mode)
@@ -262,6 +273,21 @@ async def test_a_tool_is_retried(mode):
 
     agent, _ = build([Retry(tools=["flaky"], backoff=0)], [call_of(flaky), "ok"], [flaky])
     await run(agent, "hi", mode)
+    assert stored(agent)[2].text == "found"
+
+
+async def test_a_retry_by_later_middleware_gives_the_last_outcome():
+    outcomes = [Fail("Busy."), Ok("found")]
+
+    def flaky() -> Ok:
+        """Work the second time."""
+        if isinstance(outcome := outcomes.pop(0), Fail):
+            raise outcome
+        return outcome
+
+    retry = ToolRetryMiddleware(initial_delay=0, jitter=False)
+    agent, _ = build([Ends()], [call_of(flaky), "ok"], [flaky], after=[retry])
+    await run(agent, "hi")
     assert stored(agent)[2].text == "found"
 
 
