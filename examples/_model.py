@@ -1,4 +1,8 @@
-"""The examples' model: a real one if OPENAI_API_KEY is set, here or in `.env`, else a script."""
+"""The examples' model: a real one if OPENAI_API_KEY is set, here or in `.env`, else a script.
+
+OPENAI_CHAT_MODEL or OPENAI_CHAT_MODEL_ID names the model, and OPENAI_BASE_URL another provider.
+The protocol is chat completions, unless OPENAI_API is "responses".
+"""
 
 import os
 from collections.abc import Sequence
@@ -22,6 +26,8 @@ def model(script: Sequence[Any]) -> Any:
         from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
     except ImportError:
         raise SystemExit(f"Run `pip install agent-framework-openai`, {offline}") from None
-    if os.environ.get("OPENAI_API") == "responses":
-        return OpenAIChatClient(model=name)
-    return OpenAIChatCompletionClient(model=name)
+    clients = {"chat": OpenAIChatCompletionClient, "responses": OpenAIChatClient}
+    protocol = os.environ.get("OPENAI_API") or "chat"
+    if protocol not in clients:
+        raise SystemExit(f'OPENAI_API is "chat" or "responses", not {protocol!r}.')
+    return clients[protocol](model=name)

@@ -13,9 +13,8 @@ from guardbus_maf import middleware
 
 def show(record: Record) -> None:
     if record.hook == "reserve":
-        print(
-            f"    model call of the {'forecaster' if record.parent_id else 'planner'}: {record.verdict}"
-        )
+        agent = "forecaster" if record.parent_id else "planner"
+        print(f"    model call of the {agent}: {record.verdict}")
 
 
 async def plan(model_calls: int) -> None:

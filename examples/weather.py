@@ -32,7 +32,7 @@ def show(record: Record) -> None:
 @asynccontextmanager
 async def open_bus() -> AsyncIterator[Bus]:
     with ExitStack() as stack:
-        if any(name.startswith("AICEBERG_") for name in os.environ):
+        if any(name.startswith("AICEBERG_") and value for name, value in os.environ.items()):
             aiceberg = Aiceberg.from_env()
         else:
             print("Aiceberg is not configured, so a local stand-in plays its part.")
