@@ -20,8 +20,8 @@ from agents import (
 )
 from agents.memory.session import await_session_mutation
 
-from guardbus import ConfigError, Denied, Input, Memory
-from guardbus.adapter import WITHHELD, Turn, checked_tags
+from guardbus import ConfigError, Input, Memory
+from guardbus.adapter import WITHHELD, Options, Tags, Turn, checked_tags
 
 from ._calls import Calls
 from ._closing import close
@@ -29,7 +29,6 @@ from ._final import guarded_handler
 from ._history import History
 from ._items import kind_of, restore, view
 from ._model import GuardedProvider, guarded_model
-from ._options import Options, Tags
 from ._reach import refuse_service_history
 from ._state import GuardedState, Notes, require_guarded
 from ._twins import Twins, tool_names
@@ -56,7 +55,9 @@ class GuardedRun:
         self.context = context = sdk_options.get("context")
         if isinstance(context, RunContextWrapper):
             context = context.context
-        own_tags = options.tags_for(context, resumed=state is not None)
+        # A resumed run has the tags that it paused with, and may come without its context.
+        out_of_context = state and context is None and callable(options.tags)
+        own_tags = {} if out_of_context else options.tags_for(context)
         root = state.twins if state else agent
         self.turn = Turn(
             options.bus,
@@ -120,9 +121,9 @@ class GuardedRun:
         stop = self.turn.stop
         assert stop is not None
         result = await close(self, so_far)
-        if isinstance(stop, Denied) and self.options.on_deny == "reply":
-            return result
-        raise stop
+        if self.options.raises(stop):
+            raise stop
+        return result
 
     def notes(self, last_agent: Agent[Any]) -> Notes:
         refusal = self.turn.refusal or self.calls.refusal

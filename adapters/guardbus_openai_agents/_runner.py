@@ -12,11 +12,10 @@ from agents import Agent, FunctionTool, Runner, RunResult, RunState, TResponseIn
 from agents.run import RunOptions
 
 from guardbus import Bus, ConfigError
-from guardbus.adapter import Turn
+from guardbus.adapter import Options, Tags, Turn
 
 from ._current import serving
 from ._loading import load_state
-from ._options import Options, Tags
 from ._result import GuardedResult
 from ._run import GuardedRun
 from ._streamed import GuardedStream
@@ -46,10 +45,7 @@ class GuardedRunner:
         hosted_tools: bool = False,
         service_history: bool = False,
     ) -> None:
-        if isinstance(other_tools, str) or not isinstance(other_tools, Iterable):
-            raise ConfigError('other_tools= takes a list of names, as in ["issue_refund"].')
-        names = tuple(other_tools)
-        self._options = Options(bus, on_deny, tags, names, hosted_tools, service_history)
+        self._options = Options(bus, on_deny, tags, other_tools, hosted_tools, service_history)
 
     async def run(
         self,

@@ -9,8 +9,9 @@ from agents import Agent, FunctionTool
 from agents.agent_tool_input import default_tool_input_builder
 from agents.tool_context import ToolContext
 
+from guardbus.adapter import Options
+
 from ._current import serving
-from ._options import Options
 from ._run import GuardedRun
 from ._tools import AgentInvoker, resolved
 from ._twins import Twins

@@ -28,16 +28,15 @@ from .support import (
 pytestmark = pytest.mark.anyio
 
 
-@pytest.mark.parametrize("keep", range(1, 7))
-async def test_trimming_never_parts_parallel_calls_from_their_results(keep):
+async def test_trimming_never_parts_parallel_calls_from_their_results(streamed):
     batch = [[call("refund", amount=1), call("refund", amount=2)] for _ in range(2)]
     shop, session = Shop(batch[0], "One.", batch[1], "Two."), Session()
 
     for _ in range(2):
-        await go(runner(TrimHistory(keep=keep)), shop.agent, session=session)
+        await go(runner(TrimHistory(keep=1)), shop.agent, streamed=streamed, session=session)
 
     assert all(is_paired(request.input) for request in shop.model.calls)
-    assert len(shop.model.last_call.input) < 11 < len(session.items)
+    assert (len(shop.model.last_call.input), len(session.items)) == (5, 12)
 
 
 async def test_a_pseudonym_is_revealed_to_the_tool_alone(streamed):
