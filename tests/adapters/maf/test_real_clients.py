@@ -482,3 +482,16 @@ async def test_service_history_goes_on_after_a_pause(talk, server, approved):
     assert (await chat.say(answer(request, approved))).text == "Fine."
     assert sorted(name for name, _ in chat.ran) == ["lookup", *["refund"] * approved]
     assert len(server.requests[-1].texts("result")) == 2
+
+
+@responses_only
+@only_streamed
+async def test_service_history_goes_on_after_a_stream_is_closed(talk, server):
+    script = [LOOKUP, Reply(PROSE, hold=threading.Event()), "Fine."]
+    chat = talk([PII()], script, options={}, service_history=True)
+    async with chat.agent.run("Weather?", session=chat.session, stream=True) as stream:
+        async for update in stream:
+            if update.text:
+                break
+    assert (await chat.say("And now?")).text == "Fine."
+    assert server.requests[-1].texts("result") == ["found the weather in Oslo"]
