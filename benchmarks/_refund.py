@@ -34,6 +34,7 @@ from ._idle import conversation
 
 CUSTOMERS = 100
 _USAGE = {"input_token_count": 120, "output_token_count": 20, "total_token_count": 140}
+_RAW = object()  # stands for the provider's payload, which the adapter has to strip
 
 # No two runs have the same text, or PII would answer from its memo.
 _orders = itertools.count(1)
@@ -73,8 +74,12 @@ class InstantClient(
         contents = list(self._script(messages))
         if contents[0].type == "text":
             contents = [Content.from_text("".join(content.text for content in contents))]
+        for content in contents:
+            content.raw_representation = _RAW
         reply = Message("assistant", contents)
-        return ChatResponse(messages=[reply], model=self.model, usage_details=dict(_USAGE))
+        return ChatResponse(
+            messages=[reply], model=self.model, usage_details=dict(_USAGE), raw_representation=_RAW
+        )
 
     async def _updates(self, messages: Sequence[Message]):
         for content in self._script(messages):

@@ -16,7 +16,7 @@ from guardbus import Bus
 from guardbus_maf import middleware
 
 from ._idle import IdleInterceptor, idle
-from ._refund import Desk, built_in_bus
+from ._refund import Desk, InstantClient, built_in_bus
 from ._table import show, skipped
 from ._timing import compare, race, repeated
 
@@ -27,6 +27,18 @@ BUNDLE = "agent-hooks bundle"
 
 IDLE_TARGETS = {2: 1.2, 200: 1.05}  # by the number of messages
 BUILT_IN_TARGET = 0.5
+
+# The client, the messages of history, whether it is streamed, and the rounds.
+CASES = [
+    ("instant", 2, False, 200),
+    ("instant", 200, False, 150),
+    ("instant", 2000, False, 10),
+    ("instant", 2, True, 60),
+    ("instant", 200, True, 40),
+    ("OpenAI", 2, False, 60),
+    ("OpenAI", 200, False, 15),
+]
+QUICK_CASES = [("instant", 2, False, 5), ("instant", 200, False, 2), ("instant", 2, True, 2)]
 
 
 def empty_middlewares() -> list:
@@ -42,7 +54,15 @@ def agent_hooks_bundle() -> list:
         return [create_agent_hooks_middleware([IdleInterceptor()])]
 
 
-async def _compare(bus: Bus, history: int, stream: bool, rounds: int) -> list[dict]:
+def _client(name: str):
+    if name == "instant":
+        return InstantClient()
+    from ._openai import openai_client
+
+    return openai_client()
+
+
+async def _compare(bus: Bus, client: str, history: int, stream: bool, rounds: int) -> list[dict]:
     chains = {
         "no middleware": [],
         EMPTY: empty_middlewares(),
@@ -52,32 +72,29 @@ async def _compare(bus: Bus, history: int, stream: bool, rounds: int) -> list[di
     if not skipped("agent_hooks"):
         chains[BUNDLE] = agent_hooks_bundle()
     sides = {
-        name: repeated(partial(Desk(chain, history).run, stream=stream))
+        name: repeated(partial(Desk(chain, history, _client(client)).run, stream=stream))
         for name, chain in chains.items()
     }
     costs = await race(sides, rounds)
-    has_target = history in IDLE_TARGETS and not stream
+    targets = {}
+    if client == "instant" and history in IDLE_TARGETS and not stream:
+        targets = {(IDLE, EMPTY): IDLE_TARGETS[history], (BUILT_IN, BUNDLE): BUILT_IN_TARGET}
     pairs = [(name, EMPTY) for name in chains if name != EMPTY] + [(BUILT_IN, BUNDLE)]
-    targets = {(IDLE, EMPTY): IDLE_TARGETS.get(history), (BUILT_IN, BUNDLE): BUILT_IN_TARGET}
     return [
-        {"messages": history, "streamed": stream, "chain": name}
-        | compare(
-            costs[name], other, costs[other], targets.get((name, other)) if has_target else None
-        )
+        {"client": client, "messages": history, "streamed": stream, "chain": name}
+        | compare(costs[name], other, costs[other], targets.get((name, other)))
         for name, other in pairs
         if other in costs
     ]
 
 
 async def _measure(quick: bool) -> list[dict]:
-    cases = [(2, False, 200), (200, False, 200), (2000, False, 15), (2, True, 80), (200, True, 60)]
-    if quick:
-        cases = [(2, False, 5), (200, False, 3), (2, True, 3)]
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         async with built_in_bus(folder) as bus:
-            for history, stream, rounds in cases:
-                rows += await _compare(bus, history, stream, rounds)
+            for client, *case in QUICK_CASES if quick else CASES:
+                missing = skipped("agent_framework_openai") if client == "OpenAI" else []
+                rows += missing or await _compare(bus, client, *case)
     return rows
 
 

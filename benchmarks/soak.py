@@ -185,12 +185,12 @@ async def _soak(aiceberg: Aiceberg, folder: str, waves: int, at_once: int) -> li
     }
     return [
         {"runs": waves * at_once, "at_once": at_once, **dict(sorted(saboteur.outcomes.items()))},
-        _memory(blocks, resident, at_once),
+        memory(blocks, resident, at_once),
         *({"left": what, "count": n, "target": 0, "met": n == 0} for what, n in left.items()),
     ]
 
 
-def _memory(blocks: list[int], resident: list[float], at_once: int) -> dict:
+def memory(blocks: list[int], resident: list[float], at_once: int) -> dict:
     """Peaks are compared, since the memo of PII fills up and empties again."""
     half = len(blocks) // 2
     growth = (max(blocks[half:]) - max(blocks[:half])) / (half * at_once)
