@@ -1,10 +1,12 @@
+from functools import partial
+
 import anyio
 import pytest
 
-from guardbus import Bus, Denied, GuardFailed, Output, Question
+from guardbus import Bus, Denied, GuardFailed, Input, Output, Question
 from tests.contract.support import NO, hooked
 
-from .support import CALL
+from .support import CALL, Tool
 
 pytestmark = pytest.mark.anyio
 
@@ -90,3 +92,39 @@ async def test_with_no_listener_nobody_is_waited_for():
     with pytest.raises(Denied):
         async with Bus([asks(timeout=3600)]).run() as run:
             await run.check(Output("text"))
+
+
+async def test_the_application_can_ask_outside_any_hook():
+    bus = Bus([ECHO])
+    with bus.listen():
+        async with bus.run() as run:
+            assert await run.ask("anyone?", timeout=0.001, default="nobody") == "nobody"
+
+
+@pytest.mark.parametrize("hook", ["before_tool", "reserve"])
+async def test_no_wait_counts_however_many_questions_a_guard_has_open(hook):
+    async def inquisitive(event, run):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(partial(run.ask, "brief", timeout=0.001))
+            tasks.start_soon(partial(run.ask, "long", timeout=0.15))
+        await run.ask("last", timeout=0.001)
+        await anyio.lowlevel.checkpoint()
+
+    bus = Bus([hooked(**{hook: inquisitive}).using(timeout=0.1)])
+    with bus.listen():
+        async with bus.run() as run:
+            assert (await run.call(CALL, Tool())).value == "paid"
+
+
+async def test_a_guard_that_has_checked_something_itself_may_still_wait_for_an_answer():
+    async def instant(event, run):
+        return None
+
+    async def on_output(event, run):
+        await run.check(Input("inner"))
+        await run.ask("may I?", timeout=0.15)
+
+    bus = Bus([hooked(on_input=instant, on_output=on_output).using(timeout=0.1)])
+    with bus.listen():
+        async with bus.run() as run:
+            assert await run.check(Output("text"))
