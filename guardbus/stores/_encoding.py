@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from json.encoder import encode_basestring_ascii
 from typing import Any
 
 # An expiry this far off is rounded up to a second, so that setting it again spares its index.
@@ -14,6 +15,8 @@ _decode = json.JSONDecoder().raw_decode
 def apply(change: Callable[[Any], Any], text: str | None) -> tuple[Any, str | None]:
     """Run `change` on stored text. Gives the new value and its text, both None for "absent"."""
     value = change(None if text is None else _decode(text)[0])
+    if type(value) is str:  # As a spend ledger is, on the path of every call.
+        return value, encode_basestring_ascii(value)
     return value, None if value is None else _encode(value)
 
 

@@ -28,6 +28,11 @@ class MemoryStore:
     async def update(
         self, key: str, change: Callable[[Any], Any], *, ttl: float | None = None
     ) -> Any:
+        return self.update_nowait(key, change, ttl=ttl)
+
+    def update_nowait(
+        self, key: str, change: Callable[[Any], Any], *, ttl: float | None = None
+    ) -> Any:
         with self._lock:
             now = time.time()
             text, expires = self._entries.get(key, _ABSENT)

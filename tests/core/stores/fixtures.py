@@ -7,13 +7,18 @@ import pytest
 from benchmarks._postgres import Postgres, why_unavailable
 from guardbus.stores import open_store
 
+_SERVER = pytest.StashKey[Postgres]()
+
 
 @pytest.fixture(scope="session")
-def postgres():
+def postgres(pytestconfig):
+    """One server for the session, although each import of a fixture makes a new fixture."""
     if reason := why_unavailable():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
-    with Postgres(fsync=False) as server:
-        yield server
+    if _SERVER not in pytestconfig.stash:
+        server = pytestconfig.stash[_SERVER] = Postgres(fsync=False).__enter__()
+        pytestconfig.add_cleanup(server.__exit__)
+    return pytestconfig.stash[_SERVER]
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

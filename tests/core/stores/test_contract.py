@@ -4,8 +4,6 @@ import gc
 import math
 import multiprocessing
 import os
-import subprocess
-import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +13,7 @@ import pytest
 from guardbus.stores import Store, open_store
 
 from .changes import increment, put, read
+from .processes import processes
 
 pytestmark = pytest.mark.anyio
 
@@ -48,6 +47,8 @@ async def test_a_change_that_fails_or_is_not_json_writes_nothing(store):
     (await store.update("k", put([1]))).append("not stored")
     with pytest.raises(KeyError, match="mine"):
         await store.update("k", spoil, ttl=0)
+    with pytest.raises(KeyError, match="mine"):
+        await store.update("k", spoil)
     with pytest.raises(TypeError):
         await store.update("k", put(object()))
     with pytest.raises(ValueError, match="JSON"):
@@ -106,29 +107,20 @@ def test_a_closed_store_keeps_its_values_and_can_be_used_again(store):
     assert anyio.run(count, store, 1) == [2]
 
 
+def open_and_count(durable, ready):
+    warnings.simplefilter("error")
+    ready.wait()
+    anyio.run(count, open_store(durable), 25)
+
+
 def test_processes_may_all_create_the_store_at_once(durable):
-    script = """if True:
-        import sys, anyio
-        from guardbus.stores import open_store
-
-        async def main():
-            print(flush=True)
-            sys.stdin.read()
-            store = open_store(sys.argv[1])
-            for _ in range(25):
-                await store.update("n", lambda n: (n or 0) + 1)
-
-        anyio.run(main)
-    """
-    command = [sys.executable, "-W", "error", "-c", script, durable]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    workers = [subprocess.Popen(command, **pipes) for _ in range(6)]
+    ready = processes.Barrier(6)
+    workers = [processes.Process(target=open_and_count, args=(durable, ready)) for _ in range(6)]
     for worker in workers:
-        worker.stdout.readline()
-        worker.stdout.close()
+        worker.start()
     for worker in workers:
-        worker.stdin.close()
-    assert [worker.wait() for worker in workers] == [0] * 6
+        worker.join()
+    assert [worker.exitcode for worker in workers] == [0] * 6
     assert anyio.run(open_store(durable).update, "n", read) == 150
 
 

@@ -19,12 +19,20 @@ from guardbus.stores import open_store
         "redis://:hunter2@127.0.0.1",
         "postgresql+psycopg://me:hunter2@127.0.0.1/db",
         Path("postgresql://me:hunter2@127.0.0.1/db"),
+        "host=127.0.0.1 user=me password=hunter2",
+        "postgresql:db",
+        "file:guardbus.db",
+        ":memory",
+        " :MEMORY:",
+        Path(":memory:"),
     ],
 )
-def test_what_names_no_store_is_refused_with_the_choices(where):
+def test_what_names_no_store_is_refused_with_the_choices(where, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     with pytest.raises(ConfigError, match="a file path, a postgresql:// URL") as caught:
         open_store(where)
     assert "hunter2" not in str(caught.value)
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("password", ["hunter2%zz", "a@hunter2", "hunter2/a", "a b hunter2%"])

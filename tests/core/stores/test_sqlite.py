@@ -117,7 +117,48 @@ async def test_a_write_that_slips_in_during_a_change_is_not_lost(path, before):
             sql(path, "REPLACE INTO entries VALUES ('k', '100', NULL)")
         return increment(current)
 
-    assert await store.update("k", interrupted) == 101
+    assert await store.update("k", interrupted, ttl=60) == 101
+
+
+async def test_no_other_writer_gets_in_during_a_change_that_is_made_in_place(path):
+    def intruding(current):
+        with pytest.raises(sqlite3.OperationalError, match="locked"):
+            other.execute("UPDATE entries SET value = '100'")
+        return increment(current)
+
+    store = open_store(path)
+    await store.update("k", put(5))
+    with closing(sqlite3.connect(path, isolation_level=None, timeout=0)) as other:
+        assert await store.update("k", intruding) == 6
+    assert sql(path, "SELECT value FROM entries") == [("6",)]
+
+
+def test_an_update_that_may_not_wait_writes_nothing_to_a_locked_file(path):
+    store = open_store(path)
+    store.update_nowait("k", put(1))
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(anyio.WouldBlock):
+            store.update_nowait("k", increment)
+    assert store.update_nowait("k", increment) == 2
+
+
+def test_a_read_writes_nothing_to_the_log(path):
+    store = open_store(path)
+    store.update_nowait("k", put({"a": 1}))
+    log = path.with_name(f"{path.name}-wal")
+    before = log.read_bytes()
+    assert store.update_nowait("k", read) == {"a": 1}
+    assert log.read_bytes() == before
+
+
+def test_a_full_disk_is_an_outage_that_loses_nothing(path):
+    store = open_store(path)
+    store.update_nowait("k", put(1))
+    store._cursor.execute("PRAGMA max_page_count = 1")
+    with pytest.raises(OSError, match="full"):
+        store.update_nowait("k", put("x" * 99_999))
+    assert store.update_nowait("k", increment) == 2
 
 
 async def test_expired_rows_are_swept(path):
