@@ -54,6 +54,8 @@ class Capped:
             """)
             for _ in range(CHARGES_EACH - 1):
                 sql.execute(f"UPDATE {table} SET value = value")
+        # A process that had made those charges itself would have their pages cached.
+        assert len(await self.bus.store.keys("")) == customers
         last = await self._cap.account(self.bus, customers - 1).balance()
         assert str(last.used) == "199.9"
 
@@ -62,8 +64,10 @@ class Capped:
         settlement = Settlement(attempt, "done", ToolResult(REFUND))
         async with self.bus.run(tags={"customer": customer}) as run:
             started = perf_counter_ns()
-            verdict = await self._cap.reserve(attempt, run)
-            await self._cap.settle(settlement, run)
+            if verdict := self._cap.reserve(attempt, run):  # Awaitable, if the store must wait.
+                verdict = await verdict
+            if settling := self._cap.settle(settlement, run):
+                await settling
             elapsed = perf_counter_ns() - started
         assert verdict is None
         return elapsed

@@ -21,23 +21,30 @@ subtract = _EXACT.subtract
 multiply = _EXACT.multiply
 
 
-def to_amount(value: object, *, signed: bool = False) -> Decimal | None:
+class Amount(Decimal):
+    """What `to_amount` gives, so that it need not be checked again."""
+
+    __slots__ = ()
+
+
+def to_amount(value: object, *, signed: bool = False) -> Amount | None:
     """The amount that `value` spells, or None if it is none. Finer parts than 1e-18 round up."""
-    if isinstance(value, Decimal):
-        amount = value
+    if isinstance(value, float):
+        numeral = float.__repr__(value)  # The 0.1 as written, not its binary neighbour.
+        if 0.1 <= value < 1e23:  # Its 17 digits need no rounding.
+            return Amount(numeral)
+        amount = Decimal(numeral)
     elif isinstance(value, int):
         in_range = type(value) is not bool and (signed or value >= 0) and abs(value) < 10**24
-        return Decimal(value) if in_range else None
-    elif isinstance(value, float):
-        amount = Decimal(float.__repr__(value))  # The 0.1 as written, not its binary neighbour.
-    elif isinstance(value, str) and _NUMERAL.fullmatch(value):
+        return Amount(value) if in_range else None
+    elif isinstance(value, Decimal) or (isinstance(value, str) and _NUMERAL.fullmatch(value)):
         amount = Decimal(value)
     else:
         return None
     if not amount.is_finite() or amount.copy_abs() >= _TOO_LARGE or (amount < 0 and not signed):
         return None
     rounded = _EXACT.quantize(amount, _SMALLEST)
-    return (amount if amount == rounded else rounded) or ZERO
+    return Amount((amount if amount == rounded else rounded) or ZERO)
 
 
 def setting(value: object, what: str, *, signed: bool = False) -> Decimal:
@@ -46,7 +53,7 @@ def setting(value: object, what: str, *, signed: bool = False) -> Decimal:
     if amount is None:
         size = "under 1e24 in size" if signed else "from 0 to under 1e24"
         raise ConfigError(f'{what} must be a number {size}, such as 500 or "12.50", not {value!r}.')
-    return amount
+    return Decimal(amount)
 
 
 def plain(amount: Decimal) -> str:

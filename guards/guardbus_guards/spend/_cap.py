@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
@@ -25,11 +26,11 @@ from guardbus import (
 )
 
 from ._account import Account
-from ._amounts import ZERO, Number, add, plain, setting, subtract, to_amount
-from ._ledger import Ledger, Refused
+from ._amounts import ZERO, Amount, Number, add, plain, setting, subtract, to_amount
+from ._ledger import Ledger, Pending, Refused
 from ._meters import Meter, checked
 from ._model_meters import ModelCost
-from ._scopes import store_of, store_of_run, subject_of
+from ._scopes import locate, store_of_run
 from ._windows import parse_window
 
 _CLEAN_UP_SECONDS = 1.0
@@ -105,51 +106,80 @@ class SpendCap(Guard):
         return hook != "on_start" or self._per not in (None, "run")
 
     def on_start(self, run: Run, /) -> None:
-        subject_of(run, self._per)
+        locate(run, self._per)
 
-    async def reserve(self, attempt: Attempt, run: Run, /) -> Verdict:
+    # These two are not async, since the bus gives a task of its own to each one that is awaited.
+
+    def reserve(self, attempt: Attempt, run: Run, /) -> Verdict | Awaitable[Verdict]:
         call, meter = attempt.call, self._meter
         if not meter.counts(call):
             return None
         estimate = meter.estimate(call)
-        if isinstance(estimate, Deny):
+        if isinstance(estimate, Amount):
+            least = most = estimate
+        elif isinstance(estimate, Deny):
             return estimate
-        if isinstance(estimate, tuple):
+        elif isinstance(estimate, tuple):
             least, most = sorted(map(self._amount, estimate))
         else:
             least = most = self._amount(estimate)
-        store, subject = store_of(run, self._per), subject_of(run, self._per)
+        store, subject = locate(run, self._per)
         ask_above = None if attempt.approved else self._ask_above
         try:
-            await self._ledger.reserve(
+            pending = self._ledger.reserve(
                 store, subject, attempt.id, least, most, self._limit, ask_above
             )
         except Refused as refused:
             return self._refusal(refused, call, most)
+        return None if pending is None else self._finish_reserving(pending, attempt, run, most)
+
+    def settle(self, settlement: Settlement, run: Run, /) -> Awaitable[None] | None:
+        attempt = settlement.attempt
+        if not self._meter.counts(attempt.call):
+            return None
+        cost = self._cost(settlement)
+        store, subject = locate(run, self._per)
+        pending = self._ledger.settle(store, subject, attempt.id, cost)
+        return None if pending is None else self._finish_settling(pending, attempt, run, cost)
+
+    async def _finish_reserving(
+        self, pending: Pending, attempt: Attempt, run: Run, amount: Decimal
+    ) -> Verdict:
+        try:
+            await pending
+        except Refused as refused:
+            return self._refusal(refused, attempt.call, amount)
         except BaseException as error:  # The write may have landed all the same.
-            with anyio.move_on_after(_CLEAN_UP_SECONDS, shield=True), suppress(Exception):
-                await self._ledger.settle(store, subject, attempt.id, ZERO)
+            await self._clean_up(attempt, run, ZERO)
             if isinstance(error, OSError):
                 raise _out_of_reach(error, "the call was not made") from error
             raise
         return None
 
-    async def settle(self, settlement: Settlement, run: Run, /) -> None:
-        attempt = settlement.attempt
-        if not self._meter.counts(attempt.call):
-            return
-        store, subject = store_of(run, self._per), subject_of(run, self._per)
-        cost = self._cost(settlement)
+    async def _finish_settling(
+        self, pending: Pending | None, attempt: Attempt, run: Run, cost: Decimal | None
+    ) -> None:
         # The call has been made, so a short outage is worth waiting out.
         give_up = monotonic() + self.guard_options.timeout / 2
-        while True:
+        while pending is not None:
             try:
-                await self._ledger.settle(store, subject, attempt.id, cost)
+                await pending
                 return
+            except anyio.get_cancelled_exc_class():  # As when the event loop shuts down.
+                await self._clean_up(attempt, run, cost)
+                raise
             except OSError as error:
                 if monotonic() > give_up:
                     raise _out_of_reach(error, "the call's hold stays charged") from error
             await anyio.sleep(_RETRY_SECONDS)
+            pending = self._ledger.settle(*locate(run, self._per), attempt.id, cost)
+
+    async def _clean_up(self, attempt: Attempt, run: Run, cost: Decimal | None) -> None:
+        """One last, short try at settling a hold that would otherwise be left behind."""
+        with anyio.move_on_after(_CLEAN_UP_SECONDS, shield=True), suppress(Exception):
+            pending = self._ledger.settle(*locate(run, self._per), attempt.id, cost)
+            if pending is not None:
+                await pending
 
     def _own_ledger(self) -> Ledger:
         options = self.guard_options
@@ -161,7 +191,7 @@ class SpendCap(Guard):
         cost = None if settlement.result is None else self._meter.cost(settlement.result)
         return None if cost is None else self._amount(cost)
 
-    def _amount(self, measured: object) -> Decimal:
+    def _amount(self, measured: object) -> Amount:
         if (amount := to_amount(measured)) is None:
             raise GuardFailed(f"the meter {self._meter.name!r} must give a number, 0 or more.")
         return amount

@@ -1,10 +1,14 @@
 """A ledger: the accounts of one cap, each under its own key, `spend/<ledger>|<subject>`."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 from urllib.parse import quote, unquote
+
+from anyio import WouldBlock
 
 from guardbus import Store
 
@@ -13,6 +17,9 @@ from ._tally import LONGEST_CALL, Tally
 from ._windows import Window, now, parse_window
 
 PREFIX = "spend/"
+
+#: An update that the store could not make at once. It is made when this is awaited.
+Pending: TypeAlias = Awaitable[object]
 
 
 class Refused(Exception):
@@ -46,11 +53,10 @@ class Ledger:
     def key(self, subject: str) -> str:
         return f"{PREFIX}{self.name}|{subject}"
 
-    def lifetime(self) -> float | None:
-        """The seconds that a key must last, for a hold made now and the charge that follows."""
+    def lifetime(self, start: int) -> float | None:
+        """The seconds that a key must last, for a hold made at `start` and the charge after it."""
         if self.window is None:
             return None
-        start = now()
         return (self.window.lapses(start + LONGEST_CALL) - start) / 1000
 
     def reserve(
@@ -62,26 +68,27 @@ class Ledger:
         most: Decimal,
         limit: Decimal,
         ask_above: Decimal | None,
-    ) -> Awaitable[object]:
+    ) -> Pending | None:
         """Hold `most`, or else all that is left if that is `least` or more. Raises `Refused`."""
+        start = now()
 
         def change(stored: Any) -> Any:
-            tally = Tally(stored, self.window, now())
+            tally = Tally(stored, self.window, start)
             committed = tally.committed()
             left = subtract(limit, committed)
             if least > left:
                 raise Refused(committed, needs_approval=False)
             if ask_above is not None and add(committed, most) > ask_above:
                 raise Refused(committed, needs_approval=True)
-            tally.hold(hold_id, min(most, left))
+            tally.hold(hold_id, most if most <= left else left)
             tally.limit = str(limit)
             return tally.stored()
 
-        return store.update(self.key(subject), change, ttl=self.lifetime())
+        return _update(store, self.key(subject), change, self.lifetime(start))
 
     def settle(
         self, store: Store, subject: str, hold_id: str, cost: Decimal | None
-    ) -> Awaitable[object]:
+    ) -> Pending | None:
         """Turn a hold into a charge of `cost`, or of its own amount. A repeat changes nothing."""
 
         def change(stored: Any) -> Any:
@@ -90,7 +97,7 @@ class Ledger:
                 tally.charge(held if cost is None else cost)
             return tally.stored()
 
-        return store.update(self.key(subject), change)
+        return _update(store, self.key(subject), change, None)
 
     async def read(self, store: Store, subject: str) -> Tally:
         stored = await store.update(self.key(subject), lambda stored: stored)
@@ -102,13 +109,26 @@ class Ledger:
             edit(tally)
             return tally.stored()
 
-        await store.update(self.key(subject), change, ttl=self.lifetime())
+        await store.update(self.key(subject), change, ttl=self.lifetime(now()))
 
 
 def split_key(key: str) -> tuple[str, str]:
     """The ledger's name and the subject."""
     name, _, subject = key.removeprefix(PREFIX).partition("|")
     return name, subject
+
+
+def _update(
+    store: Store, key: str, change: Callable[[Any], Any], ttl: float | None
+) -> Pending | None:
+    # Looked up on the class, so that a wrapper which forwards attributes is not gone round.
+    if update_nowait := getattr(type(store), "update_nowait", None):
+        try:
+            update_nowait(store, key, change, ttl=ttl)
+            return None
+        except (WouldBlock, OSError):
+            pass
+    return store.update(key, change, ttl=ttl)
 
 
 def _quote(part: object) -> str:

@@ -1,9 +1,10 @@
 """What a cap counts."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from inspect import iscoroutinefunction
-from typing import Any, TypeAlias
+from typing import Any, Never, TypeAlias
 
 from guardbus import ConfigError, Deny, Fail, ModelCall, ToolCall, ToolResult
 
@@ -62,6 +63,12 @@ class ToolCalls(Meter):
 
     name = "tool_calls"
 
+    def __init__(self, *tools: Never, **options: Never) -> None:
+        if tools or options:
+            raise ConfigError(
+                'ToolCalls takes no arguments. Write SpendCap(5, ToolCalls()).using(tools=["x"]).'
+            )
+
     def estimate(self, call: ToolCall, /) -> Estimate:
         return 1
 
@@ -79,7 +86,7 @@ class ModelCalls(Meter):
 class ToolAmount(Meter):
     """An amount in the arguments of `tool`.
 
-    `argument` is a name, a dotted path such as `"order.lines.0.total"`, or a function of the call.
+    `argument` is a name, a path such as `"order.lines.0.total"`, or a function of the call.
     A call whose amount is not a plain number of 0 or more is denied.
     """
 
@@ -89,10 +96,10 @@ class ToolAmount(Meter):
                 'ToolAmount takes a name first, as in ToolAmount("refund", "amount").'
             )
         self.tools = (tool,)
-        self._read: Callable[[ToolCall], object]
-        if isinstance(argument, str) and all(path := argument.split(".")):
-            self.name, what = f"{tool}.{argument}", f"The argument {argument!r}"
-            self._read = lambda call: _follow(path, call.args)
+        self._read: Callable[[ToolCall], object] | None = None
+        if isinstance(argument, str) and (path := _parse_path(argument)):
+            self.name, what = f"{tool}.{'.'.join(path)}", f"The argument {argument!r}"
+            self._path = path
         elif callable(argument) and not iscoroutinefunction(argument):
             # Not the function's own name: renaming it must not start a new ledger.
             self.name, what = f"{tool}()", "The amount of this call"
@@ -100,19 +107,27 @@ class ToolAmount(Meter):
         else:
             raise ConfigError(
                 "ToolAmount takes the argument's name, a dotted path such as "
-                '"order.total", or a plain function of the call.'
+                '"order.lines.0.total", or a plain function of the call, which can also add up '
+                'a list: lambda call: sum(line["total"] for line in call.args["lines"]).'
             )
         self._invalid = Deny("invalid_amount", f"{what} must be a plain number, 0 or more.")
 
     def estimate(self, call: ToolCall, /) -> Estimate:
         try:
-            amount = to_amount(self._read(call))
+            amount = to_amount(self._read(call) if self._read else _follow(self._path, call.args))
         except (LookupError, TypeError, ValueError, ArithmeticError):  # The model wrote the args.
             return self._invalid
         return self._invalid if amount is None else amount
 
     def cost(self, result: ToolResult, /) -> Number | None:
         return 0 if isinstance(result.error, Fail) else None
+
+
+def _parse_path(argument: str) -> list[str] | None:
+    """The steps of `a.0.b` or `a[0].b`. None for other notations, which would deny every call."""
+    path = re.sub(r"\[(-?\d+)\]", r".\1", argument).split(".")
+    foreign = argument.startswith(("/", "$.")) or re.search(r"[*\[]", "".join(path))
+    return path if all(path) and not foreign else None
 
 
 def _follow(path: Sequence[str], value: Any) -> object:

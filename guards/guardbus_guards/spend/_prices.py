@@ -58,8 +58,9 @@ def parse_prices(prices: object) -> dict[str, Price]:
 def _parse_price(model: str, given: object) -> Price:
     if not (isinstance(given, Mapping) and {"input", "output"} <= given.keys() <= _RATES.keys()):
         raise ConfigError(
-            f"The price of {model!r} must be like {EXAMPLE}, per million tokens. It may also have "
-            '"cached_input", "cache_write" and "reasoning".'
+            f"The price of {model!r} is not understood. Give it per million tokens, as in "
+            f'prices={{"my-model": {EXAMPLE}}}. The only other keys are "cached_input", '
+            '"cache_write" and "reasoning".'
         )
     rates = {kind: setting(rate, f"The {kind} price of {model!r}") for kind, rate in given.items()}
     return Price(_completed(rates))

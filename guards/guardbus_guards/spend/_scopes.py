@@ -15,27 +15,25 @@ class _KeptAlive:
     stores: list[Store] = field(default_factory=list)
 
 
-def subject_of(run: Run, per: str | None) -> str:
+def locate(run: Run, per: str | None) -> tuple[Store, str]:
+    """The store and the subject of the account that `run` spends from."""
     if per is None:
-        return ""
+        return run.store, ""
     if per == "run":
-        return run.root.id
+        return _own_store(run.root), run.root.id
     if per == "session":
         if not run.session_id:
             raise ConfigError('SpendCap(per="session") needs a session. Pass one to the run.')
-        return run.session_id
+        return run.store, run.session_id
     if not (subject := run.tags.get(per)):
         raise ConfigError(
             f"SpendCap(per={per!r}) needs the tag {per!r}, which this run lacks. Set it with "
             f"tag(session, {per}=...), or with tags= on the middleware or on bus.run()."
         )
-    return subject
+    return run.store, subject
 
 
-def store_of(run: Run, per: str | None) -> Store:
-    if per != "run":
-        return run.store
-    root = run.root
+def _own_store(root: Run) -> Store:
     if (store := _run_stores.get(root.id)) is None:
         store = _run_stores[root.id] = open_store(":memory:")
         root.state.get(_KeptAlive).stores.append(store)

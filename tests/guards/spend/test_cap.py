@@ -1,5 +1,7 @@
 import asyncio
 import decimal
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 from decimal import Decimal
 
@@ -171,7 +173,7 @@ def test_a_task_cancelled_at_any_moment_is_charged_exactly_if_it_started(durable
         for steps in range(30):
             task = asyncio.create_task(desk.refund(1, body=anyio.sleep_forever))
             for _ in range(steps):
-                await asyncio.sleep(0 if steps < 25 else 0.01)
+                await asyncio.sleep(0 if steps < 25 else 0.003)
             task.cancel()
             await asyncio.wait([task])
         return await desk.spent()
@@ -215,6 +217,55 @@ async def test_a_settlement_that_fails_is_repeated_and_charged_once(fault):
     assert await desk.spent() == 100
 
 
+async def test_a_settlement_that_is_cancelled_is_tried_once_more():
+    class Stalling(Flaky):
+        async def update(self, key, change, *, ttl=None):
+            if self.faults[:1] == ["stall"]:
+                self.faults.pop(0)
+                await anyio.sleep_forever()
+            return await super().update(key, change, ttl=ttl)
+
+    desk = Desk(refund_cap().using(timeout=0.2), store=Stalling(None, "stall"))
+    with pytest.raises(GuardFailed):
+        await desk.refund(100)
+    assert await desk.spent() == 100
+
+
+async def test_a_call_waits_for_a_locked_file_both_before_and_after_it(tmp_path):
+    async def lock_for_a_moment():
+        other.execute("BEGIN IMMEDIATE")
+        tasks.start_soon(unlock)
+
+    async def unlock():
+        await anyio.sleep(0.02)
+        other.execute("COMMIT")
+
+    desk = Desk(refund_cap(), store=tmp_path / "guardbus.db")
+    with closing(sqlite3.connect(tmp_path / "guardbus.db", isolation_level=None)) as other:
+        async with anyio.create_task_group() as tasks:
+            await lock_for_a_moment()
+            assert await desk.refund(420, body=lock_for_a_moment) == "ran"
+    assert await desk.spent() == 420
+
+
+async def test_a_wrapper_round_a_store_sees_every_update():
+    class Counting:
+        inner, updates = open_store(":memory:"), 0
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+        async def keys(self, prefix):
+            return await self.inner.keys(prefix)
+
+        async def update(self, key, change, *, ttl=None):
+            self.updates += 1
+            return await self.inner.update(key, change, ttl=ttl)
+
+    desk = Desk(refund_cap(), store=Counting())
+    assert (await desk.refund(1), desk.bus.store.updates) == ("ran", 2)
+
+
 async def test_a_hold_that_cannot_be_settled_stays_charged():
     store = Flaky(None, *["before"] * 99)
     desk = Desk(refund_cap().using(timeout=0.5), store=store)
@@ -225,7 +276,7 @@ async def test_a_hold_that_cannot_be_settled_stays_charged():
 
 
 @pytest.mark.parametrize(
-    "stored", ["2|500|0||", {"version": 2}, "1|500|NaN||", "1|500|-9||", "1|5|x||"]
+    "stored", ["2|500|0||", {"version": 2}, "1|500|NaN||", "1|500|-9||", "1|5|x||", "1|5|0|"]
 )
 async def test_a_newer_or_damaged_ledger_stops_the_run_and_is_left_as_it_is(stored):
     desk = Desk(refund_cap())

@@ -30,8 +30,10 @@ async def test_every_spelling_of_an_amount_counts_the_same(amount):
     assert str(await desk.spent()) == "420"
 
 
-async def test_a_nested_amount_is_found_by_its_path_alone():
-    desk = Desk(SpendCap(500, ToolAmount("pay", "order.lines.0.total")))
+@pytest.mark.parametrize("path", ["order.lines.0.total", "order.lines[0].total"])
+async def test_a_nested_amount_is_found_by_its_path_alone(path):
+    desk = Desk(SpendCap(500, ToolAmount("pay", path)))
+    assert desk.account().ledger == "pay.order.lines.0.total"
     good = {"order": {"lines": [{"total": 7}]}, "order.lines.0.total": 1}
     assert await desk.call(ToolCall("pay", good)) == "ran"
     for order in [None, "7", {}, {"lines": []}, {"lines": "77"}, [1]]:

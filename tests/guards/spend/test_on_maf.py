@@ -16,9 +16,9 @@ from guardbus import Bus, ConfigError, Fail, ToolCall, Usage
 from guardbus_guards import ModelCalls, ModelCost, Retry, SpendCap, Timeout, Tokens, ToolAmount
 from guardbus_maf import answer, denial, middleware, tag
 from guardbus_maf.testing import ScriptedClient
+from tests.core.stores.processes import processes
 
 from .desk import refund_cap
-from .workers import processes
 
 pytestmark = pytest.mark.anyio
 
@@ -215,3 +215,9 @@ async def test_a_paused_refund_is_paid_once_if_it_still_fits(tmp_path, stream, m
     restored = AgentSession.from_dict(json.loads(json.dumps(session.to_dict())))
     await turn(agent, stream, answer(request, True), session=restored)
     assert (paid, await used(bus)) == (expected, meanwhile + sum(expected))
+
+
+async def test_the_amount_that_counts_is_the_one_that_the_tool_is_given():
+    paid, bus = [], Bus([SpendCap(500, ToolAmount("refund", "amount"))], store=":memory:")
+    await agent_on(bus, [*refunds("420.00", True), "Done."], refund_tool(paid)).run("Refund.")
+    assert await used(bus) == sum(paid) == 421

@@ -1,6 +1,5 @@
 """Processes that pay refunds against one cap. Each notes on a shared file what it really paid."""
 
-import multiprocessing
 import os
 import time
 from collections import Counter
@@ -8,17 +7,9 @@ from collections import Counter
 import anyio
 
 from guardbus import GuardFailed
+from tests.core.stores.processes import processes
 
 from .desk import Desk, refund_cap
-
-if "forkserver" in multiprocessing.get_all_start_methods():
-    processes = multiprocessing.get_context("forkserver")
-    # Imported once instead of in each of hundreds of workers.
-    stores = ["guardbus.stores._sqlite", "guardbus.stores._postgres"]
-    hosts = ["pytest", "anyio._backends._asyncio", "guardbus_maf.testing"]
-    processes.set_forkserver_preload([__name__, *stores, *hosts])
-else:
-    processes = multiprocessing.get_context("spawn")
 
 
 def desk_at(store, limit):
