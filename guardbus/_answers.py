@@ -143,4 +143,6 @@ def _fault_in_rewrite(before: object, after: object) -> str | None:
 
 
 def describe(value: object) -> str:
+    if isinstance(value, type):
+        return f"the class {value.__name__}"
     return repr(value) if value is None or isinstance(value, bool) else type(value).__name__

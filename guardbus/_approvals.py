@@ -30,7 +30,7 @@ _VERSION = 1
 _STORE_SECONDS = 10
 
 _REJECTED = Deny("approval_rejected", "The request for approval was rejected.")
-_EXPIRED = Deny("approval_expired", "The approval has expired, or was already used.")
+_EXPIRED = Deny("approval_expired", "The approval has expired, or the call has already run.")
 _MISMATCHED = Deny("approval_mismatch", "The approval was given for a different call.")
 
 
@@ -118,6 +118,12 @@ class Consent:
         else:
             await self._ask(approver, request)
 
+    async def withdraw(self) -> None:
+        """Void the grants of a run that was stopped after it had paused, as a deny beats an ask."""
+        with anyio.CancelScope(shield=True):
+            for request_id in self._flow.grants:
+                await self._update(request_id, lambda _: None)
+
     async def _ask(self, approver: Approver, request: ApprovalRequest) -> None:
         started, call = perf_counter_ns(), request.call
         answer: Any = None
@@ -155,6 +161,7 @@ class Consent:
         await self._update(request.id, lambda _: grant, ttl=flow.bus._approval_ttl)
         self._record(request.call, "ask", request.reasons[0].code)
         flow.paused = True
+        flow.grants.append(request.id)
         raise Paused(request)
 
     async def _update(

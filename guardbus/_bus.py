@@ -6,7 +6,7 @@ import inspect
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any, Literal, Self
+from typing import Any, Literal, NoReturn, Self
 
 from ._approvals import Approver
 from ._chain import Chain
@@ -133,6 +133,10 @@ class Bus:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
+
+    def __call__(self, *arguments: object) -> NoReturn:
+        # Frameworks skip middleware that they do not know, but object to a callable.
+        raise ConfigError("A Bus is not middleware. Wrap it in your adapter's middleware(bus).")
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # frameworks clone agents, and a clone must share the same ledgers

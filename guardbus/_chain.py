@@ -15,7 +15,16 @@ from ._guard import Guard
 from ._hooks import PARAMETERS, TOOL_HOOKS, tool_call_of
 from ._messages import ToolCall
 
-_HOOK_PREFIXES = ("on_", "before", "after", "around")
+_HOOK_PREFIXES = (
+    "on_",
+    "before",
+    "after",
+    "around",
+    "pre_model",
+    "pre_tool",
+    "post_model",
+    "post_tool",
+)
 _FOR_EVER = 1e9  # seconds
 
 
@@ -176,24 +185,34 @@ def _adapted(call: Any, hook: str, tools: frozenset[str] | None) -> Any:
 
 
 def _refuse_misspelt_hooks(guard: Guard, name: str) -> None:
-    suspects = [
-        attribute
-        for attribute in dir(type(guard))
-        if not attribute.startswith("_")
-        and not hasattr(Guard, attribute)
-        and inspect.isroutine(getattr(type(guard), attribute))
-    ]
-    if not suspects:
-        return
-    import difflib
-
-    for attribute in suspects:
-        cutoff = 0.0 if attribute.startswith(_HOOK_PREFIXES) else 0.8
-        if near := difflib.get_close_matches(attribute.lower(), PARAMETERS, n=1, cutoff=cutoff):
+    kind = type(guard)
+    hooks = [getattr(kind, hook) for hook in PARAMETERS]
+    for attribute in set(dir(kind)) - set(dir(Guard)):
+        member = getattr(kind, attribute, None)
+        if isinstance(member, FunctionGuard):
+            raise ConfigError(
+                f"{name}.{attribute} would never be called. @guard is for plain functions; in a "
+                "class, name the method after its hook, such as before_tool."
+            )
+        if attribute.startswith("_") or not inspect.isroutine(member):
+            continue
+        if member in hooks and member.__name__ == attribute:  # as in `on_input = on_any`
+            continue
+        if meant := _hook_meant_by(attribute.lower()):
             raise ConfigError(
                 f"{name}.{attribute} is not a hook, and would never be called. Did you mean "
-                f"{near[0]}? If it is a helper, start its name with an underscore."
+                f"{meant}? If it is a helper, start its name with an underscore."
             )
+
+
+def _hook_meant_by(name: str) -> str | None:
+    from difflib import get_close_matches
+
+    near = get_close_matches(name, PARAMETERS, n=1, cutoff=0.8)
+    if not near and name.startswith(_HOOK_PREFIXES):
+        checks = [hook for hook in PARAMETERS if ("around" in hook) == ("around" in name)]
+        near = get_close_matches(name.replace("post_", "after_"), checks, n=1, cutoff=0)
+    return near[0] if near else None
 
 
 def _require_signature(call: Any, name: str, hook: str) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from ._approvals import Consent
 from ._batch import Batches
 from ._consult import notify
 from ._deadline import Watch
@@ -47,7 +48,10 @@ class Flow:
     def __init__(self, bus: Bus, session: str | None, tags: Mapping[str, object] | None) -> None:
         if session is not None and not (isinstance(session, str) and session):
             raise ConfigError("session= takes the conversation's id, as a string.")
-        parent = self.parent = calling.get()
+        parent = calling.get()
+        if parent and parent.outcome is not None:  # a task that a tool left behind
+            parent = None
+        self.parent = parent
         self.bus = bus
         self.chain = bus._chain
         self.links = self.chain.links
@@ -68,6 +72,7 @@ class Flow:
         self.signals: tuple[type[Exception], ...] = ()  # the host's control flow
         self.can_pause = False
         self.paused = False
+        self.grants: list[str] = []  # the ids of the requests that it has paused with
         #: Why nothing more may start.
         self.stop: Denied | GuardFailed | ConfigError | None = None
         self.outcome: Outcome | None = None
@@ -90,7 +95,11 @@ class Flow:
             self.stop = self.stop or error
         outcome = self.outcome = self._outcome_of(error)
         try:
-            await notify(self, "on_end", [(link, outcome) for link in self.links["on_end"]])
+            try:
+                if self.grants and self.stop is not None:
+                    await Consent(self).withdraw()
+            finally:
+                await notify(self, "on_end", [(link, outcome) for link in self.links["on_end"]])
         except (GuardFailed, ConfigError):
             if error is None:
                 raise

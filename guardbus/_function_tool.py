@@ -58,7 +58,12 @@ def guarded(
 def _running_flow(bus: Bus) -> Flow | None:
     flow = next((flow for flow in entered.get() if flow.bus is bus), None)
     # Inside a tool of some other run, such as an agent's, the call is that run's child instead.
-    if flow and flow.outcome is None and calling.get() in (flow, flow.parent):
+    caller = calling.get()
+    if (
+        flow
+        and flow.outcome is None
+        and (not caller or caller.outcome or caller in (flow, flow.parent))
+    ):
         return flow
     return None
 

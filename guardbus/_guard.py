@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Awaitable, Collection, Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self, TypeAlias, TypeVar
 
 from ._errors import ConfigError
 from ._events import (
@@ -127,6 +127,13 @@ class Guard:
             self.guard_options, **{key: value for key, value in given.items() if value is not None}
         )
         return changed
+
+    def __call__(self, *arguments: object) -> NoReturn:
+        # Frameworks skip middleware that they do not know, but object to a callable.
+        raise ConfigError(
+            "A guard is not called directly. Put it on a Bus and give that to your framework's "
+            "adapter, or try it with guardbus.testing.check."
+        )
 
     # Checks.
 

@@ -7,6 +7,7 @@ from ._messages import Messages
 from ._options import Options, Tags
 from ._release import Release
 from ._returns import serialised_returns
+from ._text_parts import TextParts
 from ._turn import WITHHELD, Turn
 from ._values import map_strings, thaw
 
@@ -18,6 +19,7 @@ __all__ = [
     "Paused",
     "Release",
     "Tags",
+    "TextParts",
     "Turn",
     "checked_tags",
     "map_strings",

@@ -12,7 +12,7 @@ from agent_framework import AgentResponse, AgentResponseUpdate, ResponseStream
 
 from guardbus import Denied
 
-from ._ending import conclude
+from ._ending import abort, conclude
 from ._visit import Visit, current
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ class _Relay:
             yield AgentResponseUpdate()
             try:
                 while inner and (update := await _within(variables, anext(inner, None))):
-                    if not visit.settings.raises(visit.turn.stop):
+                    if _is_for_reader(visit, update):
                         yield update
                 response = await _within(variables, inner.get_final_response()) if inner else None
             except Denied:
@@ -82,7 +82,13 @@ class _Relay:
                 with anyio.CancelScope(shield=True):
                     await self._inner.close(None if keep_turn else error)
         finally:
-            await self._visit.turn.end(error)
+            await abort(self._visit, error)
+
+
+def _is_for_reader(visit: Visit, update: AgentResponseUpdate) -> bool:
+    """A stopped run asks for no approval, and one that will raise says nothing more."""
+    stop = visit.turn.stop
+    return stop is None or not (visit.settings.raises(stop) or update.user_input_requests)
 
 
 @types.coroutine

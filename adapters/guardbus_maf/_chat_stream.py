@@ -14,11 +14,15 @@ from typing import Any
 import anyio
 from agent_framework import ChatResponse, ChatResponseUpdate, Content, ResponseStream
 
+from guardbus import GuardFailed
+
 from ._exchange import Exchange
 from ._updates import (
     copy_of,
     first_text,
+    interrupts_text,
     is_visible,
+    leading_text,
     less_text,
     marks_of,
     replaces,
@@ -91,9 +95,6 @@ class StreamedExchange:
             held, self._held = self._held, []
             self._release.begun = True
             for each in held:
-                if replaces(each):
-                    self._release.retract()
-                await self._release.feed(each.text)
                 await self._show(without_conversation(each))
 
     async def _show_released(self, update: ChatResponseUpdate) -> None:
@@ -110,8 +111,10 @@ class StreamedExchange:
             if update.merge_mode == "replace" or update.text != "".join(self._heard):
                 self._release.retract()
                 self._flowing, self._replaced = False, True
-        elif text := update.text:
+        elif text := leading_text(update):
             await self._feed(text, marks_of(update))
+        if (self._heard or update.text) and any(map(interrupts_text, update.contents)):
+            self._flowing = False  # later text belongs behind this, which has to wait
 
     async def _feed(self, text: str, marks: dict[str, Any]) -> None:
         if self._heard and marks != self._marks:
@@ -144,6 +147,10 @@ class StreamedExchange:
             updates[0].message_id = self._shown[-1].message_id
             updates[0].author_name = self._shown[-1].author_name
             return updates
+        if not self._turn.judges_replies:
+            reason = "it changed a reply that had been streamed. Change replies in after_model."
+            names = ", ".join(self._turn.guards_on("around_model"))
+            raise self._turn.fail(GuardFailed(reason, guard=names, hook="around_model"))
         rest = copy.copy(response)
         rest.messages = less_text(response.messages, len(self._release.text))
         updates = rest.to_updates()

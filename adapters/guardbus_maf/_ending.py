@@ -9,7 +9,14 @@ from agent_framework import AgentResponse, AgentResponseUpdate, Message
 from guardbus import Denied
 
 from ._denial import mark
+from ._gaps import note_gaps
 from ._visit import Visit
+
+
+async def abort(visit: Visit, error: BaseException) -> None:
+    if visit.session and visit.replies and visit.stores_each_call:
+        note_gaps(visit.session)
+    await visit.turn.end(error)
 
 
 async def conclude(

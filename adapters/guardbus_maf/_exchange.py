@@ -10,8 +10,10 @@ from agent_framework import ChatContext, ChatResponse, Content, Message
 from guardbus import ConfigError, Denied, GuardFailed, ModelCall, ModelResult
 from guardbus.adapter import WITHHELD, Release
 
+from ._gaps import without_gaps
 from ._memory import as_remembered
 from ._messages import restore, view
+from ._pause import still_waiting
 from ._replies import read_reply, without_raw_payloads, write_reply
 from ._requests import read_call, write_options
 from ._session import keep, kept, put
@@ -27,7 +29,7 @@ class Exchange:
         self._context = context
         self._call_next = call_next
         self._options = context.options or {}
-        self._messages = as_remembered(visit, context.messages)
+        self._messages = without_gaps(visit.session, as_remembered(visit, context.messages))
         if owed := kept(visit.session, "owed") if visit.replies == 0 else None:
             results = [Content.from_dict(result) for result in owed.values()]
             self._messages = [Message("tool", results), *self._messages]
@@ -48,6 +50,8 @@ class Exchange:
             return self._raw
 
         visit = self.visit
+        if requests := still_waiting(visit, self._context.messages):
+            return ChatResponse(messages=[Message("assistant", requests)])
         try:
             visit.require_tools(self._options.get("tools") or ())
             result = await visit.turn.model(self._call, invoke, release)
@@ -62,7 +66,7 @@ class Exchange:
         visit.replies += 1
         visit.ran.clear()
         self._keep_refusal(result)
-        self.untouched = result is self._raw
+        self.untouched = result is self._raw or (bool(result.source) and result == self._raw)
         if not self.untouched:
             return write_reply(result, self._options)
         response: ChatResponse[Any] = result.source

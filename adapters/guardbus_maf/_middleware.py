@@ -17,16 +17,15 @@ from agent_framework import (
 )
 from agent_framework.exceptions import UserInputRequiredException
 
-from guardbus import Bus, ConfigError, Denied, Input
+from guardbus import Bus, ConfigError, Denied
 from guardbus.adapter import Tags, Turn
 
 from . import _wiring
 from ._agent_stream import guarded_stream
 from ._chat import OUTER_CHAT_SEAM
-from ._ending import conclude
+from ._ending import abort, conclude
 from ._function import OUTER_FUNCTION_SEAM
-from ._messages import restore, view
-from ._pause import note_answers
+from ._input import check_input
 from ._provider import install_provider
 from ._requests import describe
 from ._session import kept
@@ -89,11 +88,17 @@ class AgentSeam(AgentMiddleware):
 
         async def run() -> Any:
             await visit.turn.start()
-            await _check_input(visit, context)
+            context.messages = await check_input(visit, context.messages)
             install_provider(visit.agent)
-            others = context.client_kwargs.get("middleware") or ()
-            context.client_kwargs["middleware"] = [OUTER_FUNCTION_SEAM, OUTER_CHAT_SEAM, *others]
-            await call_next()
+            given = context.client_kwargs
+            seams = [OUTER_FUNCTION_SEAM, OUTER_CHAT_SEAM, *(given.get("middleware") or ())]
+            context.client_kwargs = {**given, "middleware": seams}
+            context.metadata["guardbus"] = True
+            try:
+                await call_next()
+            finally:  # middleware before ours may try again
+                context.client_kwargs = given
+                del context.metadata["guardbus"]
             return context.result
 
         if context.stream:
@@ -112,7 +117,7 @@ class AgentSeam(AgentMiddleware):
             await visit.turn.end()
             raise
         except BaseException as error:
-            await visit.turn.end(error)
+            await abort(visit, error)
             raise
         finally:
             current.reset(token)
@@ -124,7 +129,6 @@ class AgentSeam(AgentMiddleware):
                 "This agent has two guardbus middlewares. Put all the guards in one Bus, as in "
                 "Bus([*first.guards, *second.guards])."
             )
-        context.metadata["guardbus"] = True
         _wiring.require_client(agent, settings)
         _wiring.require_local_history(agent, session, context.options, settings)
         turn = Turn(
@@ -137,14 +141,6 @@ class AgentSeam(AgentMiddleware):
         )
         _wiring.warn_of_telemetry(turn)
         return Visit(settings, agent, session, turn)
-
-
-async def _check_input(visit: Visit, context: AgentContext) -> None:
-    shown = view(context.messages)
-    checked = await visit.turn.check(Input(shown))
-    if checked.messages is not shown:
-        context.messages = restore(shown, checked.messages)
-    await note_answers(visit, context.messages)
 
 
 def _tool_names(context: AgentContext) -> list[str]:

@@ -8,23 +8,24 @@ from typing import Any, NoReturn
 from agent_framework import Content, FunctionInvocationContext, Message, MiddlewareTermination
 from pydantic_core import to_jsonable_python
 
-from guardbus import Approval, ApprovalRequest, ConfigError, ToolCall
+from guardbus import Approval, ApprovalRequest, ConfigError, Deny, ToolCall
 
 from ._arguments import arguments_of, coerced
-from ._session import put, take
+from ._gaps import note_gaps
+from ._session import kept, put, take
 from ._visit import Visit
 
 _BY = "guardbus_answered_by"
 
 
-def answer(request: Content, approved: bool, *, by: str | None = None) -> Message:
-    """The message that resumes a paused run. `by` puts who answered on the record."""
+def answer(request: Content, approved: bool, *, by: str | None = None) -> Content:
+    """The input that resumes a paused run or workflow. `by` puts who answered on the record."""
     if not isinstance(approved, bool):
         raise ConfigError("answer() takes True or False after the request.")
     response = request.to_function_approval_response(approved)
     if by is not None:
         response.additional_properties[_BY] = by
-    return Message("user", [response])
+    return response
 
 
 def pause(
@@ -37,10 +38,6 @@ def pause(
     """Show the approver `final`, and keep what the model `asked` for, to check it again."""
     assert visit.session is not None
     occurrence = context.metadata.get("function_call_occurrence_id") or asked.id
-    entry = {"request": request and request.id, "arguments": None}
-    if final.args != asked.args:
-        entry["arguments"] = _as_json(asked.args)
-    put(visit.session, "paused", occurrence, entry)
     call = Content.from_function_call(
         asked.id, asked.name, arguments=_as_json(final.args), id=occurrence
     )
@@ -48,6 +45,14 @@ def pause(
     context.result = Content.from_function_approval_request(
         occurrence, call, additional_properties={"reasons": reasons}
     )
+    entry = {
+        "request": request and request.id,
+        "arguments": _as_json(asked.args) if final.args != asked.args else None,
+        "shown": context.result.to_dict(),
+        "run": next(iter(visit.answered_runs), None) or visit.turn.run.id,
+    }
+    put(visit.session, "paused", occurrence, entry)
+    note_gaps(visit.session)
     visit.paused = True
     raise MiddlewareTermination
 
@@ -74,11 +79,39 @@ async def note_answers(visit: Visit, messages: Sequence[Message]) -> None:
     for message in messages:
         for content in message.contents:
             if content.type == "function_approval_response":
+                if visit.session is None and "reasons" in content.additional_properties:
+                    raise ConfigError("An answer needs the session that paused. Pass session=.")
                 visit.resumed = True
+                if entry := kept(visit.session, "paused").get(content.id or ""):
+                    visit.answered_runs.add(entry["run"])
                 if content.approved is not True and content.function_call:
                     await _reject(visit, content, content.function_call)
     if messages and messages[-1].role == "tool":
         visit.resumed = True
+
+
+def still_waiting(visit: Visit, messages: Sequence[Message]) -> list[Content]:
+    """The other requests of a batch that was answered in part. The model waits for them all."""
+    if visit.replies or visit.turn.stop or not visit.answered_runs or messages[-1].role != "tool":
+        return []
+    entries = kept(visit.session, "paused").values()
+    return [Content.from_dict(e["shown"]) for e in entries if e["run"] in visit.answered_runs]
+
+
+def withdraw_requests(visit: Visit, messages: list[Message]) -> None:
+    """A sibling has stopped the run, so a call that had paused gets a result instead."""
+    refusal = Deny("run_stopped", visit.turn.last_words).to_dict()
+    results = []
+    for message in messages:
+        for request in [c for c in message.contents if c.type == "function_approval_request"]:
+            message.contents.remove(request)
+            call = request.function_call
+            assert call is not None
+            take(visit.session, "paused", request.id)
+            results.append(
+                Content.from_function_result(call.call_id or "", id=call.id, result=refusal)
+            )
+    messages[:] = [*(message for message in messages if message.contents), Message("tool", results)]
 
 
 async def _reject(visit: Visit, response: Content, call: Content) -> None:

@@ -20,7 +20,9 @@ from agent_framework import (
 from ._chat import CHAT_SEAM
 from ._extras import is_local_call
 from ._function import FUNCTION_SEAM
+from ._input import check_later_input
 from ._memory import check_memory
+from ._pause import withdraw_requests
 from ._visit import Visit, current
 
 _SOURCE = "guardbus_seams"
@@ -36,6 +38,7 @@ class _Provider(ContextProvider):
         state: dict[str, Any],
     ) -> None:
         if visit := _visit_of(agent, session):
+            await check_later_input(visit, context.input_messages)
             await check_memory(visit, context)
             context.extend_middleware(_SOURCE, [FUNCTION_SEAM, CHAT_SEAM])
             visit.wired = True
@@ -54,6 +57,8 @@ class _Provider(ContextProvider):
         visit.wired = False
         for streamed, proper in visit.reordered:
             _put_in_order(context.response.messages, streamed, proper)
+        if visit.paused and visit.turn.stop:
+            withdraw_requests(visit, context.response.messages)
         if visit.abandoned:
             _drop_unanswered_calls(context.response.messages)
         if (visit.paused or visit.abandoned) and visit.stores_each_call:

@@ -10,6 +10,7 @@ from agent_framework import ChatResponse, Message, UsageDetails
 
 import guardbus
 from guardbus import ModelCall, ModelResult, Usage
+from guardbus.adapter import TextParts
 
 from ._extras import without_raw
 from ._messages import Reading, Writing
@@ -17,13 +18,14 @@ from ._messages import Reading, Writing
 
 def read_reply(call: ModelCall, response: ChatResponse[Any]) -> ModelResult:
     reading = _reading_of(response)
+    parts = TextParts(reading.parts)
     return ModelResult(
         call,
-        "".join(reading.parts),
+        parts.text,
         reading.tool_calls,
         _usage_of(response.usage_details),
         reasoning=reading.reasoning,
-        extras=reading.extras,
+        extras=[*reading.extras, *parts.extras],
         model=response.model,
         finish_reason=response.finish_reason,
         source=response,
@@ -36,14 +38,14 @@ def write_reply(result: ModelResult, options: Mapping[str, Any]) -> ChatResponse
     if not isinstance(source, ChatResponse):  # an around hook has answered by itself
         source = ChatResponse(model=result.model)
     reading = _reading_of(source)
-    same_text = result.text == "".join(reading.parts)
+    parts, extras = TextParts(reading.parts).split(result.text, result.extras)
     wanted = guardbus.Message(
         "assistant",
-        reading.parts if same_text else [result.text],
+        parts,
         tool_calls=result.tool_calls,
         tool_replies=reading.tool_replies,
         reasoning=result.reasoning,
-        extras=result.extras,
+        extras=extras,
     )
     writing = Writing(reading, wanted)
     messages = [writing.message(message) for message in source.messages] or [Message("assistant")]

@@ -1,6 +1,7 @@
 """What the adapter keeps in `session.state["guardbus"]`, so that it is saved with the session.
 
-Version 1 has `tags`; `paused`, for each call that waits for an answer; `refused`, for each
+Version 1 has `tags`; `paused`, for each call that waits for an answer; `history`, once
+that may have gaps; `refused`, for each
 call of a denied batch on which MAF itself has paused; and `owed`, the results that a conversation
 kept by the provider still waits for.
 """
@@ -41,7 +42,7 @@ def keep(session: AgentSession, section: str, entries: dict[str, Any]) -> None:
     session.state[KEY] = {name: value for name, value in state.items() if value}
 
 
-def put(session: AgentSession, section: str, key: str, entry: dict[str, Any]) -> None:
+def put(session: AgentSession, section: str, key: str, entry: object) -> None:
     keep(session, section, {**kept(session, section), key: entry})
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from itertools import takewhile
 from typing import Any
 
 from agent_framework import ChatResponse, ChatResponseUpdate, Content, Message
@@ -14,6 +15,16 @@ _KIND = "model_output_kind"
 
 def is_visible(content: Content) -> bool:
     return content.type != "usage" and (content.type != "text" or bool(content.text))
+
+
+def interrupts_text(content: Content) -> bool:
+    return content.type not in ("text", "usage")
+
+
+def leading_text(update: ChatResponseUpdate) -> str:
+    """Its text up to the first content of another kind."""
+    texts = takewhile(lambda content: content.type == "text", update.contents)
+    return "".join(content.text or "" for content in texts)
 
 
 def replaces(update: ChatResponseUpdate) -> bool:

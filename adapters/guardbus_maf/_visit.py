@@ -36,6 +36,7 @@ class Visit:
     agent: Any
     session: AgentSession | None
     turn: Turn
+    checked_input: list[Message] = field(default_factory=list)
     #: The provider has put the inner seams in place, and the client is at work.
     wired: bool = False
     #: How many model calls have come to the outer seam, and how many of them were answered.
@@ -43,6 +44,8 @@ class Visit:
     replies: int = 0
     #: The input answers calls of an earlier run, so this one must be stored whatever happens.
     resumed: bool = False
+    #: The runs in which the calls that the input answers had paused.
+    answered_runs: set[str] = field(default_factory=set)
     paused: bool = False
     abandoned: bool = False
     last_words_said: bool = False

@@ -143,7 +143,7 @@ async def test_text_that_was_held_back_is_never_joined_to_the_next_attempts(stre
 
 async def test_a_cancellation_at_any_step_loses_no_settle_and_no_end(host):
     interrupted = set()
-    for steps in range(0, 5000, 1 if host.name.startswith("maf") else 3):
+    for steps in range(5000):
         books, log = Books(), []
 
         async def on_end(outcome, run, log=log):

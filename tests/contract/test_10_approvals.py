@@ -1,13 +1,14 @@
 """A grant covers one exact call, once."""
 
 import asyncio
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
 
-from guardbus import Approval, Ask, Bus, ConfigError, Rewrite, ToolCall
+from guardbus import Approval, Ask, Bus, ConfigError, GuardFailed, Rewrite, ToolCall
 
-from .support import NO, Tools, error_codes, hooked, is_paired, texts
+from .support import NO, Tools, crashes, error_codes, hooked, is_paired, texts
 
 pytestmark = pytest.mark.anyio
 
@@ -183,3 +184,63 @@ async def test_a_sub_agent_that_cannot_pause_says_so(host, tmp_path):
     with pytest.raises(ConfigError, match="inline approver"):
         await outer.run("hello", outer.conversation())
     assert tools.ran == []
+
+
+def refunds_then_done(*batch):
+    return lambda request: list(batch) if len(request) == 1 else "Done."
+
+
+async def test_the_requests_of_one_reply_can_be_answered_one_at_a_time(host):
+    tools = Tools()
+    bus = Bus([hooked(before_tool=asks)], store=":memory:", approver="pause")
+    script = refunds_then_done(REFUND, ToolCall("refund", {"amount": 900}, "c2"))
+    agent = host.agent(bus, script, tools.all)
+    conversation = agent.conversation()
+    pending = (await agent.run("refund me", conversation)).pending
+    first = [each for each in pending if agent.arguments_of(each) == {"amount": 840}]
+    conversation = conversation.reloaded()
+    rest = (await agent.resume(conversation, first, True)).pending
+    assert ([agent.arguments_of(each) for each in rest], len(agent.requests)) == (
+        [{"amount": 900}],
+        1,
+    )
+    conversation = conversation.reloaded()
+    assert (await agent.resume(conversation, rest, True)).text == "Done."
+    assert (await agent.run("thanks", conversation)).text == "Done."
+    assert sorted(tools.ran) == [("refund", 840), ("refund", 900)]
+    assert is_paired(conversation.history())
+
+
+async def test_the_conversation_can_go_on_past_an_unanswered_request(host):
+    tools = Tools()
+    bus = Bus([hooked(before_tool=asks)], store=":memory:", approver="pause")
+    agent = host.agent(
+        bus, refunds_then_done(REFUND, ToolCall("lookup", {"query": "q"})), tools.all
+    )
+    conversation, _ = await paused(agent)
+    for text in ("any news?", "well?"):
+        assert (await agent.run(text, conversation)).text == "Done."
+    assert ("refund", 840) not in tools.ran
+
+
+@pytest.mark.parametrize("asker_first", [True, False])
+@pytest.mark.parametrize(
+    "stop", [lambda *_: replace(NO, halt=True), crashes], ids=["halt", "crash"]
+)
+async def test_a_run_that_a_sibling_stops_leaves_no_request_and_no_grant(host, stop, asker_first):
+    async def stops_lookups(call, run):
+        if call.name == "lookup":
+            await asyncio.sleep(0.01)
+            return stop()
+
+    tools, batch = Tools(), [REFUND, ToolCall("lookup", {"query": "q"})]
+    guards = [hooked(before_tool=asks), hooked(before_tool=stops_lookups)]
+    bus = Bus(guards, store=":memory:", approver="pause")
+    agent = host.agent(bus, refunds_then_done(*batch[:: 1 if asker_first else -1]), tools.all)
+    conversation = agent.conversation()
+    with pytest.raises(GuardFailed) if stop is crashes else nullcontext():
+        reply = await agent.run("refund me", conversation)
+        assert (reply.text, reply.pending) == (NO.message, [])
+    assert (await bus.store.keys("grant/"), tools.ran) == ([], [])
+    assert is_paired(conversation.history())
+    assert (await agent.run("and now?", conversation)).text == "Done."

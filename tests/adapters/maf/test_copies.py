@@ -76,7 +76,7 @@ async def test_an_allowed_reply_is_stored_exactly_as_without_guards(streamed, pe
     async def stored(guards):
         thought = Content.from_text_reasoning(id="r1", text="Hmm.", protected_data="sealed")
         call = Content.from_function_call("c1", "lookup", arguments="{}", id="o1")
-        script = [[thought, OPENING, image(), OPENING, call], [thought, OPENING, "none."]]
+        script = [[thought, OPENING, image(), OPENING, call, OPENING], [thought, OPENING, "none."]]
         agent = guarded(guards, script, per_call=per_call, tools=[lookup], name="clerk")
         session = agent.create_session()
         response, _ = await run(agent, "hi", streamed, session=session)
@@ -232,3 +232,20 @@ async def test_a_value_revealed_to_an_approver_does_not_reach_the_model(streamed
     await run(agent, "thanks", streamed, session=session)
     assert sent == [ADDRESS]
     assert not holds(agent.client.requests, ADDRESS)
+
+
+@pytest.mark.parametrize("action", ["redact", "block"])
+@pytest.mark.parametrize(
+    ("before", "after", "redacted"),
+    [
+        ("Card 5555 5555 5555 4444", "Anything else?", ["Card [CREDIT_CARD]", "Anything else?"]),
+        ("Write to help.desk@", "example.org now.", ["Write to [EMAIL] now."]),
+    ],
+    ids=["a value ends a part", "a value spans two"],
+)
+async def test_text_parts_are_checked_apart_and_together(streamed, action, before, after, redacted):
+    agent = guarded([PII(action=action)], [[before, image(), after]])
+    response, updates = await run(agent, "hi", streamed)
+    assert not any(holds([response, updates], piece) for piece in ("5555", "help.desk"))
+    if action == "redact":
+        assert [c.text for c in response.messages[0].contents if c.type == "text"] == redacted

@@ -11,7 +11,7 @@ from agent_framework import ChatResponseUpdate, Content
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardbus import HoldBack, ToolCall
+from guardbus import GuardFailed, HoldBack, ToolCall
 from guardbus_guards import PII
 from guardbus_maf import denial
 from guardbus_maf.testing import ScriptedClient
@@ -181,3 +181,13 @@ def test_for_any_text_and_chunking_the_stream_equals_the_unstreamed_result(text,
 
     (whole, _), (response, updates) = asyncio.run(both())
     assert "".join(update.text for update in updates) == response.text == whole.text
+
+
+async def test_an_around_hook_that_changes_a_reply_already_streamed_fails_the_run():
+    async def shouts(call, proceed, run):
+        return (await proceed(call)).map_text(str.upper)
+
+    agent = guarded([hooked("Loud", around_model=shouts)], [OPENING] * 2)
+    assert (await agent.run("hi")).text == OPENING.upper()
+    with pytest.raises(GuardFailed, match=r"Loud.*after_model"):
+        await run(agent, "hi", True)

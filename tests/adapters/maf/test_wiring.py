@@ -17,12 +17,11 @@ from agent_framework import (
     agent_middleware,
     chat_middleware,
     function_middleware,
-    tool,
 )
 from agent_framework.exceptions import MiddlewareException
 
 from guardbus import Bus, ConfigError, Rewrite, ToolCall
-from guardbus_maf import answer, denial, middleware, tag, verify
+from guardbus_maf import denial, middleware, tag, verify
 from guardbus_maf.testing import ScriptedClient
 from tests.contract.support import NO, SECRET, Tools, allows, blocks_secret, hooked, redacts_secret
 
@@ -226,39 +225,6 @@ async def test_a_run_without_the_middleware_is_left_alone_afterwards(streamed):
     assert tools.ran == [("refund", 5)]
 
 
-async def approved_by_hand(guard, streamed, per_call):
-    """Approves every request about a tool that MAF itself always asks about."""
-    paid, shown = [], []
-
-    @tool(approval_mode="always_require")
-    def refund(amount: int) -> str:
-        paid.append(amount)
-        return "paid"
-
-    agent = guarded([guard], SCRIPT, tools=[refund], per_call=per_call)
-    session = agent.create_session()
-    response, _ = await run(agent, "hi", streamed, session=session)
-    while response.user_input_requests:
-        [request] = response.user_input_requests
-        shown.append(request.function_call.parse_arguments()["amount"])
-        session = type(session).from_dict(session.to_dict())
-        response, _ = await run(agent, answer(request, True), streamed, session=session)
-    assert response.text == "Done."
-    return shown, paid
-
-
-async def test_a_batch_deny_outlasts_mafs_own_pause(streamed, per_call):
-    guard = hooked(before_batch=lambda batch, run: NO)
-    assert await approved_by_hand(guard, streamed, per_call) == ([5], [])
-
-
-async def test_a_rewrite_after_mafs_own_approval_is_shown_to_the_approver(streamed, per_call):
-    def less_one(call, run):
-        return Rewrite(ToolCall(call.name, {"amount": call.args["amount"] - 1}, call.id))
-
-    assert await approved_by_hand(hooked(before_tool=less_one), streamed, per_call) == ([5, 4], [4])
-
-
 @pytest.mark.parametrize(
     ("mistake", "fix"),
     [
@@ -293,3 +259,37 @@ async def test_later_middleware_that_runs_the_agent_again_stays_behind_the_guard
     assert [message.text for message in agent.client.requests[1]].count("a fact") == 1
     agent = guarded([hooked(on_output=blocks_secret)], [SECRET], per_call=per_call, others=[twice])
     assert (await agent.run("hi")).text == NO.message
+
+
+@pytest.mark.parametrize("slip", [NO_TOOLS, Bus([NO_TOOLS])], ids=["guard", "bus"])
+def test_a_bus_or_a_guard_in_place_of_the_middleware_is_refused(slip):
+    with pytest.raises(MiddlewareException):
+        Agent(client=ScriptedClient([]), middleware=[slip])
+
+
+async def test_earlier_middleware_may_try_a_run_again():
+    @agent_middleware
+    async def retries(context, call_next):
+        try:
+            await call_next()
+        except ConnectionError:
+            await call_next()
+
+    agent = guarded([hooked(on_output=redacts_secret)], [ConnectionError(), SECRET])
+    agent.middleware.insert(0, retries)
+    assert (await agent.run("hi")).text == "[X]"
+
+
+@pytest.mark.parametrize("check", [redacts_secret, blocks_secret])
+async def test_input_that_later_middleware_adds_is_checked(streamed, per_call, check):
+    @agent_middleware
+    async def adds(context, call_next):
+        context.messages.insert(0, Message("user", [SECRET]))
+        await call_next()
+
+    agent = guarded([hooked(on_input=check)], ["Hi."], per_call=per_call, others=[adds])
+    session = agent.create_session()
+    await run(agent, "hi", streamed, session=session)
+    heard = [[message.text for message in request] for request in agent.client.requests]
+    assert heard == ([["[X]", "hi"]] if check is redacts_secret else [])
+    assert SECRET not in str(session.to_dict())
