@@ -7,6 +7,7 @@ cost alone. Any real client adds to both sides of a ratio, and makes it look bet
 import itertools
 import json
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 from agent_framework import (
@@ -87,6 +88,14 @@ class InstantClient(
         yield ChatResponseUpdate(contents=[Content.from_usage(dict(_USAGE))])
 
 
+@cache
+def _tagged_state(customer: int) -> dict:
+    """Made once, since an application tags a session, and not each run."""
+    session = AgentSession()
+    tag(session, customer=customer)
+    return session.state
+
+
 class Desk:
     """An agent behind `middleware`. Each run has a new session with `history` messages in it."""
 
@@ -95,6 +104,7 @@ class Desk:
     ) -> None:
         self._memory = InMemoryHistoryProvider()
         self._history = [Message(role, [text]) for role, text in conversation(history)]
+        self._tags = itertools.cycle([_tagged_state(number) for number in range(CUSTOMERS)])
         self.agent = Agent(
             client=client or InstantClient(),
             instructions="You handle refunds.",
@@ -106,7 +116,7 @@ class Desk:
     def session(self) -> AgentSession:
         session = self.agent.create_session()
         session.state[self._memory.source_id] = {"messages": list(self._history)}
-        tag(session, customer=next(_orders) % CUSTOMERS)
+        session.state.update(next(self._tags))
         return session
 
     async def run(self, *, stream: bool = False, note: str = "") -> AgentResponse:

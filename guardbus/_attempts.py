@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 from inspect import isawaitable
 from time import perf_counter_ns
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from anyio.lowlevel import checkpoint_if_cancelled
@@ -63,7 +64,10 @@ class Attempts:
         self._count = 0
 
     async def run(self, call: Any) -> Any:
-        links = tuple(link for link in self.flow.links[self.hook] if link.covers(call))
+        links = self.flow.links[self.hook]
+        if not links:
+            return await self._attempt(call)
+        links = tuple([link for link in links if link.covers(call)])
         try:
             return await self.through(links, call)
         finally:
@@ -80,7 +84,7 @@ class Attempts:
         started = perf_counter_ns()
         try:
             answer = link.call(call, proceed, self.flow.runs[link.slot])
-            if isawaitable(answer):
+            if type(answer) is CoroutineType or isawaitable(answer):
                 answer = await answer
         except Exception as error:
             answer = Raised(error)

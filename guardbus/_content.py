@@ -79,6 +79,12 @@ def require_text(value: object, what: str) -> None:
         raise TypeError(f"{what} must be a str, not {type(value).__name__}.")
 
 
+def settle_copies(owner: Any) -> None:
+    if owner.reasoning != () or owner.extras != ():
+        for name in _COPIES:
+            settle_tuple(owner, name, str)
+
+
 def settle_tuple(owner: object, name: str, kind: type) -> None:
     """Store the field `name` of a frozen dataclass as a tuple of `kind`."""
     value = getattr(owner, name)

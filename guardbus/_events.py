@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias
 
-from ._content import Content, require_text, settle_tuple
+from ._content import Content, require_text, settle_copies, settle_tuple
 from ._messages import Message, Messages, ToolCall
 from ._values import freeze
 
@@ -67,6 +67,9 @@ class Tool(str):
         raise AttributeError("A Tool cannot be changed.")
 
 
+_ONLY_TOOL = frozenset({Tool})
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class ModelCall(_Conversation):
     """A request to the model. `max_tokens` is its limit on the reply, where it has one."""
@@ -84,8 +87,8 @@ class ModelCall(_Conversation):
     def __post_init__(self) -> None:
         _Conversation.__post_init__(self)
         require_text(self.instructions, "ModelCall.instructions")
-        settle_tuple(self, "tools", str)
-        if not all(type(tool) is Tool for tool in self.tools):
+        if type(self.tools) is not tuple or not _ONLY_TOOL.issuperset(map(type, self.tools)):
+            settle_tuple(self, "tools", str)
             tools = tuple(tool if type(tool) is Tool else Tool(tool) for tool in self.tools)
             object.__setattr__(self, "tools", tools)
 
@@ -134,8 +137,7 @@ class ModelResult(Content):
     def __post_init__(self) -> None:
         require_text(self.text, "ModelResult.text")
         settle_tuple(self, "tool_calls", ToolCall)
-        settle_tuple(self, "reasoning", str)
-        settle_tuple(self, "extras", str)
+        settle_copies(self)
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -153,8 +155,7 @@ class Output(Content):
 
     def __post_init__(self) -> None:
         require_text(self.text, "Output.text")
-        settle_tuple(self, "reasoning", str)
-        settle_tuple(self, "extras", str)
+        settle_copies(self)
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -35,7 +35,7 @@ _new = tuple.__new__  # a third of the cost of Record(...)
 
 def checked_tags(tags: Mapping[str, object]) -> dict[str, str]:
     """`tags` with whole numbers as strings. Anything else could put two owners in one ledger."""
-    if not isinstance(tags, Mapping):
+    if not isinstance(tags, (dict, Mapping)):
         raise ConfigError('Tags are a mapping, such as {"customer": "c-17"}.')
     for name, value in tags.items():
         if isinstance(value, bool) or not isinstance(value, (str, int)) or value == "":
@@ -124,7 +124,7 @@ class Flow:
     def require_named_tools(self, names: Collection[str], elsewhere: Iterable[str] = ()) -> None:
         """Raise if this is a root run, and a guard names a tool that it lacks."""
         named = self.chain.named_tools
-        if self.parent is None and (lacking := named.keys() - {*names, *elsewhere}):
+        if named and self.parent is None and (lacking := named.keys() - {*names, *elsewhere}):
             tool = min(lacking)
             raise self.failed(
                 ConfigError(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, TypeVar, overload
 
-from ._content import Content, require_text, settle_tuple, without_stale_copies
+from ._content import Content, require_text, settle_copies, settle_tuple, without_stale_copies
 from ._values import freeze
 
 Host = TypeVar("Host")
@@ -73,14 +73,15 @@ class Message(Content):
     _shown_fields = ("role",)
 
     def __post_init__(self) -> None:
-        settle_tuple(self, "parts", str)
+        parts = self.parts
+        if not (type(parts) is tuple and len(parts) == 1 and type(parts[0]) is str):
+            settle_tuple(self, "parts", str)
         if self.tool_calls != ():
             settle_tuple(self, "tool_calls", ToolCall)
         if self.tool_replies != ():
             settle_tuple(self, "tool_replies", ToolReply)
         if self.reasoning != () or self.extras != ():
-            settle_tuple(self, "reasoning", str)
-            settle_tuple(self, "extras", str)
+            settle_copies(self)
 
     @property
     def text(self) -> str:

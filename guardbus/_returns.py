@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -72,16 +70,17 @@ def _note(returned: Ok[Any] | Fail) -> None:
         noted.append(returned)
 
 
-@contextmanager
-def serialised_returns() -> Iterator[list[Ok[Any] | Fail]]:
+class serialised_returns:
     """Collect each `Ok` and `Fail` on which `to_dict()` or `str()` is called inside the block.
 
     For hosts that turn a tool's value into text before an adapter can see it. Other code may do
     the same on the way, so trust one only if the host's text is what it would make of that one.
     """
-    noted: list[Ok[Any] | Fail] = []
-    token = _serialised.set(noted)
-    try:
-        yield noted
-    finally:
-        _serialised.reset(token)
+
+    def __enter__(self) -> list[Ok[Any] | Fail]:
+        noted: list[Ok[Any] | Fail] = []
+        self._token = _serialised.set(noted)
+        return noted
+
+    def __exit__(self, *exception: object) -> None:
+        _serialised.reset(self._token)

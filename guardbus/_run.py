@@ -181,5 +181,5 @@ class Run:
 
 def new_flow(bus: Bus, session: str | None, tags: Mapping[str, object] | None) -> Flow:
     flow = Flow(bus, session, tags)
-    flow.runs.update((slot, Run(flow, slot)) for slot in flow.chain.slots)
+    flow.runs = {slot: Run(flow, slot) for slot in flow.chain.slots}
     return flow

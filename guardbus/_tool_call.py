@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._approvals import Approval, Consent
@@ -23,7 +21,7 @@ from ._verdicts import Deny
 if TYPE_CHECKING:
     from ._flow import Flow
 
-E = TypeVar("E")
+E = TypeVar("E", ToolCall, ToolResult)
 
 _STILL_RUNNING = Deny(
     "outcome_unknown", "The same call timed out and may still be running. Do not repeat it."
@@ -66,7 +64,7 @@ class GuardedToolCall:
             raise
         await flow.batches.note(flow, call, result)
         untouched = result.value is self._frozen
-        return _handed_over(result, "value", self._original if untouched else thaw(result.value))
+        return _with_field(result, "value", self._original if untouched else thaw(result.value))
 
     async def _attempted(self, call: ToolCall, resumed: tuple[str, Approval] | None) -> ToolResult:
         flow = self._flow
@@ -114,7 +112,7 @@ class GuardedToolCall:
 
     async def _attempt(self, call: ToolCall) -> ToolResult:
         self.started = True
-        handed = _handed_over(call, "args", thaw(call.args))
+        handed = _with_field(call, "args", thaw(call.args))
         token = calling.set(self._flow)
         try:
             if self._blocking:
@@ -127,7 +125,7 @@ class GuardedToolCall:
         finally:
             calling.reset(token)
         if isinstance(value, ToolResult):
-            return replace(value, call=call)
+            return _with_field(value, "call", call)
         if isinstance(value, Fail):
             return ToolResult(call, value.to_dict(), value)
         self._original = value.value if isinstance(value, Ok) else value
@@ -141,10 +139,11 @@ class GuardedToolCall:
         return self._flow.failed(GuardFailed(reason, guard=guard, hook="before_tool"))
 
 
-def _handed_over(event: E, field: str, value: object) -> E:
-    """`event` for the application, whose code may change its own copy of a nested value."""
+def _with_field(event: E, field: str, value: object) -> E:
+    """As `replace`, but `value` is not frozen, so the application may change its own copy."""
     if getattr(event, field) is value:
         return event
-    duplicate = copy.copy(event)
-    object.__setattr__(duplicate, field, value)
+    duplicate = object.__new__(type(event))
+    for name in event.__dataclass_fields__:
+        object.__setattr__(duplicate, name, value if name == field else getattr(event, name))
     return duplicate

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._approvals import Approval, Consent
@@ -17,11 +17,10 @@ from ._tool_call import GuardedToolCall
 from ._verdicts import Deny
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from ._bus import Bus
 
 E = TypeVar("E", bound=Event)
+T = TypeVar("T")
 
 #: What stands in the history for a result that may be why the next model call was refused.
 WITHHELD = Deny("result_withheld", "The tool ran, result withheld.")
@@ -120,13 +119,11 @@ class Turn:
         return self._flow.failed(error)
 
     async def start(self) -> None:
-        with self._stopping():
-            await self._flow.start()
+        await self._stopping(self._flow.start())
 
     async def check(self, event: E) -> E:
         """As `run.check`, but a deny stops the run."""
-        with self._stopping():
-            return await self.run.check(event)
+        return await self._stopping(self.run.check(event))
 
     def release(self) -> Release:
         """For one streamed model call: give it to `model`, and feed it from `invoke`."""
@@ -139,8 +136,7 @@ class Turn:
         release: Release | None = None,
     ) -> ModelResult:
         """As `run.call`, but a deny stops the run. The provider's failure is in `result.error`."""
-        with self._stopping():
-            return await call_model(self._flow, call, invoke, release)
+        return await self._stopping(call_model(self._flow, call, invoke, release))
 
     async def tool(
         self,
@@ -182,10 +178,9 @@ class Turn:
         self._flow.paused |= paused
         await self._flow.end(error)
 
-    @contextmanager
-    def _stopping(self) -> Iterator[None]:
+    async def _stopping(self, work: Awaitable[T]) -> T:
         try:
-            yield
+            return await work
         except Denied as denied:
             self._flow.stop = self._flow.stop or denied
             raise

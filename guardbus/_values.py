@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from datetime import date, time, timedelta
 from enum import Enum
 from numbers import Number
+from operator import is_
 from typing import Any, NoReturn
 
 _TEXTLESS = (type(None), Number, bytes, bytearray, date, time, timedelta, Enum)
@@ -46,9 +47,12 @@ class FrozenList(list[Any]):
         return list, (list(self),)
 
 
+_ALREADY_FROZEN = frozenset({str, int, float, bool, type(None), FrozenDict, FrozenList})
+
+
 def freeze(value: Any) -> Any:
     kind = type(value)
-    if kind is str or kind is FrozenDict or kind is FrozenList:
+    if kind in _ALREADY_FROZEN:
         return value
     if isinstance(value, dict):
         return FrozenDict({key: freeze(item) for key, item in value.items()})
@@ -76,18 +80,23 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
     An object of an unknown type is judged by its `str()`, since that is what a model would get.
     """
+    if type(value) is str:  # the usual cases come first: a test for an abstract class is slow
+        return _map_text(value, value, change)
+    if isinstance(value, (list, tuple, set, frozenset)) and not isinstance(value, Enum):
+        items = [map_strings(item, change) for item in value]
+        if all(map(is_, items, value)):
+            return value
+        return tuple(items) if isinstance(value, tuple) else items
     if isinstance(value, _TEXTLESS):
         return value
     if isinstance(value, Mapping):
         return _map_mapping(value, change)
-    if isinstance(value, (list, tuple, set, frozenset)):
-        items = [map_strings(item, change) for item in value]
-        if all(new is old for new, old in zip(items, value, strict=True)):
-            return value
-        return tuple(items) if isinstance(value, tuple) else items
     if not isinstance(value, str) and (names := _field_names(value)):
         return _map_fields(value, names, change)
-    text = str(value)
+    return _map_text(value, str(value), change)
+
+
+def _map_text(value: Any, text: str, change: Callable[[str], str]) -> Any:
     changed = change(text)
     if not isinstance(changed, str):
         raise TypeError("The function given to map_text must return a str.")

@@ -13,10 +13,11 @@ from guardbus.adapter import WITHHELD, Release
 from ._gaps import without_gaps
 from ._memory import as_remembered
 from ._messages import restore, view
+from ._owed import note_delivered, owe, with_owed
 from ._pause import still_waiting
 from ._replies import read_reply, without_raw_payloads, write_reply
 from ._requests import read_call, write_options
-from ._session import keep, kept, put
+from ._session import put
 from ._visit import Visit
 from ._wiring import SERVICE_HISTORY
 
@@ -30,10 +31,9 @@ class Exchange:
         self._call_next = call_next
         self._options = context.options or {}
         self._messages = without_gaps(visit.session, as_remembered(visit, context.messages))
-        if owed := kept(visit.session, "owed") if visit.replies == 0 else None:
-            results = [Content.from_dict(result) for result in owed.values()]
-            self._messages = [Message("tool", results), *self._messages]
-        self._shown = view(self._messages)
+        if visit.replies == 0:
+            self._messages = with_owed(visit.session, self._messages)
+        self._shown = view(self._messages, visit.known)
         self._call = read_call(self._shown, self._options, context.client, visit.replies)
         self._sent = False
         self._raw: ModelResult | None = None
@@ -50,7 +50,8 @@ class Exchange:
             return self._raw
 
         visit = self.visit
-        if requests := still_waiting(visit, self._context.messages):
+        if requests := still_waiting(visit):
+            owe(visit.session, self._messages)
             return ChatResponse(messages=[Message("assistant", requests)])
         try:
             visit.require_tools(self._options.get("tools") or ())
@@ -59,10 +60,13 @@ class Exchange:
             if not self._worth_storing():
                 raise
             return self._last_words()
+        except BaseException:
+            owe(visit.session, self._messages)
+            raise
         if result.error is not None:
+            owe(visit.session, self._messages)
             raise result.error
-        if visit.session and kept(visit.session, "owed"):
-            keep(visit.session, "owed", {})
+        note_delivered(visit.session)
         visit.replies += 1
         visit.ran.clear()
         self._keep_refusal(result)
@@ -104,7 +108,10 @@ class Exchange:
         visit = self.visit
         if visit.turn.withholds_results:
             self._withhold_results()
-        self._owe_results()
+        # A thread that only grows has the results already, if the model has replied to them.
+        reached = self._raw and self._raw.source.conversation_id
+        if visit.session and reached != visit.session.service_session_id:
+            owe(visit.session, self._messages)
         visit.last_words_said = True
         return ChatResponse(
             messages=[Message("assistant", [visit.turn.last_words])],
@@ -123,21 +130,6 @@ class Exchange:
                     vars(content).update(vars(withheld))
             if any(content.type == "function_call" for content in message.contents):
                 return
-
-    def _owe_results(self) -> None:
-        """A conversation at the provider stays at its last accepted reply, whose calls are open.
-
-        Their results go out with the next turn.
-        """
-        session = self.visit.session
-        if session is None or not session.service_session_id:
-            return
-        if self._raw and self._raw.source.conversation_id == session.service_session_id:
-            return  # a thread that only grows, and has them already
-        contents = (content for message in self._messages for content in message.contents)
-        results = {c.call_id or "": c.to_dict() for c in contents if c.type == "function_result"}
-        if results:
-            keep(session, "owed", results)
 
     def _keep_refusal(self, result: ModelResult) -> None:
         """MAF may pause on the batch before any middleware sees its calls."""

@@ -10,14 +10,16 @@ import copy
 import json
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
-from agent_framework import Content
+from agent_framework import ChatResponse, Content, Message
 
 from guardbus.adapter import map_strings
 
 Change = Callable[[str], str]
+Part = TypeVar("Part", bound=Content | Message | ChatResponse[Any])
 
+_PLAIN_TYPES = (Content, Message, ChatResponse)
 _TEXT_FIELDS = ("message", "error_details", "exception", "stdout", "stderr", "commands")
 _NESTED_FIELDS = ("inputs", "outputs", "output")
 _THOUGHT_KEYS = ("text", "summary", "content", "thinking")
@@ -105,8 +107,13 @@ def _map_base64(data: str, change: Change) -> str:
     return base64.b64encode(changed.encode(errors="surrogateescape")).decode()
 
 
-def edited(content: Content, **fields: Any) -> Content:
-    duplicate = copy.copy(content)
+def edited(original: Part, **fields: Any) -> Part:
+    """A shallow copy with other `fields`, and without the provider's payload."""
+    if type(original) in _PLAIN_TYPES:  # their own `__copy__` takes five times as long
+        duplicate = object.__new__(type(original))
+        duplicate.__dict__ = vars(original).copy()
+    else:
+        duplicate = copy.copy(original)
     vars(duplicate).update(fields, raw_representation=None)
     return duplicate
 

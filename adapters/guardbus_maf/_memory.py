@@ -14,7 +14,7 @@ from ._visit import Remembered, Visit
 
 async def check_memory(visit: Visit, context: SessionContext) -> None:
     visit.memory = None
-    shown = view(context.get_messages())
+    shown = view(context.get_messages(), visit.known)
     checked = await visit.turn.check(Memory(shown))
     if checked.messages is shown:
         return

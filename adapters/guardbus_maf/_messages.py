@@ -7,7 +7,8 @@ import json
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 from agent_framework import Content, Message
 
@@ -16,6 +17,9 @@ from guardbus import ToolCall, ToolReply
 from guardbus.adapter import Messages, thaw
 
 from ._extras import edited, is_local_call, map_extras, map_properties, without_raw
+
+#: The plain messages that a run has read, by the `id` of their source, which they keep alive.
+Known: TypeAlias = dict[int, guardbus.Message]
 
 
 @dataclass(slots=True)
@@ -31,7 +35,7 @@ class Reading:
 
     def message(self, message: Message) -> None:
         self.contents(message.contents)
-        if self.metadata:
+        if self.metadata and message.additional_properties:
             self.properties(message.additional_properties)
 
     def contents(self, contents: Iterable[Content]) -> None:
@@ -129,18 +133,21 @@ class Writing:
         return [content]
 
 
-def view(messages: Sequence[Message]) -> Messages[Message]:
-    return Messages(messages, _read)
+def view(messages: Sequence[Message], known: Known | None = None) -> Messages[Message]:
+    return Messages(messages, partial(_read, {} if known is None else known))
 
 
 def restore(shown: Messages[Message], checked: Sequence[guardbus.Message]) -> list[Message]:
     return shown.restore(checked, _write)
 
 
-def _read(message: Message) -> guardbus.Message:
+def _read(known: Known, message: Message) -> guardbus.Message:
     contents = message.contents
     if len(contents) == 1 and contents[0].type == "text" and not contents[0].annotations:
-        return guardbus.Message(message.role, (contents[0].text or "",), source=message)
+        text, seen = contents[0].text or "", known.get(id(message))
+        if seen is None or seen.parts[0] is not text or seen.role != message.role:
+            seen = known[id(message)] = guardbus.Message(message.role, (text,), source=message)
+        return seen
     reading = Reading(metadata=False)
     reading.message(message)
     return guardbus.Message(

@@ -146,4 +146,4 @@ class AgentSeam(AgentMiddleware):
 def _tool_names(context: AgentContext) -> list[str]:
     given = context.tools or (context.options or {}).get("tools")
     declared = getattr(context.agent, "default_options", {}).get("tools") or ()
-    return [describe(tool).name for tool in (*declared, *normalize_tools(given))]
+    return [describe(tool).name for tool in (*declared, *(normalize_tools(given) if given else ()))]

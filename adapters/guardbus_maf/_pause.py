@@ -16,6 +16,7 @@ from ._session import kept, put, take
 from ._visit import Visit
 
 _BY = "guardbus_answered_by"
+_BATCH = "guardbus_batch"
 
 
 def answer(request: Content, approved: bool, *, by: str | None = None) -> Content:
@@ -42,14 +43,15 @@ def pause(
         asked.id, asked.name, arguments=_as_json(final.args), id=occurrence
     )
     reasons = [{"code": r.code, "message": r.message} for r in request.reasons] if request else []
+    batch = visit.turn.run.id if visit.replies else min(visit.answered_batches or [occurrence])
     context.result = Content.from_function_approval_request(
-        occurrence, call, additional_properties={"reasons": reasons}
+        occurrence, call, additional_properties={"reasons": reasons, _BATCH: batch}
     )
     entry = {
         "request": request and request.id,
         "arguments": _as_json(asked.args) if final.args != asked.args else None,
         "shown": context.result.to_dict(),
-        "run": next(iter(visit.answered_runs), None) or visit.turn.run.id,
+        "batch": batch,
     }
     put(visit.session, "paused", occurrence, entry)
     note_gaps(visit.session)
@@ -76,26 +78,26 @@ def resume(
 
 async def note_answers(visit: Visit, messages: Sequence[Message]) -> None:
     """Void the grants of rejected calls, which MAF settles without asking any middleware."""
-    for message in messages:
-        for content in message.contents:
-            if content.type == "function_approval_response":
-                if visit.session is None and "reasons" in content.additional_properties:
-                    raise ConfigError("An answer needs the session that paused. Pass session=.")
-                visit.resumed = True
-                if entry := kept(visit.session, "paused").get(content.id or ""):
-                    visit.answered_runs.add(entry["run"])
-                if content.approved is not True and content.function_call:
-                    await _reject(visit, content, content.function_call)
-    if messages and messages[-1].role == "tool":
-        visit.resumed = True
+    contents = [content for message in messages for content in message.contents]
+    answers = [content for content in contents if content.type == "function_approval_response"]
+    visit.resumed |= bool(answers or (messages and messages[-1].role == "tool"))
+    for response in answers:
+        entry = kept(visit.session, "paused").get(response.id or "", {})
+        if batch := entry.get("batch") or response.additional_properties.get(_BATCH):
+            if visit.session is None:
+                raise ConfigError("An answer needs the session that paused. Pass session=.")
+            if len(answers) == len(contents):  # with more to say, the user expects a reply
+                visit.answered_batches.add(batch)
+        if response.approved is not True and response.function_call:
+            await _reject(visit, response, response.function_call)
 
 
-def still_waiting(visit: Visit, messages: Sequence[Message]) -> list[Content]:
+def still_waiting(visit: Visit) -> list[Content]:
     """The other requests of a batch that was answered in part. The model waits for them all."""
-    if visit.replies or visit.turn.stop or not visit.answered_runs or messages[-1].role != "tool":
+    if visit.replies or visit.turn.stop or not visit.answered_batches:
         return []
     entries = kept(visit.session, "paused").values()
-    return [Content.from_dict(e["shown"]) for e in entries if e["run"] in visit.answered_runs]
+    return [Content.from_dict(e["shown"]) for e in entries if e["batch"] in visit.answered_batches]
 
 
 def withdraw_requests(visit: Visit, messages: list[Message]) -> None:

@@ -22,6 +22,7 @@ from ._extras import is_local_call
 from ._function import FUNCTION_SEAM
 from ._input import check_later_input
 from ._memory import check_memory
+from ._owed import owe
 from ._pause import withdraw_requests
 from ._visit import Visit, current
 
@@ -61,6 +62,8 @@ class _Provider(ContextProvider):
             withdraw_requests(visit, context.response.messages)
         if visit.abandoned:
             _drop_unanswered_calls(context.response.messages)
+        if visit.paused:
+            owe(session, _last_results(context.response.messages))
         if (visit.paused or visit.abandoned) and visit.stores_each_call:
             await _save_last_results(visit, session, context.response.messages)
 
@@ -109,14 +112,19 @@ def _drop_unanswered_calls(messages: list[Message]) -> None:
     messages[:] = [message for message in messages if message.contents]
 
 
-async def _save_last_results(visit: Visit, session: AgentSession, messages: list[Message]) -> None:
-    """The per-call writer stores results with the next reply, and this run has had none."""
+def _last_results(messages: list[Message]) -> list[Message]:
     results: list[Message] = []
     for message in reversed(messages):
         if any(content.type == "function_call" for content in message.contents):
             break
         if message.role == "tool":
             results.insert(0, message)
+    return results
+
+
+async def _save_last_results(visit: Visit, session: AgentSession, messages: list[Message]) -> None:
+    """The per-call writer stores results with the next reply, and this run has had none."""
+    results = _last_results(messages)
     for provider in visit.agent.context_providers if results else ():
         if isinstance(provider, HistoryProvider) and provider.store_inputs:
             state = session.state.setdefault(provider.source_id, {})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ import guardbus
 from guardbus import ModelCall, ModelResult, Usage
 from guardbus.adapter import TextParts
 
-from ._extras import without_raw
+from ._extras import edited, without_raw
 from ._messages import Reading, Writing
 
 
@@ -22,10 +21,10 @@ def read_reply(call: ModelCall, response: ChatResponse[Any]) -> ModelResult:
     return ModelResult(
         call,
         parts.text,
-        reading.tool_calls,
+        tuple(reading.tool_calls),
         _usage_of(response.usage_details),
-        reasoning=reading.reasoning,
-        extras=[*reading.extras, *parts.extras],
+        reasoning=tuple(reading.reasoning),
+        extras=(*reading.extras, *parts.extras),
         model=response.model,
         finish_reason=response.finish_reason,
         source=response,
@@ -71,13 +70,11 @@ def write_reply(result: ModelResult, options: Mapping[str, Any]) -> ChatResponse
 
 def without_raw_payloads(response: ChatResponse[Any]) -> ChatResponse[Any]:
     """A reply that the guards left as it was, less what they were not shown."""
-    duplicate = copy.copy(response)
-    duplicate.raw_representation = None
-    duplicate.messages = [copy.copy(message) for message in response.messages]
-    for message in duplicate.messages:
-        message.raw_representation = None
-        message.contents = [without_raw(content) for content in message.contents]
-    return duplicate
+    messages = [
+        edited(message, contents=list(map(without_raw, message.contents)))
+        for message in response.messages
+    ]
+    return edited(response, messages=messages)
 
 
 def _reading_of(response: ChatResponse[Any]) -> Reading:

@@ -12,6 +12,7 @@ from agent_framework import AgentSession, HistoryProvider, Message
 from guardbus import ConfigError
 from guardbus.adapter import Options, Turn
 
+from ._messages import Known
 from ._requests import describe, out_of_reach
 
 
@@ -44,14 +45,15 @@ class Visit:
     replies: int = 0
     #: The input answers calls of an earlier run, so this one must be stored whatever happens.
     resumed: bool = False
-    #: The runs in which the calls that the input answers had paused.
-    answered_runs: set[str] = field(default_factory=set)
+    #: The batches of paused calls of which the input answers some.
+    answered_batches: set[str] = field(default_factory=set)
     paused: bool = False
     abandoned: bool = False
     last_words_said: bool = False
     #: The ids of the last batch's calls whose own results are in the conversation.
     ran: set[str] = field(default_factory=set)
     memory: Remembered | None = None
+    known: Known = field(default_factory=dict)
     #: Replies whose contents were streamed out of order: as streamed, and as they should be.
     reordered: list[tuple[list[Message], list[Message]]] = field(default_factory=list)
 
@@ -65,7 +67,7 @@ class Visit:
     def require_tools(self, tools: Iterable[object]) -> None:
         tools = list(tools)
         self.turn.require_tools(
-            {describe(tool).name for tool in tools} if self.replies == 0 else None,
+            set(map(describe, tools)) if self.replies == 0 else None,
             elsewhere=self.settings.other_tools,
             hosted=() if self.settings.hosted_tools else out_of_reach(tools),
         )

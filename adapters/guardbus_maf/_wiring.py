@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Awaitable, Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from agent_framework import (
@@ -86,6 +87,7 @@ def warn_of_telemetry(turn: Turn) -> None:
         )
 
 
+@lru_cache(maxsize=64)
 def _overrides_get_response(layers: tuple[type, ...]) -> bool:
     return any(
         "get_response" in vars(layer) and not layer.__module__.startswith("agent_framework")

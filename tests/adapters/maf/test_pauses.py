@@ -133,3 +133,18 @@ async def test_a_workflow_pauses_and_takes_the_same_answer():
     [asked] = (await workflow.run("hi")).get_request_info_events()
     await workflow.run(responses={asked.request_id: answer(asked.data, True)})
     assert tools.ran == [("refund", 5)]
+
+
+async def test_a_repeated_answer_gets_the_other_request_again_and_calls_no_model(
+    streamed, per_call
+):
+    tools = Tools()
+    script = [[SCRIPT[0], ToolCall("refund", {"amount": 6})], "Done."]
+    agent = guarded(pausing(), script, tools=tools.all, per_call=per_call)
+    session = agent.create_session()
+    first, second = (await run(agent, "hi", streamed, session=session))[0].user_input_requests
+    for _ in range(2):
+        response, _ = await run(agent, answer(first, True), streamed, session=session)
+        assert [request.id for request in response.user_input_requests] == [second.id]
+    assert (await run(agent, answer(second, True), streamed, session=session))[0].text == "Done."
+    assert tools.ran == [("refund", 5), ("refund", 6)]

@@ -5,7 +5,6 @@ from agent_framework import Agent, AgentSession
 
 from guardbus_maf import answer, denial, middleware, tag
 from guardbus_maf.testing import ScriptedClient
-
 from tests.contract.driver import Entry, Reply
 
 
