@@ -6,6 +6,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command, Interrupt, interrupt
 
@@ -37,6 +40,17 @@ def answer(
     return {id: {"type": _ANSWER, **about, "approved": approved, "by": by}}
 
 
+def checkpointer_of(config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
+    """The checkpointer of the graph whose node has this config."""
+    saver = config.get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER)
+    return saver if isinstance(saver, BaseCheckpointSaver) else None
+
+
+def request_in(stored: Interrupt[Any]) -> Mapping[str, Any] | None:
+    """The request for approval that an interrupt holds, if it is one of ours."""
+    return stored.value if _is(_REQUEST, stored.value) else None
+
+
 def take_answer(invocation: Invocation, task: str) -> tuple[str, Approval] | None:
     """The request's id and the answer, if this invocation resumes `task` with one.
 
@@ -46,13 +60,21 @@ def take_answer(invocation: Invocation, task: str) -> tuple[str, Approval] | Non
         resume = each.inputs.resume if isinstance(each.inputs, Command) else None
         for given in resume.values() if isinstance(resume, Mapping) else ():
             if _is(_ANSWER, given) and given["task"] == task:
-                with suppress(
-                    GraphInterrupt
-                ):  # use it up, or the tool's own interrupt would get it
+                # Use it up, or the tool's own interrupt would get it.
+                with suppress(GraphInterrupt):
                     while interrupt(None) != given:
                         pass
                 return given["id"], Approval(given["approved"], by=given["by"])
     return None
+
+
+def require_checkpointer(request: ApprovalRequest, config: RunnableConfig) -> None:
+    """Without one, LangGraph hands out an interrupt that can never be resumed."""
+    if checkpointer_of(config) is None:
+        raise ConfigError(
+            f'{request.call.name} needs approval, but approver="pause" works only in a graph that '
+            "has a checkpointer. Pass checkpointer= to create_agent, or use an inline approver."
+        )
 
 
 def pause(request: ApprovalRequest, task: str) -> ConfigError:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 from uuid import uuid4
 
-from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolCall, ToolMessage
 from langgraph.graph.message import add_messages
 
 _REMOVED = "[removed]"
@@ -34,6 +34,11 @@ class History:
         self.edits += [RemoveMessage(id) for id in old.keys() - kept if id]
         self.edits += [message for message in new if message is not old.get(message.id)]
         self.given = new
+
+    def insert_before_input(self, messages: Sequence[BaseMessage]) -> None:
+        removals = [RemoveMessage(message.id) for message in self.given if message.id]
+        self.given = [*map(_renamed, self.given)]  # only a new id can move a message
+        self.edits += [*removals, *messages, *self.given]
 
     def forget_input(self) -> None:
         """Store nothing of the input."""
@@ -84,6 +89,16 @@ def last_results(messages: Sequence[BaseMessage]) -> list[ToolMessage]:
             break
         results.append(message)
     return results[::-1]
+
+
+def open_calls(messages: Sequence[BaseMessage]) -> list[ToolCall]:
+    """The calls of the last reply that have no result, unless anything was said after them."""
+    results = last_results(messages)
+    if len(results) == len(messages):
+        return []
+    answered = {result.tool_call_id for result in results}
+    calls = getattr(messages[-1 - len(results)], "tool_calls", ())
+    return [call for call in calls if call["id"] not in answered]
 
 
 def _applicable(edits: Sequence[BaseMessage], stored: Sequence[BaseMessage]) -> list[BaseMessage]:

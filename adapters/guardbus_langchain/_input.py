@@ -18,6 +18,7 @@ from ._callbacks import unheard
 from ._denial import is_passing
 from ._history import start_of_unanswered
 from ._messages import read_message, write_messages
+from ._open_calls import close_open_calls
 from ._run import GraphRun, identify
 
 
@@ -77,6 +78,9 @@ async def admit(run: GraphRun, inputs: Any, stored: Sequence[BaseMessage]) -> No
         await run.start()
         if not already_checked and (given or not run.resumed):
             await _check_input(run)
+        # An input that replaces older messages does not follow the history, and cannot move.
+        if not run.resumed and loaded and stored[len(loaded) - 1] is loaded[-1]:
+            loaded += await close_open_calls(run, loaded)
         await _check_memory(run, loaded)
     if run.turn.stop:
         history.forget_input()

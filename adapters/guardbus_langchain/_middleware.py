@@ -20,11 +20,12 @@ from langgraph.types import Command
 from guardbus import Bus, ConfigError
 from guardbus.adapter import Options, Paused, Tags
 
-from ._approvals import pause, take_answer
+from ._approvals import pause, require_checkpointer, take_answer
 from ._bridge import threaded, wait
 from ._callbacks import unheard
 from ._denial import is_last_words, last_words
 from ._graphs import Invocation, attach, current_invocation
+from ._history import open_calls
 from ._input import CheckedInput, admit, check_ahead
 from ._model_call import GuardedModelCall
 from ._run import GraphRun
@@ -138,10 +139,17 @@ class BusMiddleware(AgentMiddleware[Any, Any, Any]):
                     names = [tool.name for tool in request.runtime.tools]
                     run.turn.require_tools(names, elsewhere=self._options.other_tools)
             try:
-                call = GuardedToolCall(run, audience, request, handler)
-                return await call.run(resumed, may_answer=True)
+                with run.siblings.running(request.tool_call["id"]):
+                    call = GuardedToolCall(run, audience, request, handler)
+                    return await call.run(resumed, may_answer=True)
             except Paused as paused:
                 asked = paused.request
+            with run.stopping():
+                require_checkpointer(asked, request.runtime.config)
+            await run.siblings.wait_for(c["id"] for c in open_calls(request.state["messages"]))
+            if run.turn.stop:  # the bus now refuses the call, and voids its grant as the run ends
+                call = GuardedToolCall(run, audience, request, handler)
+                return await call.run(None, may_answer=True)
         raise run.turn.fail(pause(asked, task))
 
     async def _finish(self, state: Any, *, sync: bool) -> Update:

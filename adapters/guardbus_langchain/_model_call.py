@@ -36,6 +36,7 @@ class GuardedModelCall:
 
     async def run(self, request: ModelRequest[Any]) -> ExtendedModelResponse[Any]:
         run, stored = self._run, request.state["messages"]
+        run.siblings.next_reply()
         if run.resumed and not run.asked_model:
             self._recall_halt(stored)
         try:

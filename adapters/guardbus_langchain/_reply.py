@@ -20,6 +20,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from pydantic import TypeAdapter
 
 from guardbus import ConfigError, ModelCall, ModelResult, ToolCall, Usage
+from guardbus.adapter import TextParts
 
 from ._messages import calls_of, rewritten, strings_of
 from ._run import GraphRun
@@ -68,16 +69,17 @@ class Reply:
 
 def read_reply(call: ModelCall, reply: Reply) -> ModelResult:
     message, answers = reply.message, reply.answers
-    parts, reasoning, extras = strings_of(message)
+    texts, reasoning, extras = strings_of(message)
+    parts = TextParts(texts)
     lines = [json.dumps(answer.args, ensure_ascii=False, default=str) for answer in answers]
     about = message.response_metadata
     return ModelResult(
         call,
-        "\n".join(filter(None, ["".join(parts), *lines])),
+        "\n".join(filter(None, [parts.text, *lines])),
         [each for each in calls_of(message) if each not in answers],
         _usage_of(message),
         reasoning=tuple(reasoning),
-        extras=tuple(extras),
+        extras=(*extras, *parts.extras),
         model=about.get("model_name") or about.get("model"),
         finish_reason=_finish_reason(message),
         source=reply,
@@ -106,10 +108,9 @@ def _written(reply: Reply, result: ModelResult) -> Reply:
     calls, old_calls = [*result.tool_calls, *answers], calls_of(old)
     if len(calls) == len(old_calls) and all(call in calls for call in old_calls):
         calls = list(old_calls)
-    parts = [part for part in strings_of(old)[0] if part]
-    if text != "".join(parts):
-        parts = [text]
-    new = rewritten(old, parts, result.reasoning, result.extras, calls)
+    old_parts = TextParts([part for part in strings_of(old)[0] if part])
+    parts, extras = old_parts.split(text, result.extras)
+    new = rewritten(old, parts, result.reasoning, extras, calls)
     if result.finish_reason not in (None, _finish_reason(old)):
         metadata = {**new.response_metadata, "finish_reason": result.finish_reason}
         new = new.model_copy(update={"response_metadata": metadata})
@@ -121,7 +122,7 @@ def _written(reply: Reply, result: ModelResult) -> Reply:
         return Reply(ModelResponse([new]), StructuredOutputValidationError(name, withheld, new))
     parsed = reply.response.structured_response
     if parsed is not None:
-        source = json.dumps(answers[0].args) if answers else text
+        source = json.dumps(answers[0].args) if answers else "".join(parts)
         parsed = TypeAdapter(type(parsed)).validate_json(source)
     messages = [new if each is old else _echo(each, parsed) for each in reply.response.result]
     return Reply(ModelResponse(messages, parsed))

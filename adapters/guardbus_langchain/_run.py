@@ -14,6 +14,7 @@ from guardbus import ConfigError, Denied, GuardFailed, Tool
 from guardbus.adapter import Options, Turn
 
 from ._history import History
+from ._siblings import Siblings
 
 
 def identify(options: Options, config: RunnableConfig) -> tuple[str | None, dict[str, str]]:
@@ -40,6 +41,7 @@ class GraphRun:
         )
         self.sync = sync
         self.history = History()
+        self.siblings = Siblings()
         self.opening = asyncio.Lock()
         self.started = False
         self.admitted = False

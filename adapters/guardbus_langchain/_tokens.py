@@ -14,10 +14,12 @@ from langchain_core.callbacks import (
     AsyncCallbackManagerForLLMRun,
     BaseCallbackHandler,
 )
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, merge_content
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
 from langgraph.constants import TAG_NOSTREAM
+
+from guardbus.adapter import TextParts
 
 from . import _bridge
 from ._blocks import is_text, is_thought
@@ -52,6 +54,8 @@ class TokenRelay:
         self._sync = run.sync
         self._open: dict[UUID, _ModelRun] = {}
         self._reply: _ModelRun | None = None
+        self._heard: str | list[Any] = ""  # the raw reply, merged as LangChain will merge it
+        self._shown = 0
         self._thoughts_shown = False
         self._text_block: dict[str, Any] | None = None
 
@@ -59,7 +63,7 @@ class TokenRelay:
     def attempt(self) -> Iterator[None]:
         streams = any(hasattr(handler, "tap_output_aiter") for handler in self._audience.handlers)
         tap = (_StreamingTap if streams else _Tap)(self, sync=self._sync)
-        self._reply = None
+        self._reply, self._heard = None, ""
         try:
             with self._audience.only(tap):
                 yield
@@ -92,6 +96,7 @@ class TokenRelay:
         run = self._open[run_id] = _ModelRun(manager, TAG_NOSTREAM in (place["tags"] or ()))
         if self._reply is not None and not (run.internal or self._reply.internal):
             self.release.retract()  # middleware after ours has asked again
+            self._heard, self._shown = "", 0
         if self._reply is None or self._reply.internal or not run.internal:
             self._reply = run
 
@@ -112,8 +117,20 @@ class TokenRelay:
         if run := self._open.pop(run_id, None):
             await run.manager.on_llm_error(error)  # without the partial reply
 
+    async def _released(self, chunk: BaseMessage) -> str:
+        """Gates see one running text, so a reply's later parts wait for the checks, if any."""
+        text = "".join(_texts_in(chunk.content))
+        self._heard = merge_content(self._heard, chunk.content)
+        if len(parts := _texts_in(self._heard)) < 2:
+            return await self.release.feed(text)
+        if self._judged:
+            return ""
+        unfed = TextParts(parts).text[len(self.release.text) :]
+        return text if await self.release.feed(unfed) else ""
+
     async def _early(self, chunk: BaseMessage) -> AIMessageChunk | None:
-        content: Any = await self.release.feed(_text_of(chunk))
+        content: Any = await self._released(chunk)
+        self._shown += len(content)
         if isinstance(chunk.content, list):
             if block := next(filter(is_text, chunk.content), None):
                 index = block.get("index", 0) if isinstance(block, dict) else 0
@@ -138,7 +155,7 @@ class TokenRelay:
         return [{**(self._text_block or {"type": "text"}), "text": text}] if text else []
 
     def _unshown(self, message: AIMessage) -> Any:
-        shown = len(self.release.text)
+        shown = self._shown
         if isinstance(message.content, str):
             return message.content[shown:]
         blocks: list[Any] = []
@@ -173,11 +190,10 @@ class TokenRelay:
         )
 
 
-def _text_of(chunk: BaseMessage) -> str:
-    if isinstance(chunk.content, str):
-        return chunk.content
-    blocks = filter(is_text, chunk.content)
-    return "".join(block if isinstance(block, str) else block["text"] for block in blocks)
+def _texts_in(content: str | list[Any]) -> list[str]:
+    blocks: list[Any] = [content] if isinstance(content, str) else [*filter(is_text, content)]
+    texts = (block if isinstance(block, str) else block["text"] for block in blocks)
+    return [text for text in texts if text]
 
 
 class _Tap(BaseCallbackHandler):

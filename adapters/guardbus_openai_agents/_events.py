@@ -41,7 +41,6 @@ class _Part:
     message: _Message
     index: int
     kind: str
-    unshown: int = 0  # how much of its raw text has not been matched by released text
     opened: bool = False
 
     @property
@@ -63,6 +62,7 @@ class ReplyEvents:
         self._opening: list[Any] = []
         self._messages: dict[int, _Message] = {}
         self._forwarded: set[int] = set()
+        self._flowing: _Part | None = None
         self.completed: Any = None
 
     async def read(
@@ -107,9 +107,8 @@ class ReplyEvents:
             blank = event.response.model_copy(update={"output": []})
             self._opening.append(event.model_copy(update={"response": blank}))
         elif event.type in _DELTAS:
-            self._part_of(event).unshown += len(event.delta)
-            logprobs = [] if judged else getattr(event, "logprobs", [])
-            self._show(await release.feed(event.delta), logprobs)
+            if event.delta:
+                await self._take_text(event, release, judged)
         elif kind == "message":
             self._messages.setdefault(event.output_index, _Message(event.output_index, item))
         elif not (judged or kind in _REBUILT_ITEMS or event.type.startswith(_REBUILT_EVENTS)):
@@ -118,6 +117,18 @@ class ReplyEvents:
                 self._forwarded.add(event.output_index)
             self._forward(event.model_copy())
 
+    async def _take_text(self, event: Any, release: Release, judged: bool) -> None:
+        """Gates see one running text, so a reply's later parts wait for the checks, if any."""
+        part = self._part_of(event)
+        if self._flowing is not None and part is not self._flowing:
+            if judged:
+                return
+            await release.feed("\n")  # as between the parts of the reply's text
+        self._flowing = part
+        if text := await release.feed(event.delta):
+            self._shown += len(text)
+            self._delta(part, text, [] if judged else getattr(event, "logprobs", []))
+
     def _part_of(self, delta: Any) -> _Part:
         if (message := self._messages.get(delta.output_index)) is None:
             item = assistant_message("").model_copy(update={"id": delta.item_id})
@@ -125,17 +136,6 @@ class ReplyEvents:
         if not message.parts or message.parts[-1].index != delta.content_index:
             message.parts.append(_Part(message, delta.content_index, _DELTAS[delta.type]))
         return message.parts[-1]
-
-    def _show(self, text: str, logprobs: list[Any]) -> None:
-        """Gates hold text back, so what they release may belong to an earlier part."""
-        self._shown += len(text)
-        parts = [part for message in self._messages.values() for part in message.parts]
-        for part in parts:
-            piece = text if part is parts[-1] else text[: max(part.unshown, 0)]
-            if piece:
-                part.unshown -= len(piece)
-                text = text[len(piece) :]
-                self._delta(part, piece, logprobs)
 
     def _delta(self, part: _Part, text: str, logprobs: list[Any]) -> None:
         self._open(part)

@@ -16,6 +16,7 @@ from openai.types.responses import (
 )
 
 from guardbus import Message, ModelCall, ModelResult, Usage
+from guardbus.adapter import TextParts
 
 from ._items import Item, kind_of, plain, read_item, unlinked, write_call, write_item
 
@@ -25,16 +26,17 @@ def read_reply(
 ) -> ModelResult:
     """`agents` are the names of the tools that are agents."""
     views = [read_item(item) for item in response.output]
+    parts = TextParts(_gather(views, "parts"))
     return ModelResult(
         call,
-        "".join(_gather(views, "parts")),
+        parts.text,
         [
             replace(c, delegates=True) if c.name in agents else c
             for c in _gather(views, "tool_calls")
         ],
         _usage(response.usage),
         reasoning=_gather(views, "reasoning"),
-        extras=_gather(views, "extras"),
+        extras=(*_gather(views, "extras"), *parts.extras),
         model=model,
         finish_reason=_finish_reason(views),
         source=response,
@@ -94,9 +96,13 @@ def _usage(usage: SdkUsage) -> Usage | None:
 def _write_output(views: list[Message], result: ModelResult) -> list[Any]:
     if not _gather(views, "parts") and (result.text or not result.tool_calls):
         views.append(read_item(assistant_message("")))
-    views = _dealt(views, "parts", _split(result.text, _gather(views, "parts")))
+    old_parts = _gather(views, "parts")
+    parts, extras = TextParts(old_parts).split(result.text, result.extras)
+    if len(parts) != len(old_parts):
+        parts = _split(parts[0], old_parts)
+    views = _dealt(views, "parts", parts)
     views = _dealt(views, "reasoning", result.reasoning)
-    views = _dealt(views, "extras", result.extras)
+    views = _dealt(views, "extras", extras)
     written: list[tuple[Any, Item]] = []
     for view in views:
         if not view.tool_calls:
@@ -130,10 +136,10 @@ def _split(text: str, parts: Sequence[str]) -> list[str]:
     middle = list(parts)
     head: list[str] = []
     tail: list[str] = []
-    while len(middle) > 1 and text.startswith(middle[0]):
+    while len(middle) > 1 and text.startswith(f"{middle[0]}\n"):
         head.append(middle.pop(0))
-        text = text.removeprefix(head[-1])
-    while len(middle) > 1 and text.endswith(middle[-1]):
+        text = text.removeprefix(f"{head[-1]}\n")
+    while len(middle) > 1 and text.endswith(f"\n{middle[-1]}"):
         tail.insert(0, middle.pop())
-        text = text.removesuffix(tail[0])
+        text = text.removesuffix(f"\n{tail[0]}")
     return [*head, *[""] * (len(middle) - 1), text, *tail] if middle else []

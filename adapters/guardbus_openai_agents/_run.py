@@ -162,6 +162,11 @@ class GuardedRun:
                     await self.own_config.model_provider.aclose()
 
     async def _resume(self, state: GuardedState) -> GuardedState:
+        if state.notes.session is not None and self._given.get("session") is None:
+            raise ConfigError(
+                "This run paused with a session, and its approvals are bound to that session. "
+                "Pass the same session= to resume it."
+            )
         if added := state.pending_input:
             checked = await self._check_input(added)
             state.clear_pending_input()
