@@ -13,8 +13,19 @@ from guardbus import ConfigError
 from . import _aiceberg, _bench, _explain, _report, _spend
 
 
+class _Version(argparse.Action):
+    """Looks the version up only when asked, since a copy that is not installed has none."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"guardbus {version('guardbus')}")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="guardbus", description="Inspect and run guard chains.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (_explain, _bench, _report, _spend, _aiceberg):
         module.register(commands)
@@ -22,7 +33,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    parser = _parser()
+    if not (sys.argv[1:] if argv is None else argv):
+        parser.print_help(sys.stderr)
+        return 2
+    arguments = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # its code page may lack a character of a name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -7,7 +7,6 @@ import re
 import sys
 from contextlib import redirect_stdout
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -104,6 +103,8 @@ def _bench(args: argparse.Namespace) -> int:
         raise ConfigError("--tolerance needs something to compare with. Add --baseline FILE.")
     if args.trio and find_spec("trio") is None:
         raise ConfigError("--trio needs trio. Install it, or leave the option out.")
+    if args.save is not None:
+        _check_save(args)
     baseline = None if args.baseline is None else Result.load(args.baseline)
     bus = load_bus(args.target)
     with redirect_stdout(sys.stderr):  # a guard may print
@@ -119,6 +120,16 @@ def _bench(args: argparse.Namespace) -> int:
     return 1 if breaches else 0
 
 
+def _check_save(args: argparse.Namespace) -> None:
+    """Before the run, which may be long and may cost money."""
+    from guardbus._formats.files import is_same_file
+    from guardbus.bench._result import check_destination
+
+    if args.traffic is not None and is_same_file(args.save, args.traffic):
+        raise ConfigError("--save would overwrite the traffic. Name another file: baseline.json.")
+    check_destination(args.save)
+
+
 def _breaches(result: Result, baseline: Result | None, args: argparse.Namespace) -> list[str]:
     budgets = dict(args.budget)
     whole_turn = budgets.pop("", None)
@@ -127,7 +138,9 @@ def _breaches(result: Result, baseline: Result | None, args: argparse.Namespace)
 
 
 def _save(result: Result, args: argparse.Namespace, *, passed: bool) -> None:
-    if not passed and args.baseline and Path(args.save).resolve() == Path(args.baseline).resolve():
+    from guardbus._formats.files import is_same_file
+
+    if not passed and args.baseline and is_same_file(args.save, args.baseline):
         print("guardbus: The baseline was kept, since this result fails.", file=sys.stderr)
     else:
         result.save(args.save)

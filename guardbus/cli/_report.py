@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     from ._audit.summary import Summary
 
+_RUNS = 200
+
 
 def register(subparsers: argparse._SubParsersAction[Any]) -> None:
     parser = subparsers.add_parser(
@@ -30,9 +32,8 @@ def register(subparsers: argparse._SubParsersAction[Any]) -> None:
     option(
         "--runs",
         type=_count,
-        default=200,
         metavar="N",
-        help="the most runs on the page, those with findings first; default: %(default)s",
+        help=f"the most runs on the page, those with findings first; default: {_RUNS}",
     )
     parser.set_defaults(handler=_report)
 
@@ -44,10 +45,15 @@ def _count(text: str) -> int:
 
 
 def _report(args: argparse.Namespace) -> int:
+    from guardbus._formats.files import expanded
+
     from ._audit.summary import Summary
     from ._audit.terminal import describe
 
-    files = list({Path(file).expanduser().resolve(): file for file in args.files}.values())
+    if args.runs is not None and args.html is None:
+        raise ConfigError("--runs limits the runs on the page. Add --html FILE.")
+    most_runs = _RUNS if args.runs is None else args.runs
+    files = list({expanded(file).resolve(): file for file in args.files}.values())
     if args.html is not None:
         _check_page(args.html, files)
     summary = Summary()
@@ -58,10 +64,10 @@ def _report(args: argparse.Namespace) -> int:
     if summary.damage.malformed and not summary.records:
         raise ConfigError("No line is a record. Name a file that AuditFile wrote.")
     if args.html is not None:
-        _write_page(args.html, files, summary, args.runs)
+        _write_page(args.html, files, summary, most_runs)
     print(describe(summary))
     if args.html is not None:
-        shown = min(args.runs, len(summary.runs))
+        shown = min(most_runs, len(summary.runs))
         print(f"\nWrote {args.html}, with {shown:,} of {counted(len(summary.runs), 'run')}.")
     return 1 if summary.damage.malformed else 0
 
@@ -74,14 +80,16 @@ def _records(files: Sequence[str], on_damage: Callable[[Damage], object]) -> Ite
 
 
 def _check_page(page: str, files: Sequence[str]) -> None:
-    target = Path(page).expanduser()
-    for file in (Path(file).expanduser() for file in files):
-        if file.exists() and target.exists() and target.samefile(file):
+    from guardbus._formats.files import check_output, expanded, is_same_file
+
+    for file in files:
+        if is_same_file(page, file):
             raise ConfigError(f"--html would overwrite {file}. Name another file: report.html.")
-        if file.is_fifo():
+        if expanded(file).is_fifo():
             raise ConfigError(f"--html reads twice, and {file} is a pipe. Save it to a file first.")
-    if target.suffix in (".jsonl", ".gz"):
+    if Path(page).suffix in (".jsonl", ".gz"):
         raise ConfigError(f"--html takes the page to write, and {page} looks like an audit file.")
+    check_output(page, suffix=".html", mark="<html")
 
 
 def _write_page(page: str, files: Sequence[str], summary: Summary, most_runs: int) -> None:

@@ -108,3 +108,24 @@ def test_a_wrong_option_or_file_gets_the_place_and_the_fix(bench, option, messag
     done = bench(option, empty="\n", bad='{"input": "Hi"}\n{"input": }', newer='{"version": 9}')
     assert done.status == 2
     assert message in done.err
+
+
+@pytest.mark.parametrize("name", ["app.py", "turns.json", "missing/base.json", "."])
+def test_a_place_where_saving_would_fail_or_destroy_is_refused_before_the_run(bench, name):
+    turns = '{"input": "Hi"}'
+    done = bench("--traffic=turns.json", f"--save={name}", **{"turns.json": turns})
+    assert (done.status, done.out) == (2, "")
+    assert (Path("app.py").read_text(), Path("turns.json").read_text()) == (APP, turns)
+
+
+def test_a_result_replaces_an_earlier_one_whatever_its_name(bench):
+    assert bench("--save=baseline").status == 0
+    assert bench("--save=baseline", "--rounds=2").status == 0
+    assert json.loads(Path("baseline").read_text())["rounds"] == 2
+
+
+def test_a_budget_for_a_guard_that_was_left_out_says_how_to_include_it(bench):
+    app = f"{APP}\nno_deletes.remote = True"
+    done = bench("--budget=no_deletes=1s", app=app)
+    assert done.status == 2
+    assert "Add --remote" in done.err

@@ -192,3 +192,25 @@ def test_a_terminal_with_a_narrow_code_page_gets_escapes(tmp_path):
         check=True,
     )
     assert b"\\u691c\\u67fb" in done.stdout
+
+
+def test_the_page_replaces_an_earlier_page_and_no_other_file(command):
+    write(record())
+    done = command("report", "audit.jsonl", "--html=app.py", files={"app.py": "bus = 1"})
+    assert (done.status, Path("app.py").read_text()) == (2, "bus = 1")
+    for _ in range(2):
+        assert command("report", "audit.jsonl", "--html=page").status == 0
+
+
+def test_a_number_of_runs_without_a_page_is_refused(command):
+    write(record())
+    done = command("report", "audit.jsonl", "--runs=5")
+    assert done.status == 2
+    assert "Add --html" in done.err
+
+
+def test_a_name_that_starts_with_a_tilde_is_only_a_name(command):
+    write(record())
+    Path("audit.jsonl").rename("~copy.jsonl")
+    assert command("report", "~copy.jsonl", "--html=~page.html").status == 0
+    assert Path("~page.html").exists()

@@ -214,3 +214,19 @@ def test_two_whole_records_on_one_line_are_both_read(path):
     write(path, "a", "b")
     path.write_bytes(path.read_bytes().replace(b"\n", b""))
     assert run_ids(path) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"SQLite format 3\0", gzip.compress(b"{}"), "{}".encode("utf-16")],
+    ids=["sqlite", "gzip", "utf-16"],
+)
+def test_a_file_that_lines_would_damage_is_refused(path, content):
+    path.write_bytes(content)
+    with pytest.raises(ConfigError, match="would damage"):
+        AuditFile(path)
+
+
+def test_reading_takes_a_path():
+    with pytest.raises(ConfigError, match="path is needed here, not list"):
+        list(read_audit(["audit.jsonl"]))

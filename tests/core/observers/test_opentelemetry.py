@@ -116,3 +116,9 @@ def test_without_the_package_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
     with pytest.raises(ConfigError, match="`otel` extra"):
         OpenTelemetry()
+
+
+@pytest.mark.parametrize("option", ["tracer_provider", "meter_provider"])
+def test_what_is_not_a_provider_is_refused(option):
+    with pytest.raises(ConfigError, match=f"{option}= takes"):
+        OpenTelemetry(**{option: "guardbus"})
