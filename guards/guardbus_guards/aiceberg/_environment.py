@@ -33,6 +33,8 @@ EnvFile = str | os.PathLike[str] | None
 
 def settings_from_env(env_file: EnvFile = None) -> Settings:
     """The environment wins over the file. With no file named, `./.env` is read if it exists."""
+    if not isinstance(env_file, str | os.PathLike | None):
+        raise ConfigError(f"env_file= takes a file path, not {type(env_file).__name__}.")
     if env_file is None and Path(".env").is_file():
         env_file = ".env"
     saved = {} if env_file is None else _read(Path(env_file))
@@ -42,7 +44,19 @@ def settings_from_env(env_file: EnvFile = None) -> Settings:
         names[setting], values[setting] = _look_up(variables, saved)
     if values["headers"]:
         values["headers"] = _json_object(values["headers"], names["headers"])
-    return check_settings(Names(**names), **values)
+    return check_settings(Names(**names), **values, if_missing=_where_we_looked(env_file, saved))
+
+
+def _where_we_looked(env_file: EnvFile, saved: Mapping[str, str]) -> str:
+    """A setting is mostly missing because it is in another folder, or has another name."""
+    if env_file is None:
+        text = "Only the environment was read, since the working directory has no .env."
+    else:
+        text = f"The environment and {os.fspath(env_file)} were read."
+    ours = {name for name in (*saved, *os.environ) if re.fullmatch(r"AICEBERG_[A-Z_]+", name)}
+    if unknown := sorted(ours.difference(*_VARIABLES.values())):
+        text += f" These are set, but are not settings: {', '.join(unknown)}."
+    return text
 
 
 def _look_up(variables: tuple[str, ...], saved: Mapping[str, str]) -> tuple[str, str | None]:
@@ -97,7 +111,7 @@ def _read(path: Path) -> dict[str, str]:
 
 def _decode(path: Path) -> str:
     try:
-        raw = path.read_bytes()
+        raw = (path.expanduser() if path.parts[:1] == ("~",) else path).read_bytes()
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     # Windows PowerShell saves UTF-16. Our values are ASCII, so a legacy code page can only spoil

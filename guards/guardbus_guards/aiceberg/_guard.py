@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
 from typing import Self, get_args
 
@@ -12,6 +12,7 @@ import anyio
 from guardbus import (
     ConfigError,
     Deny,
+    Flag,
     Guard,
     Input,
     Memory,
@@ -19,6 +20,7 @@ from guardbus import (
     ModelResult,
     Outcome,
     Output,
+    Rewrite,
     Run,
     ToolCall,
     ToolResult,
@@ -29,6 +31,7 @@ from . import _wording
 from ._client import NO_CONTENT, Client, Event, EventType
 from ._environment import EnvFile, settings_from_env
 from ._errors import ServiceError
+from ._history import Conversation, without_blocked_arguments
 from ._http import Endpoint, HTTPClient
 from ._pairing import RunEvents
 from ._reply import Side
@@ -130,7 +133,7 @@ class Aiceberg(Guard):
             )
 
     async def on_input(self, event: Input, run: Run, /) -> Verdict:
-        return await self._open(run, "user", "user_agt", _wording.of_input(event))
+        return await self._open_conversation(run, "user", "user_agt", event, _wording.of_input)
 
     async def on_output(self, event: Output, run: Run, /) -> Verdict:
         events = run.state.get(RunEvents)
@@ -142,10 +145,12 @@ class Aiceberg(Guard):
         return await self._close(run, question, _wording.of_output(event))
 
     async def on_memory(self, event: Memory, run: Run, /) -> Verdict:
-        return await self._open(run, "memory", "agt_mem", _wording.of_memory(event))
+        return await self._open_conversation(run, "memory", "agt_mem", event, _wording.of_memory)
 
     async def before_model(self, call: ModelCall, run: Run, /) -> Verdict:
-        return await self._open(run, call.iteration, "agt_llm", _wording.of_model_call(call))
+        return await self._open_conversation(
+            run, call.iteration, "agt_llm", call, _wording.of_model_call
+        )
 
     async def after_model(self, result: ModelResult, run: Run, /) -> Verdict:
         event = run.state.get(RunEvents).take(result.call.iteration)
@@ -175,9 +180,26 @@ class Aiceberg(Guard):
     async def aclose(self) -> None:
         await self._endpoint.aclose()
 
+    async def _open_conversation(
+        self,
+        run: Run,
+        key: Hashable,
+        event_type: EventType,
+        event: Conversation,
+        wording: Callable[[Conversation], str],
+    ) -> Verdict:
+        cleared = without_blocked_arguments(event)
+        verdict = await self._open(run, key, event_type, wording(cleared))
+        if cleared is event or isinstance(verdict, Deny):
+            return verdict
+        # What the service was not shown must not reach the model either.
+        if verdict is None:
+            return Rewrite(cleared, code="aiceberg_withheld")
+        return Rewrite(cleared, code=verdict.code, details=verdict.details)
+
     async def _open(
         self, run: Run, key: Hashable, event_type: EventType, text: str, args: object = None
-    ) -> Verdict:
+    ) -> Deny | Flag | None:
         if not text.strip():
             return None
         event = self._event(run, event_type, text)

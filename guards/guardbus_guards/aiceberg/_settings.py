@@ -41,8 +41,12 @@ def check_settings(
     profile_id: str | None = None,
     use_case_id: str | None = None,
     headers: Mapping[str, str] | None = None,
+    if_missing: str = "",
 ) -> Settings:
-    """Raises `ConfigError`, which names the setting and never shows its value."""
+    """Raises `ConfigError`, which names the setting and never shows its value.
+
+    `if_missing` is added to the message about a setting that is not there.
+    """
     extra = _headers(headers or {}, names.headers)
     url = _text(url, names.url)
     key = _key(_text(api_key, names.api_key), extra.pop("authorization", None), names)
@@ -54,7 +58,7 @@ def check_settings(
             f"{names.profile_id} or {names.use_case_id}": selector,
         }
         missing = "; ".join(name for name, value in wanted.items() if not value)
-        raise ConfigError(f"Aiceberg is not fully configured. Set {missing}.")
+        raise ConfigError(f"Aiceberg is not fully configured. Set {missing}. {if_missing}".strip())
     return Settings(
         _endpoint(url, names.url),
         selector,

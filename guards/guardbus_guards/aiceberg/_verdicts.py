@@ -13,11 +13,11 @@ from ._reply import Reply, Side
 
 Flagged = Literal["deny", "flag"]
 
+# Stored histories are searched for these words, so changing them strands old conversations.
+CALL_BLOCKED = "This call was blocked by policy, and did not run."
+
 _CODES = {"blocked": "aiceberg_blocked", "modify": "aiceberg_modify", "flagged": "aiceberg_flagged"}
-_TOOL_MESSAGES = (
-    "This call was blocked by policy, and did not run.",
-    "The call ran, but its result was withheld by policy.",
-)
+_TOOL_MESSAGES = (CALL_BLOCKED, "The call ran, but its result was withheld by policy.")
 # For a block of the input, and of the output.
 _MESSAGES: dict[EventType, tuple[str, str]] = {
     "user_agt": ("This request was blocked by policy.", "The answer was blocked by policy."),

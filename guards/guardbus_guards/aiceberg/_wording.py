@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
+import secrets
 from collections.abc import Iterable, Mapping
 
 from guardbus import Input, Memory, Message, ModelCall, ModelResult, Output, ToolCall, ToolResult
@@ -40,7 +41,8 @@ def of_model_result(result: ModelResult) -> str:
 
 
 def of_tool_call(call: ToolCall) -> str:
-    return _json(_tool_call(call))
+    """The service requires an id, and a call made without a framework may have none."""
+    return _json(_tool_call(call) | {"tool_call_id": call.id or f"call_{secrets.token_hex(8)}"})
 
 
 def of_tool_result(result: ToolResult) -> str:
@@ -54,7 +56,7 @@ def of_tool_result(result: ToolResult) -> str:
 
 
 def _said(message: Message) -> str:
-    calls = map(of_tool_call, message.tool_calls)
+    calls = (_json(_tool_call(call)) for call in message.tool_calls)
     return _lines([*message.reasoning, message.text, *calls, *message.extras])
 
 

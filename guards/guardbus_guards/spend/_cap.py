@@ -67,6 +67,11 @@ class SpendCap(Guard):
                 "Only a tool call can be approved, so ask_above= needs a meter of tool calls, "
                 "such as ToolAmount or ToolCalls."
             )
+        if self._ask_above is not None and 0 < self._limit <= self._ask_above:
+            raise ConfigError(
+                "ask_above must be under the limit, or nobody would ever be asked: a call past "
+                "the limit is refused outright. Lower ask_above, or raise the limit."
+            )
 
     def account(self, bus: Bus, subject: str | int | None = None) -> Account:
         """The account of a tag's value, a session's id or a run's id; with `per=None`, of all."""

@@ -111,11 +111,17 @@ class ToolAmount(Meter):
                 'a list: lambda call: sum(line["total"] for line in call.args["lines"]).'
             )
         self._invalid = Deny("invalid_amount", f"{what} must be a plain number, 0 or more.")
+        self._missing = Deny(
+            "invalid_amount",
+            f"{what} is missing. If {tool!r} has no such argument, its ToolAmount is wrong.",
+        )
 
     def estimate(self, call: ToolCall, /) -> Estimate:
         try:
             amount = to_amount(self._read(call) if self._read else _follow(self._path, call.args))
-        except (LookupError, TypeError, ValueError, ArithmeticError):  # The model wrote the args.
+        except LookupError:
+            return self._missing
+        except (TypeError, ValueError, ArithmeticError):  # The model wrote the args.
             return self._invalid
         return self._invalid if amount is None else amount
 

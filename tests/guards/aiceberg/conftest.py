@@ -3,7 +3,13 @@ import os
 import pytest
 
 from guardbus_guards import Aiceberg
+from guardbus_guards.aiceberg import _transport
 from guardbus_guards.aiceberg.standin import StandIn
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(_transport, "FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture

@@ -352,3 +352,11 @@ async def test_the_user_comes_from_the_named_tag_which_must_be_there(standin, ai
         await ask(screen, tags={"user": "u"})
     await ask(screen, tags={"customer": "c-17", "user": "u"})
     assert [request["metadata"] for request in standin.requests] == [{"user_id": "c-17"}] * 2
+
+
+async def test_calls_without_ids_are_each_given_one_for_the_service(standin, aiceberg):
+    async with Bus([aiceberg()]).run() as run:
+        for _ in range(2):
+            await run.call(ToolCall("t"), returning("done"))
+    ids = {json.loads(event.input)["tool_call_id"] for event in standin.events}
+    assert len(ids - {""}) == 2

@@ -4,7 +4,7 @@ import logging
 from types import SimpleNamespace
 
 import pytest
-from agent_framework import Agent
+from agent_framework import Agent, AgentSession
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -136,6 +136,35 @@ async def test_a_blocked_tool_call_is_skipped_and_the_agent_goes_on(standin, aic
     assert talk.ran == ["Bern"]
     assert "aiceberg_blocked" in heard(talk)
     assert all_closed_once(standin)
+
+
+@pytest.mark.parametrize("events", [["agt_llm"], ["agt_mem"], ["agt_llm", "agt_mem", "user_agt"]])
+async def test_blocked_arguments_block_no_later_request_or_turn(standin, aiceberg, chat, events):
+    standin.event_types = ["agt_tool"]  # as under a profile that judges only inputs
+
+    @guard
+    def once_the_reply_has_passed(call: ToolCall, run):
+        standin.event_types = ["agt_tool", *events]
+
+    script = [[weather_in("Forbidden City"), weather_in("Bern")], "Partly."]
+    talk = chat([once_the_reply_has_passed, aiceberg(events=["agt_tool", *events])], script)
+    assert (await talk.say("Weather?")).text == "Partly."
+    assert talk.ran == ["Bern"]
+
+    elsewhere = chat([aiceberg(events=["agt_tool", *events])], ["Hello."])
+    reloaded = AgentSession.from_dict(json.loads(json.dumps(talk.session.to_dict())))
+    assert (await elsewhere.say("hi", reloaded)).text == "Hello."
+    assert "Forbidden" not in heard(elsewhere)
+    assert '"city": "Bern"' in heard(elsewhere).replace("\\", "")
+    assert all_closed_once(standin)
+
+
+async def test_a_call_that_is_blocked_with_its_reply_ends_only_that_run(standin, aiceberg, chat):
+    talk = chat([aiceberg()], [weather_in("Forbidden City"), "Hello."])
+    assert denial(await talk.say("Weather?")).code == "aiceberg_blocked"
+    assert (await talk.say("hi")).text == "Hello."
+    assert talk.ran == []
+    assert "Forbidden" not in heard(talk)
 
 
 async def test_a_blocked_tool_result_is_withheld_and_the_agent_goes_on(standin, aiceberg, chat):

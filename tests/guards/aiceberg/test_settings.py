@@ -96,7 +96,7 @@ def test_the_environment_alone_is_enough_even_beside_a_folder_named_dotenv(monke
     ("content", "message"),
     [
         ("", "AICEBERG_API_URL.*AICEBERG_API_KEY.*AICEBERG_PROFILE_ID or AICEBERG_USE_CASE_ID"),
-        (KEY + PROFILE, r"Set AICEBERG_API_URL \(.*no default\)\.$"),
+        (KEY + PROFILE, r"Set AICEBERG_API_URL \(.*no default\)\. The env"),
         (URL + PROFILE, "Set AICEBERG_API_KEY .*DEFAULT_HEADERS"),
         (PLAIN + "USE_CASE_ID=u", "Both AICEBERG_PROFILE_ID and USE_CASE_ID"),
         (PLAIN + "PROFILE_ID=p-2", "AICEBERG_PROFILE_ID and PROFILE_ID"),
@@ -126,3 +126,22 @@ def test_a_missing_or_ambiguous_setting_is_named_without_its_value(content, mess
 def test_a_named_file_must_exist():
     with pytest.raises(ConfigError, match=r"Cannot read prod\.env"):
         settings_from_env("prod.env")
+
+
+def test_a_missing_setting_says_what_was_read_and_names_a_misspelt_one():
+    with pytest.raises(ConfigError, match=r"working directory has no \.env"):
+        settings_from_env()
+    with pytest.raises(
+        ConfigError, match=r"\.env were read.*not settings: AICEBERG_KEY\.$"
+    ) as error:
+        load(f"{URL}{PROFILE}AICEBERG_KEY=s3cret\n")
+    assert "s3cret" not in str(error.value)
+
+
+def test_the_file_may_be_named_from_the_home_folder(monkeypatch, tmp_path):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    Path("trial.env").write_text(PLAIN)
+    assert settings_from_env("~/trial.env").endpoint == ENDPOINT
+    with pytest.raises(ConfigError, match="env_file= takes a file path"):
+        settings_from_env(["trial.env"])

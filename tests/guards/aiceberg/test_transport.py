@@ -56,7 +56,6 @@ async def test_a_connection_that_was_never_made_is_retried(client, monkeypatch):
     async def comes_up_during_the_pause(seconds):
         late.__enter__()
 
-    monkeypatch.setattr(_transport, "FIRST_PAUSE", 0.001)
     with pytest.raises(GuardFailed, match="Cannot connect"):
         await ask(screen)
     monkeypatch.setattr(_transport.anyio, "sleep", comes_up_during_the_pause)

@@ -47,7 +47,11 @@ async def test_spending_survives_a_restart_a_new_limit_and_a_new_place(durable):
 
 
 async def test_a_limit_of_zero_lets_nothing_be_spent():
-    assert await Desk(refund_cap(0)).refunds("0.01", 1e-300, 0) == ["spend_cap", "spend_cap", "ran"]
+    assert await Desk(refund_cap(0, ask_above=5)).refunds("0.01", 1e-300, 0) == [
+        "spend_cap",
+        "spend_cap",
+        "ran",
+    ]
 
 
 async def test_sums_are_exact_whatever_the_decimal_context():

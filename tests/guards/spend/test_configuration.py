@@ -34,6 +34,8 @@ def test_what_is_no_window_is_refused(window):
         (lambda: refund_cap(per=["customer"]), "per= takes"),
         (lambda: SpendCap(5, Tokens), "parentheses"),
         (lambda: SpendCap(5, Tokens(), ask_above=1), "Only a tool call can be approved"),
+        (lambda: refund_cap(500, ask_above=900), "nobody would ever be asked"),
+        (lambda: refund_cap(1, ask_above=1), "nobody would ever be asked"),
         (lambda: ToolAmount(print, "amount"), "name first"),
         (lambda: ToolAmount("refund", "order..total"), "dotted path"),
         (lambda: ToolAmount("refund", "lines.*.total"), "add up a list"),

@@ -18,8 +18,9 @@ async def test_what_is_no_amount_is_denied_and_changes_nothing():
     desk = Desk(refund_cap("1e23"))
     for amount in [*numbers, *texts, None, True, False, [5], (1, 5), {"value": 5}]:
         assert await desk.refund(amount) == "invalid_amount"
-    assert await desk.call(ToolCall("refund")) == "invalid_amount"
-    assert "'amount'" in desk.denied.message
+    assert "'amount' must be a plain number" in desk.denied.message
+    assert await desk.call(ToolCall("refund", {"amt": 5})) == "invalid_amount"
+    assert "'amount' is missing" in desk.denied.message
     assert (desk.ran, await desk.bus.store.keys("")) == ([], [])
 
 

@@ -59,17 +59,14 @@ class StandIn(Service):
                 "Choose another, or 0 for any free one."
             ) from None
         self.port = self._server.server_address[1]
-        threading.Thread(
-            target=self._server.serve_forever, args=(0.01,), name="aiceberg-stand-in", daemon=True
-        ).start()
+        self._server.thread.start()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         server, self._server = self._server, None
         if server is None:
             return
-        server.stopping.set()
-        server.shutdown()
+        server.stop()
         with self._lock:
             for connection in self._sockets:
                 with suppress(OSError):
@@ -81,11 +78,27 @@ class _Server(ThreadingTCPServer):
     allow_reuse_address = sys.platform != "win32"  # there it would share a port that is in use
     daemon_threads = True
     request_queue_size = 1024
+    timeout = 0.5  # how soon it stops if it cannot be woken
 
     def __init__(self, standin: StandIn) -> None:
         self.standin = standin
         self.stopping = threading.Event()
+        self.thread = threading.Thread(target=self._serve, name="aiceberg-stand-in", daemon=True)
         super().__init__((_HOST, standin.port), _Handler)
+
+    def _serve(self) -> None:
+        while not self.stopping.is_set():
+            self.handle_request()
+
+    def stop(self) -> None:
+        """Wake the thread with a connection, where `shutdown()` would wait for its next poll."""
+        self.stopping.set()
+        with suppress(OSError), socket.create_connection((_HOST, self.server_address[1]), 1):
+            pass
+        self.thread.join()
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        return not self.stopping.is_set()
 
     def process_request(self, request: Any, client_address: Any) -> None:
         with self.standin._lock:
