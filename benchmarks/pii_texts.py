@@ -6,6 +6,7 @@ import re
 import uuid
 from collections.abc import Callable
 from pydoc_data.topics import topics  # English prose that ships with Python
+from string import ascii_lowercase
 
 SIZE = 100_000
 
@@ -90,11 +91,13 @@ def _repeated(unit: str) -> Callable[[int], str]:
 def _varied(unit: Callable[[random.Random], str]) -> Callable[[int], str]:
     def build(size: int) -> str:
         chance = random.Random(4)
-        return "".join(unit(chance) for _ in range(size // len(unit(chance).encode())))
+        text = "".join(unit(chance) for _ in range(size // 8))
+        return text.encode()[:size].decode(errors="ignore")
 
     return build
 
 
+_GROUPS = ["#" * count + separator for count in (1, 2, 3) for separator in " .-/()"]
 _UNITS = [
     "7.7-7.", "1", "1 ", "1/", "a.", "@", "eyJ-", "::", "\\n", "a@b.co", "1.1.1.1 ", "1234567/",
     "call 1234567 ", "123-45-6789 ", "GB29 ABCD ",
@@ -108,5 +111,11 @@ HOSTILE = {
     "varied small addresses": _varied(lambda chance: _digits(chance, "#.#.#.#,")),
     "varied Chinese and digits": _varied(
         lambda chance: chr(chance.randrange(0x4E00, 0x9000)) + _digits(chance, "#######")
+    ),
+    "varied words and digits": _varied(
+        lambda chance: "".join(chance.choices(ascii_lowercase, k=3)) + _digits(chance, " #######,")
+    ),
+    "varied groupings": _varied(
+        lambda chance: _digits(chance, "".join(chance.choices(_GROUPS, k=4)) + "#,")
     ),
 }

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import NamedTuple
 
-_CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", '"': '"', "/": "/"}
+_CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "": "\\"}
+_MARKDOWN = "_.@+-"  # as in ann\_lee@example.org
 _ESCAPED = r"""[nrtbf"/]|u(?i:d[89ab][0-9a-f]{2})%su(?i:d[c-f][0-9a-f]{2})|u[0-9a-fA-F]{4}"""
 _PROBES = 32
 
@@ -55,7 +56,7 @@ class Escapes(NamedTuple):
 def _backslashed(escape: str) -> str:
     body = escape.lstrip("\\")
     if len(body) <= 1:
-        return _CONTROLS.get(body, "\\")
+        return _CONTROLS.get(body, body)
     if len(body) == len("u0000"):
         return chr(int(body[1:], 16))
     return str(json.loads(f'"\\{body[:5]}\\{body[-5:]}"'))
@@ -69,7 +70,9 @@ def _percent_encoded(escape: str) -> str:
 
 JSON = Escapes(re.compile(r"(\\(?:\\|%s))" % (_ESCAPED % r"\\")), _backslashed, "\\")
 # A run of backslashes counts as one, which also decodes JSON that is nested in JSON strings.
-NESTED_JSON = Escapes(re.compile(r"(\\\\*+(?:%s)?)" % (_ESCAPED % r"\\++")), _backslashed, "\\")
+NESTED_JSON = Escapes(
+    re.compile(r"(\\\\*+(?:%s|[%s])?)" % (_ESCAPED % r"\\++", _MARKDOWN)), _backslashed, "\\"
+)
 URL = Escapes(re.compile(r"(%(?ai:0[9ad]|2[0-9a-f]|3[a-f]|40|[57][b-f]))"), _percent_encoded, "%")
 # Soft hyphens, zero-width characters and marks of direction.
 INVISIBLES = Escapes(

@@ -31,6 +31,11 @@ def luhn(digits: bytes) -> bool:
     ) % 10 == 0
 
 
+def _is_barcode(digits: bytes) -> bool:
+    """An EAN-13, which is far commoner than the old Visa cards of that length."""
+    return len(digits) == 13 and (sum(digits[::2]) + 3 * sum(digits[1::2])) % 10 == 0
+
+
 def judge_float(view: View, start: int, end: int) -> str | None:
     """For a card that has been through a spreadsheet, and ends in ".0"."""
     return judge(view, start, end - 2) if view.data[end - 1] == ord("0") else None
@@ -51,7 +56,7 @@ def judge(view: View, start: int, end: int) -> str | None:
     if not (branded or _POSSIBLE.fullmatch(digits)) or not luhn(digits):
         return None
     if branded and digits == value:
-        if cues.nearest(view, start) not in ("thing", "id"):
+        if cues.nearest(view, start) not in ("thing", "id") and not _is_barcode(digits):
             return "CREDIT_CARD"
         return "CREDIT_CARD" if "card" in cues.around(view, start, end) else None
     if branded and not _counts_up(value.split()):

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import chain
 from typing import TypeAlias
 
 from guardbus_guards.pii._rules import words
@@ -22,7 +23,7 @@ _LISTS = {
     "phone": words.PHONE, "call": words.CALL, "at": words.AT, "card": words.CARD,
     "ssn": words.SSN, "address": words.ADDRESS, "version": words.VERSION, "id": words.ID,
     "thing": words.THING, "account": words.ACCOUNT, "number": words.NUMBER, "owner": words.OWNER,
-    "filler": words.FILLER,
+    "help": words.HELP, "filler": words.FILLER,
 }  # fmt: skip
 _WORDS_ONLY = bytes(
     byte if bytes([byte]).isalpha() or byte in b"\xe0\xe1[" else 32 for byte in range(256)
@@ -32,6 +33,7 @@ _CLAUSES = bytes(48 if byte in b"\n!?;,|" else _WORDS_AND_NUMBERS[byte] for byte
 _OTHERS = frozenset({"thing", "id", "account"})  # these also count as "other"
 _SKIPPED = frozenset({"filler", "number"})
 _PLACEHOLDER = re.compile(r"\[[A-Z]{2}")
+_COMPOUND = re.compile(r"(.{3,}?)[ns]?(?:nummer|number|nr)")
 _WORD = re.compile(rb"(0[0 ]*)|[^0 ]+")
 _PARTS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 TRAILING = re.compile(
@@ -63,6 +65,8 @@ def _look_up(word: str) -> str:
         return entries[word]
     if stem := latin.match(word):
         return entries[stem[0] + "*"]
+    if word[-1:] == "r" and (compound := _COMPOUND.fullmatch(word)):
+        return entries.get(compound[1], "")
     inside = [] if word.isascii() else other.findall(word)
     return entries[inside[-1] + "*"] if inside else ""
 
@@ -71,6 +75,8 @@ def _look_up(word: str) -> str:
 def meanings(word: bytes | str) -> tuple[str, ...]:
     """The list that each part of a word is on, or "", last part first: `homePhone` has two."""
     text = word.decode() if isinstance(word, bytes) else word
+    if text.isalpha() and (text[1:].islower() or not text.isascii()):  # most words
+        return (_look_up(text.lower() if text.isascii() else _plain(text)),)
     if _PLACEHOLDER.match(text):  # "[PHONE]" says nothing about the number after it
         return ("digits",)
     if not text.isascii():
@@ -91,18 +97,17 @@ def _words_backwards(view: View, low: int, window: bytes) -> Iterator[bytes | st
 def _read(words_backwards: Iterator[bytes | str]) -> Cues:
     cues: Cues = {}
     distance = 0
-    for word in words_backwards:
-        for name in meanings(word):
-            if not name:
-                distance += 1
-            elif name == "digits":
-                if distance:  # otherwise it is a list, and one cue serves all of it
-                    return cues
-            elif name != "filler":
-                cues.setdefault(name, distance)
-                if name in _OTHERS:
-                    cues.setdefault("other", distance)
-                distance += name != "number"
+    for name in chain.from_iterable(map(meanings, words_backwards)):
+        if not name:
+            distance += 1
+        elif name == "digits":
+            if distance:  # otherwise it is a list, and one cue serves all of it
+                break
+        elif name != "filler":
+            cues.setdefault(name, distance)
+            if name in _OTHERS:
+                cues.setdefault("other", distance)
+            distance += name != "number"
     return cues
 
 
@@ -134,6 +139,8 @@ def nearest(view: View, start: int) -> str:
         for name in meanings(word):
             if name not in _SKIPPED:
                 return name
+            if word == b"N" and view.data.find(b"/N", start - len(clause), start) > 0:  # P/N, S/N
+                return "thing"
     return ""
 
 

@@ -6,7 +6,8 @@ It reads the text's shape: `0` for a digit, `a` or `A` for an ASCII letter and `
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from string import ascii_lowercase, ascii_uppercase, digits
 
@@ -21,18 +22,19 @@ _SHAPES = bytes.maketrans(
     b"0" * 10 + b"a" * 26 + b"A" * 26 + b"-",
 )
 _PARTS = {
-    b"run": rb"""0[0./-]*(?<=0)
+    b"run": rb"""(?>0[0./-]*(?<=0))
         (?:(?> (?:\ [/-]\ |\ \ ?|[ -]?\(|\)[ ./-]?|\)\ -\ |/\ ) 0[0./-]*(?<=0) ))*+""",
     b"iban": rb"""(?<=[aA ]) 00
         (?: (?<=[aA]{2}00) (?:(?<![aA0]{3}00)|(?<=[aA]{6}00)) | (?<=AA\ 00) (?<![aA0]AA\ 00) )
-        [ .-]{0,2}(?![aA]{2}00\ [aA]{2}00)[aA0]{4}""",
+        [ .-]{0,2}(?![aA]{2}00\ [aA]{2}00)(?:[aA0]{4}|A\ 000)""",
+    b"joined": rb"[aA%]|[_-][aA0]|:00(?!0)|,000(?!0)",
 }
 # One match skips everything up to the next candidate, so most digits never reach Python. It cannot
-# fail, and so never backtracks; the bound only keeps the engine's stack small.
+# fail, and so never backtracks; the bound only gives other threads a turn.
 _NEXT = re.compile(
     rb"""
     [^0]*+
-    (?: (?: (?<![aA+]) 0{1,6}+ (?:
+    (?: (?> (?<![aA+]) 0{1,6}+ (?:
               [^0aA ()./-] | \ a | \.[^0]                         # a short number
             | [aA][0aA-]*+                                        # a hash, or 10px
             | \.0++ (?![ .-]0)                                    # a decimal fraction
@@ -46,20 +48,22 @@ _NEXT = re.compile(
           | [0aA]{1,8}+ -[0aA]{4}-[0aA]{4}-[0aA]{4}-[0aA]{12}     # a UUID
           | (?<=A-) 0{1,8}+ (?![ ./-]0)                           # TICKET-1234567
         ) [^0]*+
-    ){0,256}
+    ){0,256}+
     (?: (?<=":\ ) (?P<field>0++) (?=[,}])
       | (?=%(iban)s) (?P<iban>%(run)s) [aA0]*+
+      | (?<![aA+(_.:-]) (?<!\+\ ) (?P<free>%(run)s) (?!%(joined)s)
       | (?P<run>%(run)s)
-    )?
+      |
+    )
     """
     % _PARTS,
     re.VERBOSE,
 )
-_FIELD, _IBAN = _NEXT.groupindex["field"], _NEXT.groupindex["iban"]
+_FIELD, _IBAN, _FREE = (_NEXT.groupindex[name] for name in ("field", "iban", "free"))
 # A plus after a number is a sum.
 _OPENING = re.compile(rb"(?:\(\+|(?<!0)\+\(?|(?<!0)(?<!0 )\+ \(?|\()\Z")
 _JOINED_BEFORE = re.compile(rb"(?:[aA]|[aA0][_-]|0[.:])\Z")
-_JOINED_AFTER = re.compile(rb"[aA%]|[_-][aA0]|:00(?!0)|,000(?!0)")
+_JOINED_AFTER = re.compile(_PARTS[b"joined"])
 _UNBROKEN = re.compile(rb"[+(][ +(]{0,2}+(?:%(run)s|\Z)|%(run)s" % _PARTS, re.VERBOSE)
 _NAMED = frozenset({"phone", "card", "ssn", "address"})
 _REMEMBERED = 256
@@ -109,7 +113,19 @@ def _free_end(view: View, shape: bytes, start: int, end: int) -> int:
     return end if shape[end] in b":," and end - last_word > 4 else last_word
 
 
+def _judge_alike(view: View, shape: bytes, starts: Sequence[int], found: list[Match]) -> None:
+    """For runs that stand free and have one shape, so that it is split only once."""
+    for low, high, judges in layouts.PIECES[shape]:
+        for start in starts:
+            for judge in judges:
+                if kind := judge(view, start + low, end := start + high):
+                    end = phones.extended(view.data, end) if kind == "PHONE" else end
+                    found.append((start + low, end, kind))
+                    break
+
+
 def _judge_run(view: View, shape: bytes, start: int, end: int, found: list[Match]) -> None:
+    """For a run that may have a plus or a bracket before it, or be joined to something."""
     if shape[start - 1] == _PLUS:  # the commonest international format, in one step
         usual = phones.NORTH_AMERICAN.match(view.data, start - 1)
         if usual and usual.end() >= end:
@@ -127,16 +143,8 @@ def _judge_run(view: View, shape: bytes, start: int, end: int, found: list[Match
         start = _free_start(view, shape, start, end)
     elif not plus:
         start -= opening
-    if end - start < SHORTEST:
-        return
-    for low, high, judges in layouts.pieces(shape[start:end]):
-        low += start
-        high += start
-        for judge in judges:
-            if kind := judge(view, low, high):
-                high = phones.extended(view.data, high) if kind == "PHONE" else high
-                found.append((low, high, kind))
-                break
+    if end - start >= SHORTEST:
+        _judge_alike(view, shape[start:end], (start,), found)
 
 
 def _judge_crowded_run(
@@ -159,6 +167,7 @@ def find(view: View) -> list[Match]:
     found: list[Match] = []
     done = previous = 0
     seen: dict[str, list[Match]] = {}
+    free: defaultdict[bytes, list[int]] = defaultdict(list)
     other_keys: tuple[bytes, ...] = ()  # the rows of a table repeat their keys
     for stop in _NEXT.finditer(shape):
         if (group := stop.lastindex) is None:
@@ -175,15 +184,19 @@ def find(view: View) -> list[Match]:
             found.append(iban)
             done = iban[1]
         if start < done:  # only what follows the IBAN is left to judge
-            start = done + 1
+            start, group = done + 1, _IBAN
         if end - start < SHORTEST:
             continue
         crowded = start - previous <= _CROWDED and len(seen) < _REMEMBERED
         if crowded and start > LOOKBACK and end + LOOKBACK < len(data):
             found += _judge_crowded_run(view, shape, start, end, seen)
+        elif group == _FREE:
+            free[shape[start:end]].append(start)
         else:
             _judge_run(view, shape, start, end, found)
         previous = end
+    for run, starts in free.items():
+        _judge_alike(view, run, starts, found)
     return found
 
 

@@ -29,22 +29,24 @@ _FILE_ENDINGS = frozenset(
     txt log tgz gz whl jar exe dll service socket timer target mount""".split()
 )
 _NEXT_SENTENCE = re.compile(rb"\.(?<=\.com\.|\.org\.|\.net\.)[A-Z][a-z]{2,}\Z")  # ".com.Thanks"
-_VERSION = re.compile(rb"@v?\d+\.(?:\d+|x)\b")
+_CODE = re.compile(rb"@(?:v?\d+\.(?:\d+|x)\b|self\.)")  # a version, or a matrix product
 _LOGINS = (b"ssh ", b"scp ", b"://")
 _LINKS = (b"mailto://", b"http://", b"https://")
 
 
-def _is_code(data: bytes, domain: re.Match[bytes]) -> bool:
-    ending = (domain[1] or domain[2]).lower()
-    if ending in _FILE_ENDINGS or _VERSION.match(domain[0]):
-        return True
-    # Matrix products: `x@self.weight`, `a@b.transpose()`
-    is_call = len(ending) > 3 and data.startswith(b"(", domain.end())
-    return is_call or domain[0].startswith(b"@self.")
+def _checked_end(data: bytes, domain: re.Match[bytes]) -> int | None:
+    """Where a domain with a rarer ending really ends, or None if it is code."""
+    at, end = domain.span()
+    ending = domain[1] or domain[2]
+    if not ending.islower() and (sentence := _NEXT_SENTENCE.search(data, at, end)):
+        return sentence.start()
+    if ending.lower() in _FILE_ENDINGS or _CODE.match(data, at, end):
+        return None
+    return None if len(ending) > 3 and data.startswith(b"(", end) else end  # a@b.transpose()
 
 
-def _local_length(before: bytes) -> int:
-    """How much of the text before an `@` belongs to the address."""
+def _odd_length(before: bytes) -> int:
+    """How much of the text before an `@` belongs to the address, when that is not one word."""
     local = before[len(before.rstrip(_LOCAL)) :]
     if local:
         return len(local.rpartition(b"...")[2].lstrip(_PUNCTUATION))
@@ -55,15 +57,15 @@ def find(data: bytes, not_at: Set[int]) -> list[Match]:
     """`not_at` holds the offsets of each `@` that ends a password."""
     found: list[Match] = []
     for domain in _DOMAIN.finditer(data) if data.find(b"@") >= 0 else ():
-        at, end = domain.span()
-        if domain[1] not in _COMMONEST:
-            if sentence := _NEXT_SENTENCE.search(data, at, end):
-                end = sentence.start()
-            elif _is_code(data, domain):
-                continue
-        start = at - _local_length(data[at - _LONGEST_LOCAL if at > _LONGEST_LOCAL else 0 : at])
-        if start == at or at in not_at:
+        at = domain.start()
+        end = domain.end() if domain[1] in _COMMONEST else _checked_end(data, domain)
+        if end is None or at in not_at:
             continue
-        if not data.endswith(_LOGINS, 0, start) or data.endswith(_LINKS, 0, start):
-            found.append((start, end, "EMAIL"))
+        before = data[at - _LONGEST_LOCAL if at > _LONGEST_LOCAL else 0 : at]
+        lead = before.rstrip(_LOCAL)
+        length = len(before) - len(lead)
+        if not length or data[at - length] in _PUNCTUATION or before.find(b"...") >= 0:
+            length = _odd_length(before)
+        if length and (not lead.endswith(_LOGINS) or lead.endswith(_LINKS)):
+            found.append((at - length, end, "EMAIL"))
     return found

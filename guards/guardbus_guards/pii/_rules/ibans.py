@@ -42,6 +42,7 @@ _NUMERALS = bytes.maketrans(
     bytes.fromhex("".join(f"{value:f>2}" for value in [*range(36), *range(10, 36)])),
 )
 _LONGEST = 52  # as written, with separators
+_UNLISTED = re.compile(rb"[A-Z]{2}\d\d[A-Z0-9]{10,30}\b")
 _HEAD = re.compile(rb"(?:[A-Za-z]{2}|[A-Z]{2} )\d\d|[A-Z]{2} \d?\Z")
 
 
@@ -50,31 +51,42 @@ def _pattern(length: int) -> re.Pattern[bytes]:
     return re.compile(rb"(?:[ .\-\x96]{0,2}+[A-Za-z0-9]){%d}" % length)
 
 
+def _checks_out(code: bytes) -> bool:
+    return int((code[4:] + code[:4]).translate(_NUMERALS).hex().replace("f", "")) % 97 == 1
+
+
+def _unlisted(data: bytes, start: int) -> Match | None:
+    """An IBAN of a country or length that is not listed needs its label, and has no spaces."""
+    code = _UNLISTED.match(data, start)
+    if code and b"iban" in data[max(start - 24, 0) : start].lower() and _checks_out(code[0]):
+        return start, code.end(), "IBAN"
+    return None
+
+
 def match(data: bytes, check_digits: int) -> Match | None:
     """The IBAN whose check digits stand at this offset, if there is one."""
     start = check_digits - (3 if data[check_digits - 1] == 32 else 2)
     length = _LENGTHS.get(data[start : start + 2].upper())
     if length is None:
-        return None
-    code = data[start : start + _LONGEST].translate(None, _SEPARATORS)[:length]
-    if len(code) < length or not code.isalnum():
-        return None
-    if int((code[4:] + code[:4]).translate(_NUMERALS).hex().replace("f", "")) % 97 != 1:
-        return None
+        return _unlisted(data, start)
     end = start + length
-    if not data.startswith(code, start):
+    code = data[start:end]
+    if not code.isalnum():
         grouped = _pattern(length).match(data, start, start + _LONGEST)
         if grouped is None:
-            return None
-        end = grouped.end()
-    return None if data[end : end + 1].isalnum() else (start, end, "IBAN")
+            return _unlisted(data, start)
+        code, end = grouped[0].translate(None, _SEPARATORS), grouped.end()
+    if len(code) == length and not data[end : end + 1].isalnum() and _checks_out(code):
+        return start, end, "IBAN"
+    return _unlisted(data, start)
 
 
 def unbroken(data: bytes) -> Iterator[tuple[int, int, int]]:
     for head in _HEAD.finditer(data):
-        if head[0][:2].upper() not in _LENGTHS:
+        if (length := _LENGTHS.get(head[0][:2].upper())) is None:
             continue
         if head[0][-2:].isdigit() and (found := match(data, head.end() - 2)):
-            yield found[0], found[1], 1
+            is_listed = len(data[found[0] : found[1]].translate(None, _SEPARATORS)) == length
+            yield found[0], found[1], 1 if is_listed else _LONGEST
         else:
             yield head.start(), head.end(), _LONGEST - 3

@@ -10,15 +10,24 @@ from guardbus_guards.pii._view import View
 
 _OCTET = rb"(?:1\d\d|2[0-4]\d|25[0-5]|0?\d\d?)"
 _V4 = re.compile(rb"\.".join([_OCTET] * 4))
-_NOBODY = (b"0.", b"255.255.", b"255.0.0.0")  # "this network", masks and broadcast
+_NOBODY = rb"0\.|255\.255\.|255\.0\.0\.0"  # "this network", masks and broadcast
 # Versions and section numbers are made of small numbers and zeros. Few addresses are.
 SURELY_V4 = re.compile(
     rb"(?=192\.168\.|(?!255)\d{3}\.[1-9]|[1-9]\d?\.(?:\d{3}\.[1-9]|[1-9]\d\.\d{3}))" + _V4.pattern
 )
-_RELEASE = re.compile(
-    rb""".*\.0\.0
-    | (?!1\.0\.0\.1) (?=.*(?:\.0|\d\d)) \d(?:\.[12]?\d){3}    # 3.11.0.2, but not 8.8.4.4
-    | (?:1[1-9]|[23]\d)\.0\.\d\d?\.\d\d?""",
+# What the numbers alone suggest. Without "release", it is an address unless words say otherwise.
+_V4_BY_LOOK = re.compile(
+    rb"""
+      (?!%(nobody)s) (?:
+        (?= (?:(\d)\.\1\.\1\.\d | 1\.0\.0\.1 | 8\.8\.4\.4 | 4\.2\.2\.\d | 1\.2\.3\.\d | 5\.6\.7\.8)
+            \Z (?<!\.0) )                                        # resolvers and stock examples
+      | (?= \d\.(?:[12]?\d\.[12]?\d\.[12]?\d\Z | 0\. | \d\d?\.0\.)     # 3.11.0.2
+          | (?:1[1-9]|[23]\d)\.(?:0\.\d\d?\.\d\d?|\d\d?\.\d\.\d)\Z
+          | \d+\.\d+\.0\.0\Z ) (?P<release>)
+      |
+    ) %(address)s
+    """
+    % {b"nobody": _NOBODY, b"address": _V4.pattern},
     re.VERBOSE,
 )
 _VERSIONED = re.compile(rb"(?<=[\w\]][=~<>]=)|(?<=[a-z]/)")  # "numpy==1.2.3.4", "Chrome/1.2.3.4"
@@ -41,30 +50,38 @@ _SLASH = ord("/")
 _HEX = b"0123456789abcdefABCDEF"
 
 
+def _reach_of_versions(value: bytes) -> int:
+    """From how many words away "version" or "section" claims a number. Few start above 39."""
+    first = int(value.partition(b".")[0])
+    return 1 if first >= 40 else 6 if len(value) < 12 and first != 10 else 3
+
+
 def judge_v4(view: View, start: int, end: int) -> str | None:
     data = view.data
-    if SURELY_V4.fullmatch(data, start, end):
+    if end - start > 8 and SURELY_V4.fullmatch(data, start, end):
         return "IP_ADDRESS"
-    value = data[start:end]
-    if not _V4.fullmatch(value) or value.startswith(_NOBODY):
+    look = _V4_BY_LOOK.fullmatch(data, start, end)
+    if look is None:
         return None
     if near := cues.before(view, start):
         version = near.get("version", cues.FAR)
         if near.get("address", cues.FAR) < min(version, 3):
             return "IP_ADDRESS"
-        if version < 3 or (version < 6 and len(value) < 12 and not value.startswith(b"10.")):
+        if version < 6 and version < _reach_of_versions(data[start:end]):
             return None
-    if _RELEASE.fullmatch(value) and not data.startswith((b"/", b":"), end):  # no mask, no port
+    if look.lastgroup == "release" and data[end : end + 1] not in (b"/", b":"):  # no mask, no port
         return None
-    if _VERSIONED.match(data, start) and (data[start - 1] != _SLASH or _is_product(data, start)):
+    if data[start - 1] in b"=/" and _is_versioned(data, start):
         return None
     return "IP_ADDRESS"
 
 
-def _is_product(data: bytes, start: int) -> bool:
-    """Whether a name with a capital, and not a path, stands before the slash."""
+def _is_versioned(data: bytes, start: int) -> bool:
+    """Whether a package and `==` stand before it, or a slash after a name that has a capital."""
+    if not _VERSIONED.match(data, start):
+        return False
     name = data[max(start - 18, 0) : start - 1].rpartition(b" ")[2]
-    return name.isalpha() and not name.islower()
+    return data[start - 1] != _SLASH or (name.isalpha() and not name.islower())
 
 
 def find_v6(data: bytes) -> list[Match]:

@@ -37,15 +37,17 @@ _CARD = re.compile(
     (?: 0000(?P=s)(?:0000(?P=s)){0,2}0{1,5} | 000000(?P=s)00000? | 000(?P=s)000(?P=s)000 )""",
     re.VERBOSE,
 )
-_SSN = re.compile(rb"000[ .-]{0,3}00[ .-]{0,3}0000")
+_SSN = re.compile(rb"000[ .-]{0,3}00[ .-]{0,3}0000|000([ -])000\1(?:000)")
 _FLOAT = re.compile(rb"0{13,19}\.0")
 _FOUR = re.compile(rb"0000")
 _LIST_SEPARATOR = re.compile(rb" [/-] |/|  | (?=\()")
 _REPEATED = re.compile(rb"(.{8,17}?)(?: \1)+")
-_SINGLE_DIGITS = re.compile(rb"\b0[ .]0[ .]0\b")
+_SINGLE_DIGITS = re.compile(rb"0(?<!00)[ .]0[ .]0(?!0)")
 SHORTEST = 7  # characters of any value
 _LONGEST_PHONE = 15
 _LONGEST_PART = 36
+_LONGEST_REMEMBERED = 64
+_REMEMBERED = 4096
 
 
 @lru_cache(maxsize=2048)
@@ -57,13 +59,14 @@ def _layout(part: bytes) -> Piece:
     start = len(part) - len(shape)
     shape = shape.rstrip(b" ()./-")
     judges: list[Judge] = []
-    if _CARD.fullmatch(shape):
+    digits = shape.count(b"0")
+    if digits >= 12 and _CARD.fullmatch(shape):
         judges.append(cards.judge)
-    if _FLOAT.fullmatch(shape):
+    if digits >= 14 and _FLOAT.fullmatch(shape):
         judges.append(cards.judge_float)
-    if _SSN.fullmatch(shape):
+    if digits == 9 and _SSN.fullmatch(shape):
         judges.append(ssns.judge)
-    if SHORTEST <= shape.count(b"0") <= _LONGEST_PHONE and not _SINGLE_DIGITS.search(shape):
+    if SHORTEST <= digits <= _LONGEST_PHONE and not _SINGLE_DIGITS.search(shape):
         judges.append(phones.judge_bare if shape.isdigit() else phones.judge)
     return start, start + len(shape), tuple(judges)
 
@@ -120,11 +123,15 @@ def _split(shape: bytes) -> Iterator[Piece]:
     yield from _between(shape, done, len(shape))
 
 
-@lru_cache(maxsize=2048)
-def _split_once(shape: bytes) -> tuple[Piece, ...]:
-    return tuple(_split(shape))
+class _Pieces(dict[bytes, tuple[Piece, ...]]):
+    def __missing__(self, shape: bytes) -> tuple[Piece, ...]:
+        pieces = tuple(_split(shape))
+        if len(shape) <= _LONGEST_REMEMBERED:
+            if len(self) >= _REMEMBERED:
+                self.clear()
+            self[shape] = pieces
+        return pieces
 
 
-def pieces(shape: bytes) -> tuple[Piece, ...]:
-    """Each possible value's start and end within the shape, and who may judge it."""
-    return _split_once(shape) if len(shape) <= 64 else tuple(_split(shape))
+#: By shape: each possible value's start and end within it, and who may judge it.
+PIECES = _Pieces()

@@ -44,40 +44,57 @@ _NATIONAL = re.compile(
     | 06[ -][1-9]\d?[ -]\d{3}[ -]\d{3,4}                                    # Hungary
     | (?:[078][ -])? \d{3}[ -]\d{3}-\d\d-\d\d | [078]\ \d{3}\ \d{3}\ \d\d\ \d\d  # Russia, Turkey
     | 1[3-9]\d[ -]\d{4}[ -]\d{4}                                            # China
-    | [1-9]\d\ 9\d{4}-\d{4}                                                 # Brazil
+    | [1-9]\d\ 9?\d{4}-\d{4}                                                # Brazil
     | [6-9]\d{4}[ -]\d{5}                                                   # India
     | 3\d\d\ \d{7} | [6-9]\d\d(?:\ \d\d){3} | 5\d\d\ \d{3}\ \d\d\ \d\d       # Italy, Spain, Turkey
+    | [2-9]\d\ \d{3}\ \d\d\ \d\d                                            # Spain, Poland
     | 1[38]00\ \d{3}\ \d{3}                                                 # Australia
     """,
     re.VERBOSE,
 )
+_SWEDISH = re.compile(rb"0[1-9]\d{0,2}-\d{2,3}(?: \d\d){1,2}")
+# No label outweighs these: "Orders: (415) 555-0132" names a department.
+_UNMISTAKABLE = re.compile(rb"\([2-9]\d\d\) ?\d{3}-\d{4}|1-8\d\d-\d{3}-\d{4}")
+_SERIES = re.compile(rb"[1-7]00[ .-]\d00[ .-]\d{1,2}00|0\d0 0\d0 0\d0|\d\d \d\d 20[0-3]\d .*")
 # Formats that are something else far more often.
 _LOOK_ALIKE = re.compile(
     rb"""
       (?:19|20)\d\d (?:[ /-]{1,3}(?:19|20)\d\d)+          # years
-    | (?:19|20)\d\d (?:0[1-9]|1[0-2]) [0-3]\d (?:-?\d{6})?  # a date, perhaps with a time
-    | (?:0\d|1\d|2[0-4])[0-5]0 \ ?-\ ? (?:0\d|1\d|2[0-4])[0-5]0   # opening hours
-    | 1[4-9]\d{8} (?:\d{3})?                              # Unix time
-    | \d{1,3}(?:[ .]000)+ | \d{1,2}0{6,}                  # round amounts
-    | \d+\.\d+ | \d{1,3}(?:\ \d{3})+\.\d\d?               # amounts
+    | (?:19|20)\d\d (?:0[1-9]|1[0-2]) [0-3]\d - \d{6}     # a date and a time
+    | (?:0\d|1\d|2[0-4])\.?[0-5][05] \ ?-\ ? (?:0\d|1\d|2[0-4])\.?[0-5][05]  # opening hours
+    | (?:19|20)\d\d [./-] \d{3,5}                          # the 1689th of a year
+    | \d{1,3}+(?:[ .]000)+ | \d[ .]\d{3}[ .]\d{3}         # round amounts and millions
+    | \d++\.\d+ | \d{1,3}(?:\ \d{3})+\.\d\d?               # amounts
     | \d{5}-\d{4} | \d{3}-\d\d-\d{4}                      # ZIP+4, SSN
     | \d{1,2}(?:\.\d{1,2}){3,}(?<!\d\d\.\d\d\.\d\d)       # a version
     """,
     re.VERBOSE,
 )
+_BARE_LOOK_ALIKE = re.compile(
+    rb"""
+      (?:19|20)\d\d (?:0[1-9]|1[0-2]) [0-3]\d (?:\d{6})?    # a date, perhaps with a time
+    | 1[4-9]\d{8} (?:\d{3})?                              # Unix time
+    | \d{3}0{4,}+ (?<=00000)                              # round amounts
+    """,
+    re.VERBOSE,
+)
 _UNIT = re.compile(
-    rb"(?i: ?(?:%|(?:usd|eur|euros?|gbp|chf|jpy|inr|rub|sek|pln|kr|dollars|[kmgt]i?b|bytes|ms|ns"
-    rb"|km|kg|times|units|points|people|users|rows|tokens|views)\b))"
+    rb" ?+(?:%|(?:usd|eur|euros?|gbp|chf|jpy|inr|rub|sek|pln|kr|dollars|[kmgt]i?b|bytes|ms|ns"
+    rb"|km|kg|times|units|points|people|users|rows|tokens|views)\b)"
 )
 _NOT_DIGITS = bytes(byte for byte in range(256) if not bytes([byte]).isdigit())
 _HYPHENS = bytes.maketrans(b"\x96", b"-")
 _SIGNED_AMOUNT = re.compile(rb"\+ ?(?:\d{1,3}(?:[ .]\d{3})+|\d+)(?:\.\d+)?")
-_TRUNK_PREFIXED = re.compile(rb"0[1-9]\d{8,9}")
-_AFTER_EMAIL = re.compile(rb"@[\w.-]+\.[a-z]+(?: or | and | ?[,;|/\t] ?)\Z")
-_PHONE_CUES = frozenset({"phone", "call", "owner"})
+_BARE_NATIONAL = re.compile(rb"0[1-9]\d{8,9}|(?<=\xe1)1[3-9]\d{9}")  # a trunk prefix, or China
+_AFTER_EMAIL = re.compile(rb"@[\w.-]+\.[a-z]+(?: (?:or|and)(?: on| at)? | ?[,;|/\t] ?)\Z")
+_PHONE_CUES = frozenset({"phone", "call", "owner", "help"})
 _OTHER_LABELS = frozenset({"thing", "id", "account", "version"})
+_CURRENCIES = ("$", "€", "£", "¥", "$ ", "€ ", "£ ", "¥ ")
+_FIELD_NAME_ENDS = (b"=", b'":', b'": ', b'":"', b'": "')
 _WORD_END = re.compile(rb"\d(?=[ /])")
-EXTENSION = re.compile(rb"(?i:,? ?(?:x|ext\.?|extn\.?|extension|poste):? ?|;ext=)\d{1,6}(?!\d)")
+EXTENSION = re.compile(
+    rb"(?i:,?+ ?+(?=[xep])(?:x|ext\.?|extn\.?|extension|poste):? ?|;ext=)\d{1,6}(?!\d)"
+)
 NORTH_AMERICAN = re.compile(
     rb"\+1[ -](?:\(\d{3}\) ?|\d{3}-)\d{3}-\d{4}(?:%s|(?![\w-]))" % EXTENSION.pattern
 )
@@ -123,6 +140,11 @@ def _is_cued(near: Cues, reach: int) -> bool:
     )
 
 
+def _is_invited(near: Cues) -> bool:
+    """For "contact us about your order at ...", where a label has a word after it."""
+    return near.get("at") == 0 and ("call" in near or "phone" in near or "help" in near)
+
+
 def _without_next_number(value: bytes) -> bytes:
     """Cut an overlong international number at the last space that gives it the right length."""
     for word in reversed(list(_WORD_END.finditer(value))):
@@ -159,7 +181,7 @@ def international(view: View, start: int, end: int) -> Match | None:
     if not (_is_plain_international(value, digits, fit) or _is_cued(cues.before(view, start), 2)):
         return None
     end = start + len(value)
-    if _UNIT.match(view.data, end) and _SIGNED_AMOUNT.fullmatch(value):
+    if _UNIT.match(view.data[end : end + 10].lower()) and _SIGNED_AMOUNT.fullmatch(value):
         return None
     start += value.startswith(b"(") and b")" not in value
     return start, extended(view.data, end), "PHONE"
@@ -168,9 +190,9 @@ def international(view: View, start: int, end: int) -> Match | None:
 def _is_plain(value: bytes, digits: bytes) -> bool:
     """Whether the way that the digits are grouped is enough."""
     if 8 <= len(digits) <= 13 and _NATIONAL.fullmatch(value):
-        return (
-            len(digits) > 9 or value[:1] == b"(" or (len(digits) == 9 and not value[:4].isdigit())
-        )
+        if len(digits) > 9 or (len(digits) == 9 and not value[:4].isdigit()):
+            return not _SERIES.fullmatch(value)
+        return value[:1] == b"(" or bool(_SWEDISH.fullmatch(value))
     if value[:1] != b"0":
         return False
     exit_code = 2 if digits.startswith(b"00") else 3 if digits.startswith(b"011") else 0
@@ -183,42 +205,55 @@ def _has_other_signs(data: bytes, start: int, end: int) -> bool:
     """What stands in for a cue word: an extension, a trunk prefix or an e-mail address."""
     return bool(
         EXTENSION.match(data, end)
-        or _TRUNK_PREFIXED.fullmatch(data, start, end)
+        or _BARE_NATIONAL.fullmatch(data, start, end)
         or _AFTER_EMAIL.search(data, max(start - 32, 0), start)
     )
+
+
+def _is_suggested(data: bytes, start: int, end: int, digits: int, near: Cues) -> bool:
+    """For a number that no phone word names directly."""
+    if data.endswith(_FIELD_NAME_ENDS, 0, start):  # its own name counts, and not its neighbours
+        return digits >= 9 and _is_cued(near, 1)
+    if _is_cued(near, 1 + (digits >= 9) + 2 * (digits < end - start)):
+        return True
+    if not 9 < digits < 12:
+        return False
+    return _is_invited(near) or ("other" not in near and _has_other_signs(data, start, end))
 
 
 def judge(view: View, start: int, end: int) -> str | None:
     """For digits in groups, without a plus."""
     value = view.data[start:end].translate(_HYPHENS)
+    if _UNMISTAKABLE.fullmatch(value):
+        return "PHONE"
     digits = value.translate(None, _NOT_DIGITS)
     if not _is_plain(value, digits):
-        return _judge_by_cues(view, start, end, len(digits), cues.around(view, start, end))
+        return _judge_by_cues(view, start, end, len(digits), _LOOK_ALIKE)
     if cues.nearest(view, start) in _OTHER_LABELS and "phone" not in cues.around(view, start, end):
         return None
-    return "PHONE"
+    return None if view.text.endswith(_CURRENCIES, 0, start) else "PHONE"
 
 
 def judge_bare(view: View, start: int, end: int) -> str | None:
     """For digits with nothing between them."""
-    near = cues.around(view, start, end)
-    return _judge_by_cues(view, start, end, end - start, near) if near or end - start > 9 else None
+    return _judge_by_cues(view, start, end, end - start, _BARE_LOOK_ALIKE)
 
 
-def _judge_by_cues(view: View, start: int, end: int, digits: int, near: Cues) -> str | None:
+def _judge_by_cues(
+    view: View, start: int, end: int, digits: int, look_alike: re.Pattern[bytes]
+) -> str | None:
     data = view.data
-    # A field's own name counts for more than its neighbours.
-    in_field = data.endswith((b"=", b'":', b'": ', b'":"', b'": "'), 0, start)
-    reach = 1 if in_field else 1 + (digits >= 9) + 2 * (digits < end - start)
-    if not _is_cued(near, reach) and (
-        in_field or "other" in near or not (9 < digits < 12 and _has_other_signs(data, start, end))
-    ):
+    near = cues.around(view, start, end)
+    if digits < 10 and _PHONE_CUES.isdisjoint(near):
         return None
-    if _UNIT.match(data, end) or view.text[start - 1 : start] in ("$", "€", "£", "¥"):
+    is_named = near.get("phone") == 0
+    if not (is_named or _is_suggested(data, start, end, digits, near)):
         return None
-    if _LOOK_ALIKE.fullmatch(data[start:end].translate(_HYPHENS)):
-        return "PHONE" if near.get("phone") == 0 and digits >= 8 else None
-    return "PHONE"
+    if _UNIT.match(data[end : end + 10].lower()) or view.text.endswith(_CURRENCIES, 0, start):
+        return None
+    if is_named and digits >= 8:
+        return "PHONE"
+    return None if look_alike.fullmatch(data[start:end].translate(_HYPHENS)) else "PHONE"
 
 
 def judge_dotted(view: View, start: int, end: int) -> str | None:

@@ -11,7 +11,8 @@ PHONE = """
     telephon* telefon* telefoon* telefaan teléfono* telepon* telefòn* telefun* tālrun* mobile
     mobiles mobil mobiln* mobilt* mobiel* móvil* movel telemóvel* celular* cellulare* cel portable
     handy handyn* festnetz* rufnummer* durchwahl natel gsm msisdn landline hotline helpline
-    whatsapp viber sms voicemail pager callback fone fono puhelin* puh matkapuhelin* komórk* sími*
+    whatsapp recapito viber sms voicemail pager callback fone fono puhelin* puh
+    matkapuhelin* komórk* sími*
     kontaknommer selfoon* foon ffôn fón simu ponsel hp telepono thoại động sđt đt ekwentị waya
     ucingo тел моб телефон* мобильн* мобільн* мобилен* сотов* факс* τηλ τηλέφων* κινητό* ტელეფონ*
     հեռախոս* هاتف* جوال* موبايل* موبایل* تلفن* تليفون* فون موبائل* همراه טלפון* נייד* טל फ़ोन*
@@ -21,12 +22,18 @@ PHONE = """
 """
 
 CALL = """
-    messages answering desk
+    answering desk
     call calls called calling dial dialed dialled ring text texted contact* reach reached
-    reachable message llam* appel* joindre joignable anruf* ruf rufen erreich* kontakt* chiam*
+    reachable llam* comuniq* appel* joindre joignable anruf* ruf rufen erreich* kontakt* chiam*
     contatt* ligue ligar liga contato bel bellen bereik* zadzwoń* dzwoń* volej* zavol* hívj*
     sunați soita arayın ara ulaş* hubungi tawag* gọi piga звон* дзвон* связ* обад* καλέσ* اتصل*
     تماس* رابطہ* התקשר* संपर्क* कॉल* যোগাযোগ* 致电* 拨打* 撥打* 联系* 聯絡* 連絡* 연락* ติดต่อ*
+"""
+
+# These count only with a word from the next list, as in "our team is available at ...".
+HELP = """
+    available question questions inquiries enquiries queries assistance support touch message
+    messages email rsvp fragen rückfragen vragen frågor preguntas consultas domande
 """
 
 AT = "at on via to me us him her them under unter au al para pelo op på pod na по на على"
@@ -39,24 +46,27 @@ CARD = """
 """
 
 SSN = """
-    ssn ssns ss ssan socialsec* social itin tin taxpayer nss sozialversicherung* 社会安全*
-    社会保障*
+    ssn ssns ss ssan socialsec* soc social sociale itin tin taxpayer nss sozialversicherung*
+    社会安全* 社会保障*
 """
 ADDRESS = """
     ip ips ipv ipaddr* addr address addresses host hostname server client gateway dns proxy peer
-    inet subnet ping src dst remote nameserver
+    inet subnet ping src dst remote nameserver router firewall ssh login connect* deployed resolv*
+    device
 """
 
 VERSION = """
     version* versão versie wersj* sürüm* ver v rev revision release* build firmware fw driver
     kernel patch sdk assembly upgrad* downgrad* update updated bump* section* sec chapter clause
     paragraph article item step figure table rule requirement appendix oid ec abschnitt kapitel
-    верси* 版本* バージョン* 버전*
+    changelog tag install* library macos ios android usb верси* 版本* バージョン* 버전*
 """
 
 ID = "id ids uid uuid guid identifier* pk"
 
 THING = """
+    lottery lotto winning volume cost costs budget margin chmod correlation shipments transactions
+    policy mrn npi routing aba loyalty apn authorization pn rs
     sizes shape dims dimensions seats commit sha digest
     rma quote contract registration certificate asset badge passcode meeting issue bug incident
     session stock vin plate flight package cheque subscription iphone
@@ -72,7 +82,7 @@ THING = """
 """
 
 ACCOUNT = """
-    account acct acc routing aba sort iban bsb policy passport licence license mrn npi ein vat tax
+    account acct acc sort iban bsb passport licence license ein vat tax kunde klant
     member membership nhs sin abn cpf cnpj dni nif pesel bsn cpr personnummer aadhaar siret siren
     konto* compte cuenta conta conto счет* паспорт* инн снилс 账号* 身份证* 口座* 계좌*
 """
@@ -81,7 +91,7 @@ NUMBER = (
     "number numbers num no nr nbr n nº numéro nummer numer numara* nomor номер* رقم* מספר* नंबर*"
 )
 
-OWNER = "my your his our their mi mon meine mio meu mijn mitt mój мой"
+OWNER = "daytime evening emergency my your his our their mi mon meine mio meu mijn mitt mój мой"
 
 # These stand between a cue and its number without weakening it.
 FILLER = """
