@@ -25,6 +25,10 @@ def _initdb() -> Path | None:
     return Path(found).resolve() if found else None
 
 
+def program(name: str) -> Path:
+    return _initdb().with_name(name)
+
+
 class Postgres:
     """A context manager. Without `fsync` it survives its own crash, but not the machine's."""
 
@@ -68,8 +72,8 @@ class Postgres:
             connection.execute(f"CREATE SCHEMA {schema}")
         return f"{url}?options=-csearch_path%3D{schema}"
 
-    def _run(self, program: str, *arguments: str) -> None:
-        command = [_initdb().with_name(program), "-D", "data", *arguments]
+    def _run(self, name: str, *arguments: str) -> None:
+        command = [program(name), "-D", "data", *arguments]
         subprocess.run(
             command, cwd=self._folder, user=self._user, check=True, stdout=subprocess.DEVNULL
         )

@@ -1,9 +1,12 @@
 """What the adapter keeps in `session.state["guardbus"]`, so that it is saved with the session.
 
-Version 1 has `tags`; `paused`, for each call that waits for an answer; `history`, once
-that may have gaps; `refused`, for each
-call of a denied batch on which MAF itself has paused; and `owed`, the results that a conversation
-kept by the provider still waits for.
+The sections of version 1:
+
+- `tags`
+- `paused`: each call that waits for an answer.
+- `refused`: each call of a denied batch on which MAF itself has paused.
+- `history`: a note that the stored history may have gaps.
+- `owed`: the results that a conversation kept by the provider still waits for.
 """
 
 from __future__ import annotations

@@ -1,0 +1,122 @@
+"""Lists the public API. Run it as a module to rewrite api.txt."""
+
+import argparse
+import dataclasses
+import dis
+import importlib
+import inspect
+from itertools import pairwise
+from pathlib import Path
+
+SNAPSHOT = Path(__file__).with_name("api.txt")
+MODULES = [
+    "guardbus",
+    "guardbus.adapter",
+    "guardbus.bench",
+    "guardbus.observers",
+    "guardbus.stores",
+    "guardbus.testing",
+    "guardbus_guards",
+    "guardbus_guards.aiceberg.standin",
+    "guardbus_guards.pii",
+    "guardbus_guards.spend",
+    "guardbus_langchain",
+    "guardbus_langchain.testing",
+    "guardbus_maf",
+    "guardbus_maf.testing",
+    "guardbus_openai_agents",
+]
+# Users are handed these, and never build one, so their constructors are free to change.
+HANDED_OUT = {
+    *("Account", "Balance", "BusMiddleware", "Checked", "GuardedStream", "Hold", "Listener"),
+    *("Notice", "Question", "Release", "Run", "Transcript"),
+}
+
+
+def is_ours(value):
+    return (getattr(value, "__module__", None) or "").startswith("guardbus")
+
+
+def signature(function):
+    """Names, kinds and defaults. How annotations print differs between Python versions."""
+    parameters = [
+        parameter.replace(annotation=parameter.empty, default=shown(parameter.default))
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name not in ("self", "cls")
+    ]
+    return str(inspect.Signature(parameters))
+
+
+class Elided:
+    def __repr__(self):
+        return "..."
+
+
+def shown(default):
+    plain = default in (inspect.Parameter.empty, None, ()) or isinstance(default, (str, int, float))
+    return default if plain else Elided()
+
+
+def declared(kind):
+    yield from (*vars(kind), *inspect.get_annotations(kind))
+    if inspect.isfunction(initialiser := vars(kind).get("__init__")):
+        for load, store in pairwise(dis.get_instructions(initialiser)):
+            if store.opname == "STORE_ATTR" and load.argrepr.endswith("self"):
+                yield store.argval
+
+
+def members(name, kind):
+    """What `kind` defines or inherits from our own classes, less the hooks of a guard."""
+    from guardbus import Guard
+
+    inherited = set(dir(Guard)) if issubclass(kind, Guard) and kind is not Guard else set()
+    owners = [owner for owner in kind.__mro__ if is_ours(owner)]
+    names = {member for owner in owners for member in declared(owner)}
+    for member in sorted(names - inherited):
+        if not member.startswith("_"):
+            value = getattr(kind, member, None)
+            if inspect.isroutine(value) and is_ours(value):
+                yield described(f"{name}.{member}", value)
+            else:
+                yield f"{name}.{member}"
+
+
+def described(name, function):
+    return f"{name}{signature(function)}{' async' * inspect.iscoroutinefunction(function)}"
+
+
+def commands(parser):
+    options = [
+        "/".join(action.option_strings) or action.dest
+        for action in parser._actions
+        if not isinstance(action, (argparse._HelpAction, argparse._SubParsersAction))
+    ]
+    yield " ".join(["$", parser.prog, *options])
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for command in action.choices.values():
+                yield from commands(command)
+
+
+def surface():
+    from guardbus.cli import _parser
+
+    seen = {}
+    for module in map(importlib.import_module, MODULES):
+        for export in sorted(module.__all__):
+            name, value = f"{module.__name__}.{export}", getattr(module, export)
+            if not (is_ours(value) and (inspect.isclass(value) or inspect.isfunction(value))):
+                yield name
+            elif seen.setdefault(value, name) != name:
+                yield f"{name} = {seen[value]}"
+            elif inspect.isfunction(value):
+                yield described(name, value)
+            else:
+                builds = is_ours(value.__init__) or dataclasses.is_dataclass(value)
+                yield f"{name}{signature(value)}" if builds and export not in HANDED_OUT else name
+                yield from members(name, value)
+    yield from commands(_parser())
+
+
+if __name__ == "__main__":
+    SNAPSHOT.write_text("\n".join(surface()) + "\n", encoding="utf-8")
