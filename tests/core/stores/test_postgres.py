@@ -1,4 +1,5 @@
 import asyncio
+import random
 import threading
 
 import anyio
@@ -44,6 +45,48 @@ def test_a_database_that_does_not_exist_is_refused_at_once_with_no_password_show
     with pytest.raises(ConfigError, match='"nowhere" does not exist') as caught:
         open_store(f"postgresql://guardbus:hunter2@127.0.0.1:{postgres.port}/nowhere")
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("sslmode=verfy-full", "invalid sslmode"),
+        ("target_session_attrs=write", "invalid target_session_attrs"),
+        ("connect_timeout=3s", "connect_timeout must be"),
+        ("port=99999", "malformed"),
+    ],
+)
+def test_a_mistyped_option_is_not_taken_for_an_outage(url, option, message):
+    with pytest.raises(ConfigError, match=message):
+        open_store(f"{url}&{option}")
+
+
+def test_a_database_with_no_encoding_works(postgres, admin):
+    admin.execute("CREATE DATABASE plain ENCODING 'SQL_ASCII' TEMPLATE template0")
+    store = open_store(f"postgresql://guardbus@127.0.0.1:{postgres.port}/plain")
+    assert [anyio.run(store.update, "é", increment) for _ in range(2)] == [1, 2]
+    assert anyio.run(store.keys, "") == ["é"]
+
+
+def test_a_role_needs_the_rights_that_the_error_names_and_no_others(url, admin):
+    open_store(url).close()
+    [(schema,)] = admin.execute("SELECT current_schema()")
+    admin.execute(f"CREATE ROLE clerk LOGIN; GRANT USAGE ON SCHEMA {schema} TO clerk")
+    admin.execute("GRANT SELECT ON guardbus_schema TO clerk")
+    store = open_store(url.replace("guardbus@", "clerk@"))
+    with pytest.raises(ConfigError, match="Grant its role SELECT, INSERT, UPDATE and DELETE"):
+        anyio.run(store.update, "k", increment)
+    admin.execute("GRANT SELECT, INSERT, UPDATE, DELETE ON guardbus_entries TO clerk")
+    changes = [increment, increment, put(None)]
+    assert [anyio.run(store.update, "k", change) for change in changes] == [1, 2, None]
+
+
+async def test_a_key_too_long_for_the_index_is_not_taken_for_an_outage(url):
+    store, longest = open_store(url), random.Random(0).randbytes(1300).hex()
+    assert await store.update(longest, increment) == 1
+    with pytest.raises(ConfigError, match="shorter session id") as caught:
+        await store.update(longest + "0", increment)
+    assert longest[:20] not in str(caught.value)
 
 
 def test_an_outage_fails_each_use_and_ends_by_itself(postgres, url):

@@ -40,6 +40,34 @@ async def test_a_new_file_is_in_wal_mode_and_for_its_owner_only(path):
     assert sql(path, "PRAGMA journal_mode") == [("wal",)]
 
 
+@pytest.mark.skipif(os.name != "posix", reason="permission bits are POSIX")
+def test_a_file_that_is_made_through_a_link_is_for_its_owner_only(path):
+    (link := path.with_name("link.db")).symlink_to(path)
+    open_store(link).close()
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_file_that_cannot_be_written_is_refused_at_once(path, monkeypatch):
+    open_store(path).close()
+    path.chmod(0o400)
+    if os.access(path, os.W_OK):  # Root may write to anything.
+        monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
+    assert_refused_untouched(path, "read-only")
+
+
+def test_the_home_of_an_unknown_user_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ConfigError, match="Cannot open the store file"):
+        open_store("~no-such-user/guardbus.db")
+
+
+def test_a_sqlite_that_is_too_old_is_named_and_no_file_is_made(path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 15, 2))
+    with pytest.raises(ConfigError, match=r"needs SQLite 3\.16 or later"):
+        open_store(path)
+    assert not path.exists()
+
+
 async def test_an_empty_file_is_taken_as_new(path):
     path.touch()
     assert await open_store(path).update("k", increment) == 1
