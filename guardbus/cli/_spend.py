@@ -6,13 +6,12 @@ import argparse
 import json
 from collections.abc import Sequence
 from decimal import Decimal
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import anyio
 
 from guardbus import ConfigError, Store
-from guardbus.stores import open_store
+from guardbus.stores._open import open_existing
 
 if TYPE_CHECKING:
     from guardbus_guards.spend import Account
@@ -47,10 +46,10 @@ def register(subparsers: argparse._SubParsersAction[Any]) -> None:
 
 def _handle(args: argparse.Namespace) -> int:
     args = argparse.Namespace(**{"ledger": None, "subject": None, "json": False} | vars(args))
-    if "://" not in args.store and not Path(args.store).expanduser().exists():
-        raise ConfigError("There is no such store. Give the path or URL that Bus(store=) has.")
+    if args.subject == "":  # As from an unset shell variable. It would choose everyone's account.
+        raise ConfigError("--for is empty. Name a subject, or leave it out for a shared ledger.")
     try:
-        rows = anyio.run(args.action, open_store(args.store), args)
+        rows = anyio.run(args.action, open_existing(args.store), args)
     except OSError as error:
         raise ConfigError(f"The store is out of reach: {error}") from error
     print(json.dumps(rows, indent=2) if args.json else _table(rows))
@@ -58,7 +57,8 @@ def _handle(args: argparse.Namespace) -> int:
 
 
 async def _list(store: Store, args: argparse.Namespace) -> list[Row]:
-    return [await _summary(account) for account in await _select(store, args)]
+    rows = [await _summary(account) for account in await _select(store, args)]
+    return [row for row in rows if (row["limit"], row["used"]) != (None, "0")]  # Never opened.
 
 
 async def _holds(store: Store, args: argparse.Namespace) -> list[Row]:

@@ -82,6 +82,8 @@ def test_a_hold_can_be_seen_and_released_from_every_cap(path, spend):
         (["reset"], "Choose a ledger"),
         (["reset", "--ledger", REFUNDS], "Say whose account"),
         (["reset", "--for", "c-71"], "no spending to reset"),
+        (["reset", "--for", ""], "--for is empty"),
+        (["adjust", "-1", "--for", ""], "--for is empty"),
         (["reset", "--ledger", "refund"], REFUNDS),
         (["reset", "--ledger", "tool_calls", "--for", "c-17"], "No such account"),
         (["adjust", "ten", "--for", "c-17"], "must be a number"),
@@ -99,6 +101,26 @@ def test_an_unclear_or_wrong_order_is_refused_and_changes_nothing(path, spend, a
 def test_a_mistyped_store_is_not_created(tmp_path, path, spend):
     assert "no such store" in spend(path)
     assert list(tmp_path.iterdir()) == []
+    assert "outside its process" in spend(":memory:")
+
+
+def test_an_empty_file_is_not_made_into_a_store(tmp_path, spend):
+    (empty := tmp_path / "notes").touch()
+    assert "no such store" in spend(str(empty))
+    assert empty.read_bytes() == b""
+
+
+def test_the_wrong_database_gets_no_tables(postgres, spend):
+    url = postgres.new_store()
+    for _ in range(2):
+        assert "has no guardbus tables" in spend(url)
+
+
+def test_a_subject_is_listed_only_where_it_has_an_account(path, spend):
+    desk_at(path)
+    assert spend(path, "--for", "c-71", "--json") == []
+    spend(path, "adjust", "5", "--for", "c-71")
+    assert [row["used"] for row in spend(path, "--for", "c-71", "--json")] == ["5"]
 
 
 def test_an_unreachable_server_is_a_one_line_error(spend):
