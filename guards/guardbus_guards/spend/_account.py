@@ -106,14 +106,17 @@ class Account:
         return f"<Account in {self.ledger}>"
 
 
-async def accounts(store: Store, *, subject: str | None = None) -> list[Account]:
+async def accounts(store: Store, *, subject: str | int | None = None) -> list[Account]:
     """Every account that has spending in `store`.
 
     With `subject`, that subject's account in each ledger instead, whether it has spending or not.
     """
+    if not isinstance(store, Store):
+        raise ConfigError("accounts() takes a store: bus.store, or open_store(path_or_url).")
     found = {split_key(key) for key in await store.keys(PREFIX)}
     if subject is not None:
-        found = {(name, subject) for name, other in found if bool(other) == bool(subject)}
+        whose = str(subject)
+        found = {(name, whose) for name, other in found if bool(other) == bool(whose)}
     ledger = cache(Ledger.named)
     return [Account(store, ledger(name), whose) for name, whose in sorted(found)]
 

@@ -207,10 +207,14 @@ class SpendCap(Guard):
             total = plain(add(refused.committed, amount))
             message = f"This brings the total to {total}, which needs approval."
             return Ask("spend_approval", message, details=details)
-        if isinstance(call, ModelCall):  # This message goes to the end user, not to the model.
-            return Deny("spend_cap", "The spending limit has been reached.", details=details)
-        limit, left = plain(self._limit), plain(max(subtract(self._limit, refused.committed), ZERO))
-        message = f"This would exceed the limit of {limit}, of which {left} is left."
+        left = max(subtract(self._limit, refused.committed), ZERO)
+        if isinstance(call, ToolCall):
+            limit = plain(self._limit)
+            message = f"This would exceed the limit of {limit}, of which {plain(left)} is left."
+        elif left:  # These two go to the end user, not to the model, and so give no figures.
+            message = "This request could cost more than is left of the spending limit."
+        else:
+            message = "The spending limit has been reached."
         return Deny("spend_cap", message, details=details)
 
     def __repr__(self) -> str:

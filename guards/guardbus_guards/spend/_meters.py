@@ -53,8 +53,10 @@ def checked(meter: Meter) -> Meter:
         raise ConfigError(f"{kind}.measures must be a tuple of ToolCall, ModelCall or both.")
     if isinstance(meter.tools, str):
         raise ConfigError(f"{kind}.tools must be a tuple of names, not one string.")
-    if iscoroutinefunction(meter.estimate) or iscoroutinefunction(meter.cost):
-        raise ConfigError(f"{kind}.estimate and .cost must be plain functions, not async.")
+    if not (isinstance(meter.tools, Collection) and all(isinstance(t, str) for t in meter.tools)):
+        raise ConfigError(f'{kind}.tools must be a tuple of names, as in ("refund",).')
+    if any(map(iscoroutinefunction, (meter.counts, meter.estimate, meter.cost))):
+        raise ConfigError(f"{kind}.counts, .estimate and .cost must be plain functions, not async.")
     return meter
 
 

@@ -61,7 +61,7 @@ class ModelCost(Meter):
 
     def estimate(self, call: ModelCall, /) -> Estimate:
         prompt, (least, most) = prompt_bound(call), _reply_range(call)
-        if (price := self._price(prompt, call.model)) is None:
+        if (price := self._price(prompt, call.model, or_shorter=True)) is None:
             return _unpriced(call.model)
         return price.at_most(prompt, least), price.at_most(prompt, most)
 
@@ -73,12 +73,13 @@ class ModelCost(Meter):
         price = self._price(counts.prompt, result.model, result.call.model)
         return None if price is None else price.of(counts)
 
-    def _price(self, prompt: int, *names: str | None) -> Price | None:
+    def _price(self, prompt: int, *names: str | None, or_shorter: bool = False) -> Price | None:
         models = [name for name in names if name]
         for model in models:
             if model in self._prices:
                 return self._prices[model]
-        return next(filter(None, (published_price(model, prompt) for model in models)), None)
+        published = (published_price(model, prompt, or_shorter=or_shorter) for model in models)
+        return next(filter(None, published), None)
 
 
 def _unpriced(model: str | None) -> Deny:

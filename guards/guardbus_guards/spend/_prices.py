@@ -73,18 +73,24 @@ def _completed(rates: Mapping[str, Decimal]) -> dict[str, Decimal]:
     }
 
 
-def published_price(model: str, prompt: int) -> Price | None:
-    """Today's price in US dollars for a prompt of that size, if genai-prices has one."""
+def published_price(model: str, prompt: int, *, or_shorter: bool) -> Price | None:
+    """Today's price in US dollars for a prompt of that size, if genai-prices has one.
+
+    `or_shorter` takes the dearest tier up to that size, since a few models get cheaper with length.
+    """
+
+    def tier(rate: Any) -> Decimal:
+        reached = _tiers_reached(rate, prompt)
+        return max(reached) if or_shorter else reached[-1]
+
     listed = _look_up(model)
     if listed is None:
         return None
     given = {kind: getattr(listed, field) for kind, (field, _) in _RATES.items()}
-    rates = {kind: _tier(rate, prompt) for kind, rate in given.items() if rate is not None}
+    rates = {kind: tier(rate) for kind, rate in given.items() if rate is not None}
     if not any(rates.values()):  # Billed in some other unit, or called free: neither is a price.
         return None
-    return Price(
-        _completed(rates), multiply(_tier(listed.requests_kcount or ZERO, prompt), _PER_THOUSAND)
-    )
+    return Price(_completed(rates), multiply(tier(listed.requests_kcount or ZERO), _PER_THOUSAND))
 
 
 def _look_up(model: str) -> Any:
@@ -103,8 +109,7 @@ def _look_up(model: str) -> Any:
     return None
 
 
-def _tier(rate: Any, prompt: int) -> Decimal:
+def _tiers_reached(rate: Any, prompt: int) -> list[Decimal]:
     if isinstance(rate, Decimal):
-        return rate
-    passed = [tier.price for tier in rate.tiers if prompt > tier.start]
-    return Decimal(passed[-1] if passed else rate.base)
+        return [rate]
+    return [rate.base, *(tier.price for tier in rate.tiers if prompt > tier.start)]

@@ -82,3 +82,13 @@ async def test_every_account_can_be_found_from_the_store_alone(store):
     [new] = await accounts(store, subject="new")
     await new.adjust(450)
     assert await desk.refunds(51, 50, customer="new") == ["spend_cap", "ran"]
+
+
+async def test_accounts_takes_a_store_and_a_subject_as_a_tag_would_give_it():
+    desk = Desk(refund_cap(per="customer"))
+    await desk.refund(100, customer=17)
+    [account] = await accounts(desk.bus.store, subject=17)
+    assert (account.subject, (await account.balance()).used) == ("17", 100)
+    for wrong in ("guardbus.db", desk.bus):
+        with pytest.raises(ConfigError, match="takes a store"):
+            await accounts(wrong)

@@ -61,7 +61,16 @@ async def _later(self, call):
 
 @pytest.mark.parametrize(
     "fault",
-    [{"name": ""}, {"measures": ModelCall}, {"measures": ()}, {"tools": "pay"}, {"cost": _later}],
+    [
+        {"name": ""},
+        {"measures": ModelCall},
+        {"measures": ()},
+        {"tools": "pay"},
+        {"tools": [print]},
+        {"tools": None},
+        {"cost": _later},
+        {"counts": _later},
+    ],
 )
 def test_a_meter_that_could_not_count_is_refused(fault):
     meter = type("Mine", (Meter,), {"name": "mine", "estimate": lambda self, call: 1, **fault})

@@ -1,4 +1,5 @@
 import sys
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import httpx2
@@ -98,6 +99,21 @@ def test_published_prices_agree_with_genai_prices_for_every_model_it_prices(prom
     assert compared > 500
 
 
+def test_the_hold_covers_a_prompt_in_any_tier_under_its_bound():
+    prices = pytest.importorskip("genai_prices")
+    meter, compared = ModelCost(), 0
+    for provider in prices.data_snapshot.get_snapshot().providers:
+        for model in provider.models:
+            rate = model.get_prices(datetime.now(UTC)).input_mtok
+            for tier in getattr(rate, "tiers", ()) if model.is_match(model.id) else ():
+                name, text = f"{provider.id}/{model.id}", "x" * tier.start
+                call = ModelCall(model=name, instructions=text, max_tokens=1)
+                cost = meter.cost(ModelResult(call, usage=Usage(tier.start, 1)))
+                assert cost <= meter.estimate(call)[1], name
+                compared += 1
+    assert compared > 50
+
+
 @pytest.mark.parametrize("usage", [None, Usage(), Usage(-5, 5)])
 async def test_a_reply_without_usage_is_charged_its_estimate(usage):
     desk = Desk(SpendCap(5, ACME))
@@ -108,6 +124,7 @@ async def test_a_reply_without_usage_is_charged_its_estimate(usage):
 async def test_a_request_with_max_tokens_is_refused_unless_its_worst_case_fits():
     desk = Desk(SpendCap(1000, Tokens()))
     assert await desk.ask(Usage(5, 5), max_tokens=983) == "spend_cap"
+    assert desk.denied.message == "This request could cost more than is left of the spending limit."
     assert await desk.ask(Usage(5, 5), max_tokens=982) == "ran"
     assert await desk.spent() == 10
 
@@ -115,6 +132,7 @@ async def test_a_request_with_max_tokens_is_refused_unless_its_worst_case_fits()
 async def test_a_request_without_max_tokens_overshoots_by_less_than_its_own_reply():
     desk = Desk(SpendCap(1000, Tokens()))
     assert [await desk.ask(Usage(10, 590)) for _ in range(3)] == ["ran", "ran", "spend_cap"]
+    assert desk.denied.message == "The spending limit has been reached."
     balance = await desk.account().balance()
     assert (balance.used, balance.remaining) == (1200, 0)
 
