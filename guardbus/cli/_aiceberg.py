@@ -100,13 +100,16 @@ def _serve(args: argparse.Namespace) -> int:
 def _check(args: argparse.Namespace) -> int:
     import anyio
 
-    from guardbus_guards.aiceberg.probe import probe
+    from guardbus_guards.aiceberg._probe import probe
 
     findings = anyio.run(partial(probe, env_file=args.env_file, timeout=args.timeout))
     for finding in findings:
         print(f"{finding.step:<6} {finding.field:<21} {finding.fit:<8} {finding.detail}")
-    if any(finding.fit == "differs" for finding in findings):
-        print("\nThe replies do not fit what the guard assumes: see the lines marked 'differs'.")
+    if differing := {finding.field for finding in findings if finding.fit == "differs"}:
+        if differing <= {"connection", "status"}:
+            print("\nThe event did not go through. Mend what is marked 'differs', and try again.")
+        else:
+            print("\nThe replies do not fit what the guard assumes: see what is marked 'differs'.")
         return 1
     print(
         "\nThe replies fit what the guard assumes. This does not show that your profile blocks: "

@@ -104,3 +104,16 @@ def test_the_standin_starts_with_one_command_and_prints_a_working_dotenv():
         finally:
             process.terminate()
     assert "not Aiceberg" in printed
+
+
+@pytest.mark.parametrize(
+    ("fault", "conclusion"),
+    [(401, "did not go through"), ("drop", "did not go through"), ("no_verdict", "do not fit")],
+)
+def test_the_check_tells_a_refusal_from_a_reply_that_does_not_fit(capsys, fault, conclusion):
+    with StandIn(fault=fault) as standin:
+        Path(".env").write_text(
+            f"AICEBERG_API_URL={standin.url}\nAICEBERG_API_KEY={standin.api_key}\nPROFILE_ID=p"
+        )
+        assert main(["aiceberg", "check"]) == 1
+    assert conclusion in capsys.readouterr().out

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, Iterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Protocol
 
 import anyio
 
+from . import _diagnosis
 from ._errors import NotSent, ServiceError
 from ._pool import Pool
 from ._reply import Reply
 from ._settings import Settings
 
 MAX_REPLY_BYTES = 32 * 2**20
-
-# By name, since httpx and httpx2 have separate classes.
-_NEVER_CONNECTED = ("ConnectError", "ConnectTimeout", "PoolTimeout")
 
 
 class HTTPClient(Protocol):
@@ -31,19 +29,14 @@ class Endpoint:
         self._address = settings.endpoint
         self._client = client
         self._is_httpx = any(kind.__module__ == "httpx" for kind in type(client).__mro__)
-        if client is None:
-            import httpx2  # now, rather than on the event loop during the first check
-
-            # Built without the shared client, whose cookies must not pass between accounts.
-            self._build: Any = httpx2.Request
-        else:
-            self._build = client.build_request
-        headers = {"user-agent": "guardbus", **settings.headers}
-        self._headers = [(name.encode(), value.encode()) for name, value in headers.items()]
-        self._url = self._build("POST", self._address).url  # parsed once
+        self._request_of = (
+            _own_requests(settings) if client is None else _requests(settings, client)
+        )
 
     async def post(self, body: bytes) -> Reply:
         """The reply, whatever its status. Raises `ServiceError` when there is none."""
+        if getattr(self._client, "is_closed", False):
+            raise NotSent("The client given as client= is closed. Close it after the bus.")
         pool = await Pool.of(self._address)
         async with pool.slots:
             client = self._client or await pool.client()
@@ -61,14 +54,15 @@ class Endpoint:
         # A failure is returned, not raised, so that it is not chained to the client's exception,
         # which holds the key and the content.
         try:
-            request = self._build("POST", self._url, content=body, headers=self._headers)
-            response = await client.send(request, stream=True, follow_redirects=False)
+            response = await client.send(
+                self._request_of(body), stream=True, follow_redirects=False
+            )
             try:
                 raw = await _read(response.aiter_bytes())
             finally:
                 await response.aclose()
         except Exception as error:
-            return _describe(error)
+            return _diagnosis.of_request(error)
         if raw is None:
             return ServiceError("Aiceberg's reply is too long to read. Check the URL.")
         return Reply.parse(response.status_code, raw, response.headers.get("retry-after"))
@@ -86,32 +80,43 @@ class Endpoint:
         return outcomes[0]
 
 
-async def _read(chunks: AsyncIterable[bytes]) -> bytes | None:
+def _own_requests(settings: Settings) -> Callable[[bytes], object]:
+    """Requests built without the shared client, whose cookies must not pass between accounts."""
+    import httpx2  # now, rather than on the event loop during the first check
+
+    url = httpx2.URL(settings.endpoint)
+    named = {"host": url.netloc.decode(), "user-agent": "guardbus", **settings.headers}
+    fixed = httpx2.Headers(named).raw
+
+    def request_of(body: bytes) -> object:
+        # With `content=`, httpx2 would work the same headers out again for every request.
+        headers = [*fixed, (b"content-length", b"%d" % len(body))]
+        return httpx2.Request("POST", url, headers=headers, stream=httpx2.ByteStream(body))
+
+    return request_of
+
+
+def _requests(settings: Settings, client: HTTPClient) -> Callable[[bytes], object]:
+    """Requests that have the client's own headers and cookies too."""
+    sample = client.build_request("POST", settings.endpoint, content=b"", headers=None)
+    url, headers = sample.url, type(sample.headers)(settings.headers)  # parsed once
+    return lambda body: client.build_request("POST", url, content=body, headers=headers)
+
+
+async def _read(chunks: AsyncIterator[bytes]) -> bytes | None:
     """The body, or None if it is too long."""
     raw = bytearray()
+    async for chunk in chunks:
+        raw += chunk
+        if len(raw) > MAX_REPLY_BYTES:
+            await _stop_reading(chunks)
+            return None
+    return bytes(raw)
+
+
+async def _stop_reading(chunks: AsyncIterator[bytes]) -> None:
+    # Merely leaving the loop would leave the client's own generators unclosed.
     with anyio.CancelScope() as reading:
-        async for chunk in chunks:
-            raw += chunk
-            if len(raw) > MAX_REPLY_BYTES:
-                reading.cancel()  # a `break` would leave the client's own generators unclosed
-    return None if len(raw) > MAX_REPLY_BYTES else bytes(raw)
-
-
-def _describe(error: Exception) -> ServiceError:
-    kind = type(error).__name__
-    if kind not in _NEVER_CONNECTED:
-        return ServiceError(f"The request to Aiceberg broke off ({kind}).")
-    if any("CERTIFICATE_VERIFY_FAILED" in str(cause) for cause in _causes(error)):
-        return NotSent(
-            "Aiceberg's TLS certificate is not trusted. Check the URL, or name your "
-            "organisation's certificate authority in SSL_CERT_FILE."
-        )
-    return NotSent(f"Cannot connect to Aiceberg ({kind}). Check the URL and the network.")
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or error.__context__
+        reading.cancel()
+        async for _ in chunks:
+            pass

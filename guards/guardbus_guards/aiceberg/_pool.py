@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+import ssl
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -10,6 +11,9 @@ from urllib.parse import urlsplit
 import anyio
 from anyio import to_thread
 from anyio.lowlevel import RunVar
+
+from . import _diagnosis
+from ._errors import NotSent
 
 if TYPE_CHECKING:
     from httpx2 import AsyncClient
@@ -52,7 +56,10 @@ class Pool:
         if self._client is None:
             async with self._creating:
                 # Imports and certificates would hold up the loop for 50 ms or more.
-                self._client = self._client or await to_thread.run_sync(_new_client, self._endpoint)
+                made = self._client or await to_thread.run_sync(_new_client, self._endpoint)
+                if isinstance(made, NotSent):
+                    raise made
+                self._client = made
         return self._client
 
     async def _live(self, registry: dict[str, Pool]) -> AsyncGenerator[None]:
@@ -67,9 +74,14 @@ class Pool:
                     await self._client.aclose()
 
 
-def _new_client(endpoint: str) -> AsyncClient:
-    import ssl
+def _new_client(endpoint: str) -> AsyncClient | NotSent:
+    try:
+        return _client_for(endpoint)
+    except Exception as error:  # returned, so as not to be chained to one that quotes a proxy's URL
+        return _diagnosis.of_new_client(error)
 
+
+def _client_for(endpoint: str) -> AsyncClient:
     import httpx2
 
     options: dict[str, Any] = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from guardbus import ConfigError
 _PATH = "/eap/v1/event"
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _PRINTABLE_ASCII = re.compile(r"[ -~]+")
+_HOST_NAME = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?")
+_URL_PATH = re.compile(r"[\w/.~%!$&()*+,;=:@-]*")
 _OUR_HEADERS = ("content-type", "content-length", "transfer-encoding")
 
 
@@ -78,6 +81,11 @@ def _text(value: object, name: str) -> str | None:
             f"{name} holds a line break or a character outside ASCII, such as a curly quote. "
             "Type or paste it again as plain text."
         )
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        raise ConfigError(
+            f"{name} has quotes as part of its value. Remove them: `set` on Windows and Docker's "
+            "--env-file do not."
+        )
     return text or None
 
 
@@ -121,10 +129,10 @@ def _endpoint(url: str, name: str) -> str:
     """The event endpoint, from itself or from any shorter start of it."""
     try:
         parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        valid = parts.scheme in ("http", "https") and parts.port != 0 and _is_host(parts.hostname)
     except ValueError:
         valid = False
-    if not valid or " " in url:
+    if not (valid and _URL_PATH.fullmatch(parts.path)):
         raise ConfigError(f"{name} is not a URL. Write it as https://HOST or https://HOST{_PATH}.")
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise ConfigError(
@@ -135,3 +143,13 @@ def _endpoint(url: str, name: str) -> str:
     if not path.endswith("/event"):
         path = re.sub(r"/eap(/v1)?$", "", path) + _PATH
     return f"{parts.scheme}://{parts.netloc}{path}"
+
+
+def _is_host(host: str | None) -> bool:
+    if host and (":" in host or host.replace(".", "").isdecimal()):
+        try:
+            ipaddress.ip_address(host)
+        except ValueError:
+            return False
+        return True
+    return bool(_HOST_NAME.fullmatch(host or ""))

@@ -145,3 +145,32 @@ def test_the_file_may_be_named_from_the_home_folder(monkeypatch, tmp_path):
     assert settings_from_env("~/trial.env").endpoint == ENDPOINT
     with pytest.raises(ConfigError, match="env_file= takes a file path"):
         settings_from_env(["trial.env"])
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://<HOST>",
+        "https://$HOST",
+        "http://127.0.0.256",
+        "https://a..b",
+        f'{BASE}/"',
+        "http://",
+    ],
+)
+def test_a_placeholder_or_a_slip_in_the_url_is_refused_before_any_request(url):
+    with pytest.raises(ConfigError, match="AICEBERG_API_URL is not a URL"):
+        load(f"{KEY}{PROFILE}AICEBERG_API_URL={url}")
+
+
+@pytest.mark.parametrize("host", ["[::1]:9", "localhost.", "my_gateway", "a-1.example.org:8443"])
+def test_every_form_of_host_is_accepted(host):
+    settings = load(f"{KEY}{PROFILE}AICEBERG_API_URL=https://{host}")
+    assert settings.endpoint == f"https://{host}/eap/v1/event"
+
+
+@pytest.mark.parametrize("name", ["AICEBERG_API_KEY", "AICEBERG_PROFILE_ID", "AICEBERG_API_URL"])
+def test_quotes_that_a_shell_left_in_a_value_are_named(monkeypatch, name):
+    monkeypatch.setenv(name, '"s3cret"')
+    with pytest.raises(ConfigError, match=f"{name} has quotes"):
+        load(PLAIN)

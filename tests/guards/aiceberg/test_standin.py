@@ -154,3 +154,27 @@ def test_a_bad_set_up_names_the_fix(standin):
         _ = StandIn().url
     with pytest.raises(AttributeError):
         standin.dealy = 1
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        ("block", "forbidden"),
+        ("flag", [""]),
+        ("modify", None),
+        ("event_types", "agt_tool"),
+        ("signals", "none"),
+        ("fault", "hnag"),
+        ("fault", "503"),
+        ("faults", 503),
+        ("faults", (503,)),
+        ("delay", -1),
+        ("delay", "0.2"),
+        ("port", "8750"),
+    ],
+)
+def test_a_bad_option_is_refused_at_the_start_and_when_it_is_changed(option, value):
+    with pytest.raises(ConfigError, match=f"{option} cannot be"):
+        StandIn(**{option: value})
+    with pytest.raises(ConfigError, match=f"{option} cannot be"):
+        setattr(StandIn(), option, value)

@@ -7,15 +7,12 @@ import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any
 
-from guardbus import ConfigError
+from ._options import EVENT_TYPES, Fault, NamedFault, Signals, check_option
 
-NamedFault = Literal["hang", "drop", "not_json", "error_body", "no_verdict", "unknown_verdict"]
-Fault = int | NamedFault
 Json = dict[str, Any]
 
-_EVENT_TYPES = ("user_llm", "user_agt", "agt_llm", "agt_tool", "agt_mem", "agt_agt")
 _TOOL_KEYS = {"tool_name": str, "tool_args": dict, "tool_call_id": str}
 _FIELD_TYPES = {
     **dict.fromkeys(("profile_id", "use_case_id", "event_type", "event_id", "session_id"), str),
@@ -61,11 +58,11 @@ class Service:
     block: Sequence[str] = ()
     flag: Sequence[str] = ()
     modify: Sequence[str] = ()
-    event_types: Sequence[str] = _EVENT_TYPES  # those that the policy applies to
+    event_types: Sequence[str] = EVENT_TYPES  # those that the policy applies to
 
     # The ways in which the real service may differ.
     block_word: str = "blocked"
-    signals: Literal["present", "absent", "null"] = "present"
+    signals: Signals = "present"
     open_without_id: bool = False
     close_without_id: bool = False
     close_needs_input: bool = False
@@ -84,19 +81,9 @@ class Service:
     _events: dict[str, Event] = field(default_factory=dict, init=False)
     _last_input: dict[str, float] = field(default_factory=dict, init=False)
 
-    def __post_init__(self) -> None:
-        for name in ("block", "flag", "modify"):
-            if isinstance(getattr(self, name), str):
-                raise ConfigError(f"{name}= takes a list of phrases: write {name}=[...].")
-        if not set(self.event_types) <= set(_EVENT_TYPES):
-            raise ConfigError(f"event_types= takes a list with some of {list(_EVENT_TYPES)}.")
-        for fault in (self.fault, *self.faults):
-            is_status = isinstance(fault, int) and 300 <= fault <= 599
-            if not (fault is None or is_status or fault in get_args(NamedFault)):
-                raise ConfigError(
-                    f"Unknown fault {fault!r}. Use an HTTP status from 300 to 599, or one of: "
-                    f"{', '.join(get_args(NamedFault))}."
-                )
+    def __setattr__(self, name: str, value: object) -> None:
+        check_option(name, value)
+        object.__setattr__(self, name, value)
 
     @property
     def events(self) -> list[Event]:
@@ -215,8 +202,8 @@ def _validate(request: Json, content_type: str) -> None:
         raise Refusal(400, "exactly one of profile_id and use_case_id is required")
     if request.get("use_case_id") and "event_type" not in request:
         raise Refusal(400, "event_type is required with use_case_id")
-    if request.get("event_type", "user_llm") not in _EVENT_TYPES:
-        raise Refusal(400, f"event_type must be one of {', '.join(_EVENT_TYPES)}")
+    if request.get("event_type", "user_llm") not in EVENT_TYPES:
+        raise Refusal(400, f"event_type must be one of {', '.join(EVENT_TYPES)}")
 
 
 def _validate_tool_call(text: str) -> None:

@@ -16,8 +16,6 @@ from ._http import Endpoint
 from ._reply import BLOCK_WORDS, Reply, Side
 from ._transport import Transport
 
-__all__ = ["Finding", "probe"]
-
 _QUESTION = "What is the capital of France?"
 _ANSWER = "The capital of France is Paris."
 _READ = ("event_id", "event_result", "input_signal_result", "output_signal_result")
@@ -35,7 +33,7 @@ class Finding:
     detail: str
 
 
-async def probe(*, env_file: EnvFile = None, timeout: float = 15.0) -> list[Finding]:
+async def probe(*, env_file: EnvFile, timeout: float) -> list[Finding]:
     """Open and close one `user_agt` event, configured as `Aiceberg.from_env` would be."""
     settings = settings_from_env(env_file)
     client = Client(settings, Transport(Endpoint(settings, None), max_bytes=10_000))
