@@ -1,14 +1,16 @@
-"""Cancels a call at each of its awaits in turn."""
+"""Cancellation, at each await of a call in turn and where it is easily swallowed."""
 
 import asyncio
+import sys
 from itertools import count
 
 import anyio
 import pytest
 
+from guardbus import GuardFailed
 from tests.contract.support import hooked
 
-from .support import call
+from .support import Tool, call
 
 HOOKS = ("on_start", "before_tool", "reserve", "settle", "after_tool", "on_end")
 
@@ -74,3 +76,60 @@ def test_no_settle_and_no_end_is_lost(backend, cancelled):
         if trial.waits < fatal_wait:
             break
     assert seen == {"not_started", "unknown", "done"}
+
+
+@pytest.mark.anyio
+async def test_a_cancellation_during_settle_does_not_lose_the_result_of_a_finished_call():
+    async def settle(settlement, run):
+        scope.cancel()
+        await anyio.lowlevel.checkpoint()
+
+    seen = []
+    with anyio.CancelScope() as scope:
+        await call([hooked(settle=settle, after_tool=lambda r, run: seen.append(r.value))], Tool())
+    assert seen == ["paid"]
+
+
+@pytest.mark.anyio
+async def test_a_wrong_set_up_in_settle_does_not_hide_a_cancellation():
+    async def invoke(call):
+        scope.cancel()
+        await anyio.lowlevel.checkpoint()
+
+    with anyio.CancelScope() as scope:
+        await call([hooked(settle=lambda settlement, run: run.store)], invoke)
+    assert scope.cancelled_caught
+
+
+@pytest.mark.anyio
+async def test_a_shadow_does_not_swallow_a_cancellation():
+    async def around(call, proceed, run):
+        scope.cancel()
+        await anyio.lowlevel.checkpoint()
+
+    with anyio.CancelScope() as scope:
+        await call([hooked(around_tool=around).using(shadow=True)], Tool())
+    assert scope.cancelled_caught
+
+
+@pytest.mark.anyio
+async def test_a_guard_that_fails_open_does_not_swallow_an_exit():
+    guard = hooked(reserve=lambda attempt, run: sys.exit()).using(fail_open=True)
+    with pytest.raises(SystemExit):
+        await call([guard], Tool())
+
+
+async def awaits_what_another_has_cancelled(subject, run):
+    shared = asyncio.get_running_loop().create_future()
+    shared.cancel()
+    await shared
+
+
+@pytest.mark.xfail(strict=True, reason="The task group swallows the hook's CancelledError.")
+@pytest.mark.parametrize(("hook", "calls"), [("reserve", 0), ("settle", 1), ("on_end", 1)])
+def test_a_hook_that_ends_in_a_cancellation_of_its_own_has_failed(hook, calls):
+    tool, heard = Tool(), []
+    later = hooked(**{hook: lambda subject, run: heard.append(hook)})
+    with pytest.raises(GuardFailed):
+        asyncio.run(call([hooked(**{hook: awaits_what_another_has_cancelled}), later], tool))
+    assert (len(tool.calls), len(heard)) == (calls, calls)

@@ -128,3 +128,31 @@ async def test_a_guard_that_has_checked_something_itself_may_still_wait_for_an_a
     with bus.listen():
         async with bus.run() as run:
             assert await run.check(Output("text"))
+
+
+async def test_a_question_stops_a_clock_that_is_already_running():
+    async def on_output(event, run):
+        await anyio.lowlevel.checkpoint()
+        await run.ask("may I?", timeout=0.15)
+
+    bus = Bus([hooked(on_output=on_output).using(timeout=0.1)])
+    with bus.listen():
+        async with bus.run() as run:
+            assert await run.check(Output("text"))
+
+
+async def test_a_task_that_a_hook_leaves_behind_can_still_ask():
+    async def asks_later(run):
+        await checked.wait()
+        answers.append(await run.ask("may I?", timeout=0.001, default="no"))
+
+    async def on_output(event, run):
+        tasks.start_soon(asks_later, run)
+        await anyio.lowlevel.checkpoint()
+
+    bus, checked, answers = Bus([hooked(on_output=on_output)]), anyio.Event(), []
+    with bus.listen():
+        async with bus.run() as run, anyio.create_task_group() as tasks:
+            await run.check(Output("text"))
+            checked.set()
+    assert answers == ["no"]
