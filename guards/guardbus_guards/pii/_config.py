@@ -45,9 +45,9 @@ def require_known(names: Iterable[object], known: Collection[str], option: str) 
             raise ConfigError(f"{option}= does not know {name!r}. Choose from: {', '.join(known)}.")
 
 
-def require_positive(value: object, option: str) -> None:
+def require_positive(value: object, option: str, unit: str) -> None:
     if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 < value < 1e12:
-        raise ConfigError(f"{option}= takes a finite number above 0, not {value!r}.")
+        raise ConfigError(f"{option}= takes a number of {unit} above 0, not {value!r}.")
 
 
 def places(scan: Iterable[Place]) -> frozenset[Place]:
@@ -90,9 +90,8 @@ def scanner(
     if not (kinds or custom or has_detectors):
         raise ConfigError("kinds= is empty, so nothing would be found. Leave it out.")
     validators = _validators(validators)
-    if not has_detectors:  # a detector's kinds are known only when it runs
-        require_known(actions.by_kind, [*kinds, *custom], "actions")
-        require_known(validators, [*kinds, *custom], "validators")
+    _require_sought(actions.by_kind, [*kinds, *custom], "actions", has_detectors=has_detectors)
+    _require_sought(validators, [*kinds, *custom], "validators", has_detectors=has_detectors)
     return Scanner(
         frozenset(kinds).intersection(KINDS),
         compiled,
@@ -102,17 +101,49 @@ def scanner(
     )
 
 
+def _require_sought(
+    names: Iterable[str], sought: list[str], option: str, *, has_detectors: bool
+) -> None:
+    """A detector's kinds are known only when it runs, so with one only a misspelling is refused."""
+    spellings = {_letters(kind): kind for kind in sought}
+    for name in names:
+        if name in sought:
+            continue
+        if meant := spellings.get(_letters(name)):
+            raise ConfigError(f"{option}= does not know {name!r}. Write {meant!r}.")
+        if name in KINDS and not has_detectors:
+            raise ConfigError(f"{option}= names {name}, which kinds= leaves out. Add it there.")
+        if not has_detectors:
+            require_known([name], sought, option)
+
+
+def _letters(kind: str) -> str:
+    return kind.replace("_", "").upper()
+
+
+def _takes_one_argument(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind("")
+    except TypeError:
+        return False
+    except ValueError:  # some built-ins have no signature
+        pass
+    return True
+
+
 def detectors(given: Iterable[T]) -> list[T]:
     functions = listed(given, "detectors")
-    if not all(map(callable, functions)):
-        raise ConfigError("detectors= takes functions that give the spans in a text.")
+    if not all(map(_takes_one_argument, functions)):
+        raise ConfigError(
+            "detectors= takes functions of one argument, a text, that give its spans."
+        )
     return functions
 
 
 def _validators(given: Mapping[str, Any] | None) -> dict[str, Callable[[str], bool]]:
     validators = by_kind(given, "validators")
     for kind, validator in validators.items():
-        if not callable(validator) or is_async(validator):
+        if not _takes_one_argument(validator) or is_async(validator):
             raise ConfigError(
                 f"The validator for {kind} must be a plain function of the value. For async "
                 "work, use detectors=."

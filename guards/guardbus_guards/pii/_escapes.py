@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "": "\\"}
 _MARKDOWN = "_.@+-"  # as in ann\_lee@example.org
-_ESCAPED = r"""[nrtbf"/]|u(?i:d[89ab][0-9a-f]{2})%su(?i:d[c-f][0-9a-f]{2})|u[0-9a-fA-F]{4}"""
+# What may follow a backslash. BETWEEN is what parts the halves of a surrogate pair.
+_ESCAPED = r"""[nrtbf"/]|u(?i:d[89ab][0-9a-f]{2})BETWEENu(?i:d[c-f][0-9a-f]{2})|u[0-9a-fA-F]{4}"""
 _PROBES = 32
 
 
@@ -68,10 +69,12 @@ def _percent_encoded(escape: str) -> str:
     return char if char in "@+:=()-._" else "\N{EN DASH}" if char == " " else "|"
 
 
-JSON = Escapes(re.compile(r"(\\(?:\\|%s))" % (_ESCAPED % r"\\")), _backslashed, "\\")
+_IN_JSON = _ESCAPED.replace("BETWEEN", r"\\")
+_IN_NESTED_JSON = _ESCAPED.replace("BETWEEN", r"\\++")
+JSON = Escapes(re.compile(rf"(\\(?:\\|{_IN_JSON}))"), _backslashed, "\\")
 # A run of backslashes counts as one, which also decodes JSON that is nested in JSON strings.
 NESTED_JSON = Escapes(
-    re.compile(r"(\\\\*+(?:%s|[%s])?)" % (_ESCAPED % r"\\++", _MARKDOWN)), _backslashed, "\\"
+    re.compile(rf"(\\\\*+(?:{_IN_NESTED_JSON}|[{_MARKDOWN}])?)"), _backslashed, "\\"
 )
 URL = Escapes(re.compile(r"(%(?ai:0[9ad]|2[0-9a-f]|3[a-f]|40|[57][b-f]))"), _percent_encoded, "%")
 # Soft hyphens, zero-width characters and marks of direction.

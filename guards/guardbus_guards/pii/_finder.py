@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from inspect import isawaitable
 from typing import Any, TypeAlias
 
@@ -19,8 +19,11 @@ from guardbus_guards.pii._view import View
 
 Detector: TypeAlias = Callable[[str], Iterable[Match] | Awaitable[Iterable[Match]]]
 Field: TypeAlias = tuple[str, str]  # the name of the field that holds a text, or "", and the text
+Found: TypeAlias = dict[Field, Sequence[Edit]]
+Unseen: TypeAlias = dict[Field, bytes]  # with each one's key in the memo
 
 _INLINE = 100_000  # more characters than this are scanned in a thread, so that other runs go on
+_PER_FIELD = 200  # the cost of starting a scan, in characters
 _PRODUCED = b"+"
 _SHORTEST_BUILT_IN = 3
 
@@ -30,27 +33,41 @@ class Finder:
         self._scanner = scanner
         self._detectors = detectors
         self._memo = Memo()
-        self._only_built_in = not (scanner.patterns or detectors)
+        self._shortest = 1 if scanner.patterns or detectors else _SHORTEST_BUILT_IN
 
-    async def edits(self, fields: Iterable[Field], *, history: bool) -> dict[Field, Sequence[Edit]]:
-        """The fields that hold something. In `history`, this guard's own output is left alone."""
-        found: dict[Field, Sequence[Edit]] = {}
-        unseen: dict[Field, bytes] = {}
+    def look_up(self, fields: Iterable[Field], *, history: bool) -> tuple[Found, Unseen]:
+        """The edits that can be had without waiting, and the fields that are left for `scan`.
+
+        In `history`, this guard's own output is left alone.
+        """
+        found: Found = {}
+        unseen: Unseen = {}
+        size = 0
         for field in fields:
-            if self._only_built_in and len(field[1]) < _SHORTEST_BUILT_IN:
+            if len(field[1]) < self._shortest:
                 continue
             key = fingerprint(*field)
             edits = self._memo.get(key)
             if edits == () or (history and self._memo.get(_PRODUCED + key) is not None):
                 continue
+            found[field] = edits or ()  # keeps its place, as pseudonyms are numbered in order
             if edits is None:
                 unseen[field] = key
-            found[field] = edits or ()
-        if unseen:
-            for field, edits in (await self._scan(list(unseen))).items():
-                self._memo.put(unseen[field], edits)
-                found[field] = edits
-        return {field: edits for field, edits in found.items() if edits}
+                size += len(field[1]) + _PER_FIELD
+        if unseen and size <= _INLINE and not self._detectors:
+            return self._with(found, unseen, self._scanned(unseen, {})), {}
+        return found, unseen
+
+    async def scan(self, found: Found, unseen: Unseen) -> Found:
+        """Finish what `look_up` began."""
+        detected = {text: await self._detect(text) for _, text in unseen if self._detectors}
+        if sum(len(text) + _PER_FIELD for _, text in unseen) <= _INLINE:
+            scanned = self._scanned(unseen, detected)
+        else:
+            scanned = await to_thread.run_sync(
+                self._scanned, unseen, detected, abandon_on_cancel=True
+            )
+        return self._with(found, unseen, scanned)
 
     def produced(self, field: Field) -> None:
         """Note that this is redacted text, which will come back as history."""
@@ -60,20 +77,21 @@ class Finder:
         custom = (pattern.kind for pattern in self._scanner.patterns)
         return bool(self._detectors) or kind in self._scanner.kinds or kind in custom
 
-    async def _scan(self, fields: list[Field]) -> dict[Field, list[Edit]]:
-        detected = {text: await self._detect(text) for _, text in fields if self._detectors}
+    def _scanned(self, unseen: Unseen, detected: Mapping[str, list[Match]]) -> list[list[Edit]]:
+        find = self._scanner.find
+        return [
+            _json.edits(text, find(text, label=label, detected=detected.get(text, ())))
+            for label, text in unseen
+        ]
 
-        def scan() -> dict[Field, list[Edit]]:
-            return {
-                (label, text): _json.edits(
-                    text, self._scanner.find(text, label=label, detected=detected.get(text, ()))
-                )
-                for label, text in fields
-            }
-
-        if sum(len(text) + 200 for _, text in fields) <= _INLINE:
-            return scan()
-        return await to_thread.run_sync(scan, abandon_on_cancel=True)
+    def _with(self, found: Found, unseen: Unseen, scanned: list[list[Edit]]) -> Found:
+        for (field, key), edits in zip(unseen.items(), scanned, strict=True):
+            self._memo.put(key, edits)
+            if edits:
+                found[field] = edits
+            else:
+                del found[field]
+        return found
 
     async def _detect(self, text: str) -> list[Match]:
         view = View(text, exact=True) if _json.is_json(text) else None

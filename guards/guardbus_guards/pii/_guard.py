@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
+from inspect import isawaitable
 
 from guardbus import (
     Bus,
@@ -31,7 +32,7 @@ from guardbus_guards.pii._actions import Action
 from guardbus_guards.pii._config import DEFAULT_PLACES, Place
 from guardbus_guards.pii._finder import Detector, Field, Finder
 from guardbus_guards.pii._gate import RedactingGate
-from guardbus_guards.pii._redactor import Redactor, fields_of
+from guardbus_guards.pii._redactor import Judgement, Redactor, fields_of
 from guardbus_guards.pii._reveal import Reveal
 from guardbus_guards.pii._rules import KINDS
 from guardbus_guards.pii._spans import Span
@@ -52,7 +53,8 @@ _as_span = partial(tuple.__new__, Span)  # a third of the cost of Span(...)
 @dataclass(frozen=True, repr=False)
 class _State:
     vault: Vault | None = None
-    reply: frozenset[Field] = frozenset()  # the last reply, as this guard left it
+    reply: frozenset[Field] = frozenset()  # the last reply that held anything, as it was left
+    history: set[Field] = field(default_factory=set)  # spares the digests of each further request
 
 
 class PII(Guard):
@@ -83,8 +85,8 @@ class PII(Guard):
         max_size: int = 10 * 2**20,
     ) -> None:
         detectors = _config.detectors(detectors)
-        _config.require_positive(ttl, "ttl")
-        _config.require_positive(max_size, "max_size")
+        _config.require_positive(ttl, "ttl", "seconds")
+        _config.require_positive(max_size, "max_size", "characters")
         self._ttl = ttl
         self._places = _config.places(scan)
         self._actions = _config.actions(action, actions, key)
@@ -140,58 +142,67 @@ class PII(Guard):
         await vault.open()
         run.state.update(_State, lambda _: _State(vault))
 
-    async def on_input(self, event: Input, run: Run) -> Verdict:
-        return await self._redactor.judge(event, _walk.messages, run.state.get(_State).vault)
+    def on_input(self, event: Input, run: Run) -> Judgement:
+        return self._redactor.judge(event, _walk.messages, run.state.get(_State).vault)
 
-    async def on_memory(self, event: Memory, run: Run) -> Verdict:
-        vault = run.state.get(_State).vault
-        return await self._redactor.judge(event, _walk.messages, vault, history=True)
+    def on_memory(self, event: Memory, run: Run) -> Judgement:
+        state = run.state.get(_State)
+        return self._redactor.judge(event, _walk.messages, state.vault, history=state.history)
 
-    async def before_model(self, call: ModelCall, run: Run) -> Verdict:
-        def walk(call: ModelCall, change: _walk.Change) -> ModelCall:
-            if "instructions" in self._places:
-                call = _walk.instructions(call, change)
-            return _walk.messages(call, change) if "history" in self._places else call
+    def before_model(self, call: ModelCall, run: Run) -> Judgement:
+        state = run.state.get(_State)
+        return self._redactor.judge(call, self._request, state.vault, history=state.history)
 
-        return await self._redactor.judge(call, walk, run.state.get(_State).vault, history=True)
-
-    async def after_model(self, result: ModelResult, run: Run) -> Verdict:
-        def words(result: ModelResult, change: _walk.Change) -> ModelResult:
-            return _walk.words(result, change) if "replies" in self._places else result
-
-        def walk(result: ModelResult, change: _walk.Change) -> ModelResult:
-            result = words(result, change)
-            if "tool_calls" not in self._places:
-                return result
-            return _walk.calls(result, change, self.guard_options.tools)
-
+    def after_model(self, result: ModelResult, run: Run) -> Judgement:
         # A blocked value in a call is only marked here. `before_tool` denies that call alone.
         vault = run.state.get(_State).vault
-        verdict = await self._redactor.judge(result, walk, vault, recall=False, reply=words)
-        if not isinstance(verdict, Deny):
-            left = verdict.event if isinstance(verdict, Rewrite) else result
-            reply = frozenset(fields_of(left, walk))
-            run.state.update(_State, lambda state: _State(state.vault, reply))
-        return verdict
+        verdict = self._redactor.judge(result, self._reply, vault, recall=False, reply=self._words)
+        return self._remembered(verdict, result, run) if isawaitable(verdict) else verdict
 
-    async def on_output(self, event: Output, run: Run) -> Verdict:
+    def on_output(self, event: Output, run: Run) -> Judgement:
         state = run.state.get(_State)
-        return await self._redactor.judge(
+        return self._redactor.judge(
             event, _walk.output, state.vault, recall=False, done=state.reply
         )
 
-    async def before_tool(self, call: ToolCall, run: Run) -> Verdict:
+    def before_tool(self, call: ToolCall, run: Run) -> Judgement:
         state = run.state.get(_State)
-        verdict = await self._redactor.judge(call, _walk.tool_call, state.vault, done=state.reply)
-        return verdict if isinstance(verdict, Deny) else self._redactor.marked(call) or verdict
+        return self._redactor.marked(call) or self._redactor.judge(
+            call, _walk.tool_call, state.vault, done=state.reply
+        )
 
-    async def after_tool(self, result: ToolResult, run: Run) -> Verdict:
-        return await self._redactor.judge(result, _walk.tool_result, run.state.get(_State).vault)
+    def after_tool(self, result: ToolResult, run: Run) -> Judgement:
+        return self._redactor.judge(result, _walk.tool_result, run.state.get(_State).vault)
 
     def gate(self, run: Run) -> Gate:
         if "replies" not in self._places:
             return PassThrough()
         return RedactingGate(self._scanner, self._actions, run.state.get(_State).vault)
+
+    def _request(self, call: ModelCall, change: _walk.Change) -> ModelCall:
+        if "instructions" in self._places:
+            call = _walk.instructions(call, change)
+        return _walk.messages(call, change) if "history" in self._places else call
+
+    def _words(self, result: ModelResult, change: _walk.Change) -> ModelResult:
+        return _walk.words(result, change) if "replies" in self._places else result
+
+    def _reply(self, result: ModelResult, change: _walk.Change) -> ModelResult:
+        result = self._words(result, change)
+        if "tool_calls" not in self._places:
+            return result
+        return _walk.calls(result, change, self.guard_options.tools)
+
+    async def _remembered(
+        self, pending: Awaitable[Verdict], result: ModelResult, run: Run
+    ) -> Verdict:
+        """Note the reply as it was left, so that later hooks do not judge it a second time."""
+        verdict = await pending
+        if not isinstance(verdict, Deny):
+            left = verdict.event if isinstance(verdict, Rewrite) else result
+            reply = frozenset(fields_of(left, self._reply))
+            run.state.update(_State, lambda state: replace(state, reply=reply))
+        return verdict
 
     def _vault(self, run: Run) -> Vault:
         if run.session_id is None:

@@ -95,7 +95,7 @@ def _fit(text: str, start: int, end: int, kind: str, *, in_json: bool) -> Edit:
 
 def plain_edits(text: str, matches: list[Match]) -> list[Edit]:
     if "\\" not in text:
-        return [Edit(*match) for match in matches]
+        return [tuple.__new__(Edit, (*match, "")) for match in matches]  # faster than Edit(...)
     return [_fit(text, *match, in_json=False) for match in matches]
 
 
@@ -119,9 +119,9 @@ def _json_edits(text: str, matches: list[Match]) -> Iterator[Edit]:
 
 def edits(text: str, matches: list[Match]) -> list[Edit]:
     """`matches` are sorted and disjoint, and so is the result."""
-    if matches and is_json(text):
-        return list(_json_edits(text, matches))
-    return plain_edits(text, matches)
+    if not matches:
+        return []
+    return list(_json_edits(text, matches)) if is_json(text) else plain_edits(text, matches)
 
 
 def differs_in_json(text: str, match: Match, before: Beginning) -> bool:

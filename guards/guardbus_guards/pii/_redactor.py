@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Awaitable, Callable, Set
 from dataclasses import dataclass
+from itertools import filterfalse
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 from guardbus import Deny, Event, Flag, Rewrite, ToolCall, Verdict
 from guardbus_guards.pii import _json
 from guardbus_guards.pii._actions import BLOCKED, Actions
-from guardbus_guards.pii._finder import Field, Finder
-from guardbus_guards.pii._json import Edit
+from guardbus_guards.pii._finder import Field, Finder, Found
 from guardbus_guards.pii._vault import Vault
 from guardbus_guards.pii._walk import MAX_DEPTH, Change, TooDeep
 
 Walk: TypeAlias = Callable[[Any, Change], Any]  # one of `_walk`'s functions
-Found: TypeAlias = Mapping[Field, Sequence[Edit]]
+Judgement: TypeAlias = Verdict | Awaitable[Verdict]
 
 _MARK = re.compile(rf"\[(\w{{1,40}}){re.escape(BLOCKED)}")
+_TOO_DEEP = Deny("too_deep", f"This is nested over {MAX_DEPTH} deep, and cannot be checked.")
+_text = itemgetter(1)
 
 
 def fields_of(event: Event, walk: Walk) -> list[Field]:
@@ -35,7 +38,7 @@ def fields_of(event: Event, walk: Walk) -> list[Field]:
 
 
 def _count(fields: list[Field], found: Found) -> Counter[str]:
-    return Counter(edit.kind for field in fields for edit in found.get(field, ()))
+    return Counter([edit.kind for field in fields for edit in found.get(field, ())])
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -44,37 +47,65 @@ class Redactor:
     actions: Actions
     max_size: int
 
-    async def judge(
+    def judge(
         self,
         event: Event,
         walk: Walk,
         vault: Vault | None,
         *,
-        history: bool = False,
+        history: set[Field] | None = None,
         done: Set[Field] = frozenset(),
         recall: bool = True,
         reply: Walk | None = None,
-    ) -> Verdict:
+    ) -> Judgement:
         """The verdict on what `walk` reaches, apart from the fields that are `done` already.
 
+        `history` holds the clean fields of the run's last history, and is kept up to date.
         For a model's reply, `reply` reaches its words. Only a blocked value there denies it.
         `recall` is off for what a model wrote, as it knows no value that could come back.
+        Most events hold nothing, and get their answer without a coroutine or its deadline.
         """
         try:
-            fields = [field for field in fields_of(event, walk) if field not in done]
+            fields = fields_of(event, walk)
         except (TooDeep, RecursionError):
-            return Deny("too_deep", f"This is nested over {MAX_DEPTH} deep, and cannot be checked.")
-        if sum(len(text) for _, text in fields) > self.max_size:
+            return _TOO_DEEP
+        if done:
+            fields = [field for field in fields if field not in done]
+        if sum(map(len, map(_text, fields))) > self.max_size:
             return Deny(
                 "too_large", f"This is over {self.max_size:,} characters, and cannot be checked."
             )
-        found = await self.finder.edits(fields, history=history)
-        if not found and vault is None:
+        if history is None:
+            known, unseen = self.finder.look_up(fields, history=False)
+        else:
+            known, unseen = self.finder.look_up(
+                filterfalse(history.__contains__, fields), history=True
+            )
+            history.clear()
+            history.update(filterfalse(known.__contains__, fields))
+        if not known and vault is None:
             return None
 
+        async def verdict() -> Verdict:
+            found = await self.finder.scan(known, unseen) if unseen else known
+            counted = fields_of(event, reply) if reply else fields
+            return self._denial(_count(counted, found)) or await self._rewrite(
+                event, walk, fields, found, vault, recall=recall
+            )
+
+        return verdict()
+
+    async def _rewrite(
+        self,
+        event: Event,
+        walk: Walk,
+        fields: list[Field],
+        found: Found,
+        vault: Vault | None,
+        *,
+        recall: bool,
+    ) -> Verdict:
         kinds = _count(fields, found)
-        if denial := self._denial(_count(fields_of(event, reply), found) if reply else kinds):
-            return denial
         changed = await self._replaced(found, vault)
         if vault and recall:
             kinds += await self._recall(fields, changed, vault)
@@ -90,7 +121,10 @@ class Redactor:
         """The deny for a call whose blocked values were taken out before it was stored."""
         if not self.actions.uses("block"):
             return None
-        kinds = (kind for text in call.texts() for kind in _MARK.findall(text))
+        try:
+            kinds = [kind for text in call.texts() for kind in _MARK.findall(text)]
+        except RecursionError:
+            return _TOO_DEEP
         return self._denial(Counter(kind for kind in kinds if self.finder.may_find(kind)))
 
     def _denial(self, kinds: Counter[str]) -> Deny | None:

@@ -48,7 +48,7 @@ class Scanner:
         if self.patterns:
             matches += self._in_json(text) if _json.is_json(text) else self.custom(text)
         matches += detected
-        return self.settle(text, matches)
+        return self.settle(text, matches) if matches else matches
 
     def built_in(self, view: View) -> list[Match]:
         """Unsettled matches, in the raw text's offsets."""

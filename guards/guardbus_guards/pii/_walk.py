@@ -10,6 +10,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from operator import is_
 from typing import Any, TypeAlias, TypeVar
 
 from guardbus import Input, Memory, Message, ModelCall, ModelResult, Output, ToolCall, ToolResult
@@ -41,7 +42,7 @@ def _value(value: Any, change: Change, label: str, depth: int) -> Any:
         return value if changed == text else changed
     if depth > MAX_DEPTH:
         raise TooDeep
-    if isinstance(value, Mapping):
+    if isinstance(value, (dict, Mapping)):  # the test for a dict is the faster
         return _mapping(value, change, depth + 1)
     if isinstance(value, (list, tuple)):
         items = [_value(item, change, label, depth + 1) for item in value]
@@ -90,7 +91,7 @@ def _mapping(mapping: Mapping[Any, Any], change: Change, depth: int) -> Any:
 
 
 def _same(new: Sequence[object], old: Sequence[object]) -> bool:
-    return all(after is before for after, before in zip(new, old, strict=True))
+    return all(map(is_, new, old))
 
 
 def output(event: Output, change: Change) -> Output:
@@ -116,6 +117,8 @@ def words(speech: Speech, change: Change) -> Speech:
     """All but its tool calls."""
     if not speech.tool_calls:
         return speech.map_text(_unlabelled(change))
+    if not (speech.text or speech.reasoning or speech.extras):
+        return speech
     bare = replace(speech, tool_calls=())
     changed = bare.map_text(_unlabelled(change))
     return speech if changed is bare else replace(changed, tool_calls=speech.tool_calls)
@@ -132,9 +135,20 @@ def calls(speech: Speech, change: Change, tools: frozenset[str] | None = None) -
     return speech if _same(changed, speech.tool_calls) else replace(speech, tool_calls=changed)
 
 
+def _message(message: Message, change: Change) -> Message:
+    if message.tool_calls or message.tool_replies or message.reasoning or message.extras:
+        return calls(words(message, change), change)
+    # Most of a history is plain text, which this reads several times faster than `map_text`.
+    for part in message.parts:
+        if change("", part) != part:
+            return words(message, change)
+    return message
+
+
 def messages(event: Conversation, change: Change) -> Conversation:
-    changed = [calls(words(message, change), change) for message in event.messages]
-    return event if _same(changed, event.messages) else replace(event, messages=changed)
+    old = list(event.messages)
+    new = [_message(message, change) for message in old]
+    return event if _same(new, old) else replace(event, messages=new)
 
 
 def instructions(call: ModelCall, change: Change) -> ModelCall:

@@ -187,6 +187,21 @@ async def test_history_is_scanned_once_and_redacted_text_not_again():
     assert sorted(seen) == [*(f"{turn}: {EMAIL}" for turn in range(5)), "Be brief."]
 
 
+async def test_every_request_of_a_run_is_judged_whatever_the_one_before_held():
+    plain, telling = Message("user", ["Hello", "again"]), Message("user", ["Hello", EMAIL])
+    async with bus_of(PII()).run() as run:
+        for messages in ([plain], [plain, telling], [plain, telling], [telling], [plain]):
+            call = await run.check(ModelCall(messages))
+            assert call.text == ModelCall(messages).text.replace(EMAIL, "[EMAIL]")
+
+
+@pytest.mark.parametrize("field", ["parts", "reasoning", "extras"])
+@pytest.mark.parametrize("calls", [[], [ToolCall("get")]])
+async def test_every_text_of_a_stored_message_is_scanned(field, calls):
+    memory = Memory([Message("assistant", tool_calls=calls, **{field: [EMAIL]})])
+    assert (await checked(bus_of(PII()), memory)).texts() == ["[EMAIL]"]
+
+
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_the_memo_forgets_what_goes_unused(anyio_backend):
     seen = []
