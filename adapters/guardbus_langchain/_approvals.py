@@ -68,6 +68,19 @@ def take_answer(invocation: Invocation, task: str) -> tuple[str, Approval] | Non
     return None
 
 
+def refuse_stray_answer(inputs: Any) -> None:
+    """For a run that starts from the beginning, where LangGraph would drop an answer unheard."""
+    resumes = isinstance(inputs, Command)
+    given = inputs.resume if resumes else inputs
+    if isinstance(given, Mapping) and any(_is(_ANSWER, each) for each in given.values()):
+        raise ConfigError(
+            "No request for approval waits in this thread. Resume with the thread_id that paused."
+            if resumes
+            else "An answer was passed as new input, which drops the request that was waiting. "
+            "Pass answers as Command(resume=answer(request, True))."
+        )
+
+
 def require_checkpointer(request: ApprovalRequest, config: RunnableConfig) -> None:
     """Without one, LangGraph hands out an interrupt that can never be resumed."""
     if checkpointer_of(config) is None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from uuid import uuid4
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from guardbus import ConfigError, Deny
 from guardbus.adapter import Turn, thaw
@@ -48,6 +48,13 @@ def last_words(turn: Turn, *, passing: bool = False) -> AIMessage:
     """
     metadata = mark(turn, passing=passing)
     return AIMessage(turn.last_words, id=str(uuid4()), response_metadata=metadata)
+
+
+def recall_halt(turn: Turn, written: Iterable[object]) -> None:
+    """Stop a resumed run if a call of its batch halted while another was paused."""
+    results = (each for each in written if isinstance(each, ToolMessage))
+    if deny := next(filter(None, map(denial, results)), None):
+        turn.run.halt(deny.code, deny.message)
 
 
 def is_last_words(message: BaseMessage) -> bool:

@@ -14,6 +14,7 @@ from langgraph.types import Command, Overwrite
 from guardbus import ConfigError, Input, Memory
 from guardbus.adapter import Messages, Options
 
+from ._approvals import refuse_stray_answer
 from ._callbacks import unheard
 from ._denial import is_passing
 from ._history import start_of_unanswered
@@ -76,6 +77,8 @@ async def admit(run: GraphRun, inputs: Any, stored: Sequence[BaseMessage]) -> No
     history.given = given
     with run.stopping():
         await run.start()
+        if not run.resumed:
+            refuse_stray_answer(inputs)
         if not already_checked and (given or not run.resumed):
             await _check_input(run)
         # An input that replaces older messages does not follow the history, and cannot move.

@@ -23,11 +23,12 @@ from guardbus.adapter import Options, Paused, Tags
 from ._approvals import pause, require_checkpointer, take_answer
 from ._bridge import threaded, wait
 from ._callbacks import unheard
-from ._denial import is_last_words, last_words
+from ._denial import is_last_words, last_words, recall_halt
 from ._graphs import Invocation, attach, current_invocation
 from ._history import open_calls
 from ._input import CheckedInput, admit, check_ahead
 from ._model_call import GuardedModelCall
+from ._pending import written_since_reply
 from ._run import GraphRun
 from ._tool_call import GuardedToolCall
 from ._tool_node import tool_node
@@ -135,6 +136,8 @@ class BusMiddleware(AgentMiddleware[Any, Any, Any]):
             resumed = None
             if run.resumed and not run.asked_model:
                 resumed = take_answer(current_invocation(), task)
+                messages = request.state["messages"]
+                recall_halt(run.turn, await written_since_reply(messages, checkpoints=1, sync=sync))
                 with run.stopping():
                     names = [tool.name for tool in request.runtime.tools]
                     run.turn.require_tools(names, elsewhere=self._options.other_tools)

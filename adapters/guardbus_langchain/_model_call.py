@@ -15,7 +15,7 @@ from guardbus import ModelCall, ModelResult, ToolCall
 from guardbus.adapter import WITHHELD
 
 from ._callbacks import Audience
-from ._denial import denial, last_words
+from ._denial import last_words, recall_halt
 from ._history import last_results
 from ._reply import Reply, Unparsed, read_reply, write_reply
 from ._request import Request
@@ -38,7 +38,7 @@ class GuardedModelCall:
         run, stored = self._run, request.state["messages"]
         run.siblings.next_reply()
         if run.resumed and not run.asked_model:
-            self._recall_halt(stored)
+            recall_halt(run.turn, last_results(stored))
         try:
             response = None
             with run.stopping():
@@ -52,11 +52,6 @@ class GuardedModelCall:
         return ExtendedModelResponse(
             response, Command(update={"messages": edits}) if edits else None
         )
-
-    def _recall_halt(self, stored: list[Any]) -> None:
-        """One call of a batch may have halted the run while another paused it."""
-        if deny := next(filter(None, map(denial, last_results(stored))), None):
-            self._run.turn.run.halt(deny.code, deny.message)
 
     async def _checked(self, host_request: ModelRequest[Any]) -> ModelResponse[Any] | None:
         run = self._run

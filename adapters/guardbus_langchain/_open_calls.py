@@ -6,20 +6,18 @@ did finish in it. Providers refuse a call without a result, so the thread would 
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 from uuid import uuid4
 
 from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
-from langchain_core.runnables import RunnableConfig, ensure_config
-from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import Interrupt
 
 import guardbus
 
-from ._approvals import checkpointer_of, request_in
-from ._history import last_results, open_calls
+from ._approvals import request_in
+from ._history import open_calls
+from ._pending import written_since_reply
 from ._run import GraphRun
 from ._tool_result import error_message
 
@@ -38,8 +36,7 @@ async def close_open_calls(run: GraphRun, loaded: Sequence[BaseMessage]) -> list
     calls = [call for call in open_calls(loaded) if call["id"] not in answered]
     if not calls:
         return []
-    reply = loaded[-1 - len(last_results(loaded))]
-    written = list(_written_since(reply, await _last_checkpoints(run)))
+    written = await written_since_reply(loaded, checkpoints=_CHECKPOINTS, sync=run.sync)
     results = [await _result_of(run, call, written) for call in calls]
     run.history.insert_before_input(results)
     return results
@@ -56,28 +53,3 @@ async def _result_of(run: GraphRun, call: ToolCall, written: list[Any]) -> BaseM
             verdict = _WITHDRAWN
     result = error_message(call["name"], call_id, verdict.to_dict())
     return result.model_copy(update={"id": str(uuid4())})
-
-
-async def _last_checkpoints(run: GraphRun) -> list[CheckpointTuple]:
-    config = ensure_config()
-    if (saver := checkpointer_of(config)) is None:
-        return []
-    thread_id = config["configurable"]["thread_id"]
-    thread = RunnableConfig(configurable={"thread_id": thread_id, "checkpoint_ns": ""})
-    if run.sync:
-        return await asyncio.to_thread(lambda: list(saver.list(thread, limit=_CHECKPOINTS)))
-    return [saved async for saved in saver.alist(thread, limit=_CHECKPOINTS)]
-
-
-def _written_since(reply: BaseMessage, checkpoints: list[CheckpointTuple]) -> Iterator[Any]:
-    """What tasks wrote after `reply`, newest first. Some providers use a call's id again."""
-    for saved in checkpoints:
-        writes = saved.pending_writes or ()
-        # A call that was approved and then failed keeps its old interrupt, but it did start.
-        failed = {task for task, channel, _ in writes if channel == "__error__"}
-        for task, _, value in writes:
-            for each in value if isinstance(value, (list, tuple)) else [value]:
-                if isinstance(each, BaseMessage) and each.id == reply.id:
-                    return
-                if task not in failed:
-                    yield each

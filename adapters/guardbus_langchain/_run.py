@@ -37,7 +37,7 @@ class GraphRun:
             tags=tags,
             tools=tools,
             signals=(GraphBubbleUp,),
-            can_pause=session is not None,
+            can_pause=True,  # whether it has a checkpointer shows only in a node
         )
         self.sync = sync
         self.history = History()

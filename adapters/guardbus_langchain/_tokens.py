@@ -14,16 +14,15 @@ from langchain_core.callbacks import (
     AsyncCallbackManagerForLLMRun,
     BaseCallbackHandler,
 )
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, merge_content
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
 from langgraph.constants import TAG_NOSTREAM
 
-from guardbus.adapter import TextParts
-
 from . import _bridge
 from ._blocks import is_text, is_thought
 from ._callbacks import Audience
+from ._chunk_parts import ChunkParts, Piece
 from ._run import GraphRun
 
 
@@ -54,16 +53,15 @@ class TokenRelay:
         self._sync = run.sync
         self._open: dict[UUID, _ModelRun] = {}
         self._reply: _ModelRun | None = None
-        self._heard: str | list[Any] = ""  # the raw reply, merged as LangChain will merge it
+        self._parts = ChunkParts()
         self._shown = 0
         self._thoughts_shown = False
-        self._text_block: dict[str, Any] | None = None
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
         streams = any(hasattr(handler, "tap_output_aiter") for handler in self._audience.handlers)
         tap = (_StreamingTap if streams else _Tap)(self, sync=self._sync)
-        self._reply, self._heard = None, ""
+        self._reply, self._parts = None, ChunkParts()
         try:
             with self._audience.only(tap):
                 yield
@@ -96,7 +94,7 @@ class TokenRelay:
         run = self._open[run_id] = _ModelRun(manager, TAG_NOSTREAM in (place["tags"] or ()))
         if self._reply is not None and not (run.internal or self._reply.internal):
             self.release.retract()  # middleware after ours has asked again
-            self._heard, self._shown = "", 0
+            self._parts, self._shown = ChunkParts(), 0
         if self._reply is None or self._reply.internal or not run.internal:
             self._reply = run
 
@@ -117,25 +115,23 @@ class TokenRelay:
         if run := self._open.pop(run_id, None):
             await run.manager.on_llm_error(error)  # without the partial reply
 
-    async def _released(self, chunk: BaseMessage) -> str:
+    async def _released(self, piece: Piece) -> str:
         """Gates see one running text, so a reply's later parts wait for the checks, if any."""
-        text = "".join(_texts_in(chunk.content))
-        self._heard = merge_content(self._heard, chunk.content)
-        if len(parts := _texts_in(self._heard)) < 2:
-            return await self.release.feed(text)
-        if self._judged:
+        if piece.part and self._judged:
             return ""
-        unfed = TextParts(parts).text[len(self.release.text) :]
-        return text if await self.release.feed(unfed) else ""
+        if piece.part and piece.begins:
+            await self.release.feed("\n")  # as between the parts of the reply's text
+        return await self.release.feed(piece.text)
 
     async def _early(self, chunk: BaseMessage) -> AIMessageChunk | None:
-        content: Any = await self._released(chunk)
-        self._shown += len(content)
-        if isinstance(chunk.content, list):
-            if block := next(filter(is_text, chunk.content), None):
-                index = block.get("index", 0) if isinstance(block, dict) else 0
-                self._text_block = self._text_block or {"type": "text", "index": index}
-            content = self._as_blocks(content)
+        content: Any = []
+        for piece in self._parts.pieces(chunk.content):
+            if text := await self._released(piece):
+                self._shown += len(text)
+                place = piece.place
+                content.append(text if place is None else {"type": "text", **place, "text": text})
+        if isinstance(chunk.content, str):
+            content = "".join(content)
         thoughts: dict[str, Any] = {}
         if not self._judged:
             if isinstance(chunk.content, list):
@@ -150,9 +146,6 @@ class TokenRelay:
         return AIMessageChunk(
             content=content, id=chunk.id, additional_kwargs=thoughts, response_metadata=provider
         )
-
-    def _as_blocks(self, text: str) -> list[Any]:
-        return [{**(self._text_block or {"type": "text"}), "text": text}] if text else []
 
     def _unshown(self, message: AIMessage) -> Any:
         shown = self._shown
@@ -188,12 +181,6 @@ class TokenRelay:
             ],
             chunk_position="last",
         )
-
-
-def _texts_in(content: str | list[Any]) -> list[str]:
-    blocks: list[Any] = [content] if isinstance(content, str) else [*filter(is_text, content)]
-    texts = (block if isinstance(block, str) else block["text"] for block in blocks)
-    return [text for text in texts if text]
 
 
 class _Tap(BaseCallbackHandler):

@@ -6,13 +6,15 @@ import sys
 from pathlib import Path
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
-from guardbus import Ask, Bus, ConfigError, Deny, Guard, ToolCall, guard
+from guardbus import Ask, Bus, ConfigError, Deny, Guard, ToolCall, ToolResult, guard
 from guardbus_langchain import answer, denial
 
-from .support import THREAD, Ends, build, run, stored
+from .support import NO, SECRET, THREAD, Ends, Forbid, build, holds, run, stored, texts
 
 pytestmark = pytest.mark.anyio
 
@@ -112,19 +114,45 @@ async def test_a_rejection_stands_even_if_no_guard_would_ask_any_more():
     assert "approval_rejected" in stored(agent)[2].text
 
 
-async def test_a_halt_beside_a_pause_still_ends_the_run():
-    stop = Deny("stop", "Stopped.", halt=True)
+STOP = Deny("stop", "Stopped.", halt=True)
 
+
+@guard
+async def halts_at_one(call: ToolCall, run):
+    if call.args["amount"] == 1:
+        await asyncio.sleep(0.01)
+        return STOP
+
+
+async def test_a_halt_beside_an_ask_ends_the_run_without_a_pause(mode):
+    agent, paid, _, bus = refunding(840, 1, guards=[large_refunds, halts_at_one])
+    got = await run(agent, "hi", mode)
+    assert (denial(got.result), waiting(agent), paid) == (STOP, [], [])
+    assert await bus.store.keys("grant/") == []
+
+
+@pytest.mark.parametrize("approved", [True, False])
+async def test_a_halt_that_was_queued_behind_a_pause_ends_the_resumed_run(calling, approved):
+    agent, paid, _, _ = refunding(840, 1, guards=[large_refunds, halts_at_one])
+    await run(agent, "hi", calling, {**THREAD, "max_concurrency": 1})
+    got = await run(agent, Command(resume=answer(waiting(agent)[0], approved)), calling)
+    assert (denial(got.result), paid) == (STOP, [])
+
+
+@pytest.mark.parametrize("as_node", [False, True], ids=["agent", "node"])
+async def test_a_halt_after_one_answer_is_not_undone_by_the_next(calling, as_node):
     @guard
-    async def halt(call: ToolCall, run):
-        if call.args["amount"] == 1:
-            await asyncio.sleep(0.05)
-            return stop
+    def halts(result: ToolResult, run):
+        return STOP
 
-    agent, _, _, _ = refunding(840, 1, guards=[large_refunds, halt])
-    await run(agent, "hi")
-    got = await run(agent, Command(resume=answer(waiting(agent)[0], False)))
-    assert denial(got.result) == stop
+    options = {"checkpointer": None} if as_node else {}
+    agent, paid, _, _ = refunding(600, 700, guards=[large_refunds, halts], **options)
+    if as_node:
+        graph = StateGraph(MessagesState).add_node("agent", agent).add_edge(START, "agent")
+        agent = graph.compile(InMemorySaver())
+    for request in (await run(agent, "hi", calling)).result["__interrupt__"]:
+        got = await run(agent, Command(resume=answer(request, True)), calling)
+    assert (denial(got.result), len(paid)) == (STOP, 1)
 
 
 async def test_a_bare_yes_is_refused_and_the_request_can_still_be_answered():
@@ -151,11 +179,85 @@ async def test_a_tools_own_interrupt_is_not_given_our_answer():
         await run(agent, Command(resume="savings"))
 
 
-async def test_a_pause_without_a_thread_is_refused():
-    agent, paid, _, _ = refunding(840, checkpointer=None)
-    with pytest.raises(ConfigError, match="session"):
-        await run(agent, "hi", config={})
+@pytest.mark.parametrize("config", [{}, THREAD], ids=["no thread", "a thread"])
+async def test_a_pause_without_a_checkpointer_is_refused(mode, config):
+    agent, paid, _, bus = refunding(840, checkpointer=None)
+    with pytest.raises(ConfigError, match="Pass checkpointer="):
+        await run(agent, "hi", mode, config)
+    assert (paid, await bus.store.keys("grant/")) == ([], [])
+
+
+def results(agent):
+    return [message.text for message in stored(agent) if message.type == "tool"]
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+async def test_new_input_withdraws_a_request_and_keeps_its_siblings_result(durability):
+    agent, paid, _, bus = refunding(840, 100)
+    paused = await agent.ainvoke({"messages": ["hi"]}, THREAD, durability=durability)
+    await agent.ainvoke({"messages": ["never mind"]}, THREAD, durability=durability)
+    withdrawn, sibling = results(agent)
+    assert (json.loads(withdrawn)["error"]["code"], sibling) == ("approval_withdrawn", "paid")
+    assert texts(stored(agent))[-2:] == ["never mind", "ok"]
+    assert (paid, await bus.store.keys("grant/")) == ([100], [])
+    await run(agent, Command(resume=answer(paused["__interrupt__"][0], True)))
+    assert paid == [100]
+
+
+async def test_a_withdrawn_request_cannot_be_approved_from_its_old_checkpoint(mode):
+    agent, paid, _, _ = refunding(840)
+    await run(agent, "hi", mode)
+    paused, resume = agent.get_state(THREAD).config, answer(waiting(agent)[0], True)
+    assert (await run(agent, "never mind", mode)).reply == "ok"
+    await run(agent, Command(resume=resume), mode, paused)
     assert paid == []
+
+
+@pytest.mark.parametrize("hook", ["on_input", "before_model"])
+async def test_a_denied_input_past_a_request_leaves_the_thread_usable(calling, hook):
+    agent, paid, _, _ = refunding(840, 100, guards=[large_refunds, Forbid(hook)])
+    await run(agent, "hi", calling)
+    assert denial((await run(agent, SECRET, calling)).result) == NO
+    assert (await run(agent, "never mind", calling)).reply == "ok"
+    assert ("approval_withdrawn" in results(agent)[0], results(agent)[1:]) == (True, ["paid"])
+    assert (paid, holds(stored(agent))) == ([100], False)
+
+
+@pytest.mark.parametrize("amount", [100, 840], ids=["unasked", "approved"])
+async def test_a_call_that_raised_is_never_reported_as_withdrawn(calling, amount):
+    def refund(amount: int) -> str:
+        """Fail halfway."""
+        raise ConnectionError
+
+    async def fail():
+        got = await run(agent, "hi", calling)
+        await run(agent, Command(resume=answer(got.result["__interrupt__"][0], True)), calling)
+
+    bus = Bus([large_refunds], store=":memory:", approver="pause")
+    agent, _ = build(bus, [ToolCall("refund", {"amount": amount}), "ok"], [refund])
+    with pytest.raises(ConnectionError):
+        await fail()
+    assert (await run(agent, "and now?", calling)).reply == "ok"
+    assert "outcome_unknown" in results(agent)[0]
+
+
+async def test_an_answer_that_is_sent_to_another_thread_is_refused(calling):
+    agent, paid, _, _ = refunding(840)
+    await run(agent, "hi", calling)
+    resume = Command(resume=answer(waiting(agent)[0], True))
+    with pytest.raises(ConfigError, match="thread_id that paused"):
+        await run(agent, resume, calling, {"configurable": {"thread_id": "t-2"}})
+    assert paid == []
+    await run(agent, resume, calling)
+    assert paid == [840]
+
+
+async def test_an_answer_without_a_command_is_refused_and_the_thread_stays_usable(calling):
+    agent, paid, _, _ = refunding(840)
+    await run(agent, "hi", calling)
+    with pytest.raises(ConfigError, match=r"Command\(resume="):
+        await run(agent, answer(waiting(agent)[0], True), calling)
+    assert ((await run(agent, "hello?", calling)).reply, paid) == ("ok", [])
 
 
 async def test_answer_takes_only_a_request_and_a_bool():

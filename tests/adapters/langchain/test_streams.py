@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from langchain.agents.middleware import LLMToolSelectorMiddleware, wrap_model_call
 from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.language_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk, merge_content
 
 from guardbus import Guard, GuardFailed, Output, ToolCall, Usage, guard
 from guardbus_guards import Retry, Timeout
-from guardbus_langchain import denial
+from guardbus_langchain import _chunk_parts, denial
+from guardbus_langchain._chunk_parts import ChunkParts
 from guardbus_langchain.testing import ScriptedModel
 
 from .support import NO, SECRET, Ends, Forbid, Got, Redact, build, holds, run, stored, texts
@@ -103,6 +104,65 @@ async def test_the_chunks_add_up_to_the_stored_message(streaming, guards):
     message = stored(agent)[-1]
     assert sorted(whole.content, key=lambda block: block["index"]) == message.content
     assert (whole.id, whole.usage_metadata) == (message.id, message.usage_metadata)
+
+
+@pytest.mark.parametrize("guards", [[Ends()], [Redact("after_model")]], ids=["unjudged", "gated"])
+async def test_the_chunks_of_several_text_parts_add_up_to_those_parts(streaming, guards):
+    thought = {"type": "reasoning", "reasoning": "Let me think."}
+    agent, _ = build(guards, [["A rather long ", "first part.", thought, "And a ", "second."]])
+    whole = reduce(add, (await run(agent, "hi", streaming)).chunks)
+    assert sorted(whole.content, key=lambda block: block["index"]) == stored(agent)[-1].content
+
+
+@st.composite
+def chunk_contents(draw):
+    """The contents of a stream that never returns to an earlier part."""
+    contents, index = [], 0
+    for kind in draw(st.lists(st.sampled_from("snlubit"), max_size=12)):
+        text = draw(st.sampled_from(["a", "bc"]))
+        last = contents[-1] if contents else None
+        index += kind != "b" or not (last and isinstance(last[0], dict) and "text" in last[0])
+        block = {"type": "text", "text": text}
+        contents.append(
+            {
+                "s": text,
+                "n": [],
+                "l": [text],
+                "u": [block],
+                "b": [{**block, "index": index}],
+                "i": [{**block, "index": index, "id": f"msg_{index}"}],
+                "t": [{"type": "reasoning", "reasoning": text, "index": index}],
+            }[kind]
+        )
+        index += kind == "u"
+    return contents
+
+
+@settings(max_examples=300)
+@given(chunk_contents())
+def test_chunks_are_told_into_the_parts_that_langchain_merges_them_into(contents):
+    tracker, parts = ChunkParts(), {}
+    for piece in [piece for content in contents for piece in tracker.pieces(content)]:
+        assert piece.begins == (piece.part not in parts)
+        parts[piece.part] = parts.get(piece.part, "") + piece.text
+    merged = merge_content([""], *contents)
+    found = [block if isinstance(block, str) else block.get("text") for block in merged]
+    assert [*parts.values()] == [text for text in found if text]
+
+
+@pytest.mark.parametrize("place", [{"index": 0}, {}], ids=["one part", "a part each"])
+def test_a_late_chunk_is_merged_with_no_more_than_an_early_one(monkeypatch, place):
+    sizes = []
+
+    def measured(*contents):
+        sizes.append(len(repr(contents)))
+        return merge_content(*contents)
+
+    monkeypatch.setattr(_chunk_parts, "merge_content", measured)
+    tracker = ChunkParts()
+    for _ in range(100):
+        list(tracker.pieces([{"type": "text", "text": "word ", **place}]))
+    assert sizes[-1] == sizes[1]
 
 
 async def test_reasoning_citations_and_logprobs_keep_no_copy(mode):
