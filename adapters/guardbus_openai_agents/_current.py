@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
+from weakref import ref
 
 from agents import AgentsException
 
@@ -14,7 +15,8 @@ from guardbus import ConfigError
 if TYPE_CHECKING:
     from ._run import GuardedRun
 
-_run: ContextVar[GuardedRun | None] = ContextVar("guarded_run", default=None)
+# Weak, since a finished stream keeps the SDK's task, and with it a copy of this context.
+_run: ContextVar[ref[GuardedRun] | None] = ContextVar("guarded_run", default=None)
 
 
 class Stopped(AgentsException):
@@ -22,7 +24,8 @@ class Stopped(AgentsException):
 
 
 def current_run() -> GuardedRun:
-    if (run := _run.get()) is None:
+    held = _run.get()
+    if (run := held() if held else None) is None:
         raise ConfigError(
             "This agent or state comes from a guarded run, but the SDK's own Runner is running "
             "it. Pass it to GuardedRunner instead."
@@ -32,7 +35,7 @@ def current_run() -> GuardedRun:
 
 @contextmanager
 def serving(run: GuardedRun | None) -> Iterator[None]:
-    token = _run.set(run)
+    token = _run.set(ref(run) if run else None)
     try:
         yield
     finally:

@@ -61,7 +61,7 @@ class GuardedRun:
         root = state.twins if state else agent
         self.turn = Turn(
             options.bus,
-            session=_session_id(session),
+            session=notes.session if state else _session_id(session),
             tags=notes.tags | own_tags | checked_tags(tags or {}),
             tools=tool_names(root.root if isinstance(root, Twins) else root),
             can_pause=not isinstance(agent, Twins),
@@ -162,7 +162,9 @@ class GuardedRun:
                     await self.own_config.model_provider.aclose()
 
     async def _resume(self, state: GuardedState) -> GuardedState:
-        if state.notes.session is not None and self._given.get("session") is None:
+        # A run inside a tool has its root's session, whichever it was given.
+        own_session = None if self.turn.run.parent else state.notes.session
+        if own_session not in (None, _session_id(self._given.get("session"))):
             raise ConfigError(
                 "This run paused with a session, and its approvals are bound to that session. "
                 "Pass the same session= to resume it."

@@ -94,6 +94,11 @@ class GuardedState(RunState[Any]):
 
 
 def require_guarded(state: object) -> GuardedState:
+    if not isinstance(state, RunState):
+        raise ConfigError(
+            f"This takes the state of a paused run, not a {type(state).__name__}. "
+            "Get it with result.to_state()."
+        )
     if not isinstance(state, GuardedState):
         raise ConfigError(
             "This state would resume with no guards. Take it from the to_state() of a guarded "

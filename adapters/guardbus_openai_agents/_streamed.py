@@ -19,12 +19,12 @@ from agents import (
     Usage,
 )
 
-from guardbus import ConfigError, Deny
+from guardbus import ConfigError, Denied, Deny
 
 from ._current import serving
 from ._events import ReplyEvents
 from ._run import GuardedRun
-from ._state import GuardedState
+from ._state import GuardedState, Notes
 
 
 class GuardedStream:
@@ -34,7 +34,11 @@ class GuardedStream:
     """
 
     def __init__(self, run: GuardedRun, input: Any) -> None:
-        self._run = run
+        # Dropped at the end: the guards' state of the run may hold what they removed.
+        self._run: GuardedRun | None = run
+        self._twins = run.twins
+        self._last_notes = Notes()
+        self._last_stop: Exception | None = None
         self._input = input
         self._streaming: RunResultStreaming | None = None
         self._stopped: RunResult | None = None
@@ -44,7 +48,7 @@ class GuardedStream:
 
     async def stream_events(self) -> AsyncGenerator[StreamEvent, None]:
         """The run's events, as the guards left them. Read it once."""
-        if self.is_complete:
+        if self.is_complete or self._run is None:
             return
         if self._read:
             raise ConfigError("This stream is already being read. Call stream_events() once.")
@@ -53,7 +57,7 @@ class GuardedStream:
         try:
             async with run:
                 try:
-                    async with aclosing(self._sdk_events(await run.begin(input))) as events:
+                    async with aclosing(self._sdk_events(run, await run.begin(input))) as events:
                         async for event in events:
                             yield event
                 except Exception:
@@ -66,6 +70,7 @@ class GuardedStream:
                     yield event
         finally:
             self.is_complete = True
+            self._last_notes, self._last_stop, self._run = self._notes, self._stop, None
 
     def cancel(self, mode: str = "immediate") -> None:
         """As the SDK's: `"immediate"`, or `"after_turn"`."""
@@ -82,22 +87,19 @@ class GuardedStream:
 
     @property
     def last_agent(self) -> Agent[Any]:
-        twins, result = self._run.twins, self._stopped or self._streaming
+        twins, result = self._twins, self._stopped or self._streaming
         return twins.original_of(result.last_agent if result else twins.root)
 
     current_agent = last_agent
 
     @property
     def run_loop_exception(self) -> BaseException | None:
-        if self._run.turn.stop is not None:  # the SDK saw only the signal that ended its loop
-            return None if self._stopped else self._run.turn.stop
+        if self._stop is not None:  # the SDK saw only the signal that ended its loop
+            return None if self._stopped else self._stop
         return self._streaming.run_loop_exception if self._streaming else None
 
     def to_state(self) -> RunState[Any]:
-        result = self._result
-        return GuardedState.of(
-            result.to_state(), self._run.notes(result.last_agent), self._run.twins
-        )
+        return GuardedState.of(self._result.to_state(), self._notes, self._twins)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -107,7 +109,15 @@ class GuardedStream:
 
     @property
     def _denial(self) -> Deny | None:
-        return self._run.turn.run.denial
+        return self._stop.verdict if isinstance(self._stop, Denied) else None
+
+    @property
+    def _stop(self) -> Exception | None:
+        return self._run.turn.stop if self._run else self._last_stop
+
+    @property
+    def _notes(self) -> Notes:
+        return self._run.notes(self.last_agent) if self._run else self._last_notes
 
     @property
     def _result(self) -> RunResult | RunResultStreaming:
@@ -115,8 +125,7 @@ class GuardedStream:
             raise ConfigError("This run has not started. Read its stream_events() first.")
         return result
 
-    async def _sdk_events(self, input: Any) -> AsyncGenerator[StreamEvent, None]:
-        run = self._run
+    async def _sdk_events(self, run: GuardedRun, input: Any) -> AsyncGenerator[StreamEvent, None]:
         with serving(run):
             streaming = Runner.run_streamed(run.twins.root, input, **run.sdk_options)
         self._streaming = streaming

@@ -129,13 +129,59 @@ async def test_an_old_copy_of_the_state_cannot_use_an_answered_request(first, st
     assert code(told[1]) == "approval_expired"
 
 
-async def test_an_approval_is_not_valid_in_another_session():
-    shop, guarded = Shop(call("refund", amount=840), "Sorry."), pausing(asks())
-    paused = await go(guarded, shop.agent, session=Session())
+@pytest.mark.parametrize("wrong_id", [None, "s-2"], ids=["no session", "another session"])
+async def test_a_resume_without_its_session_is_refused_and_spends_nothing(streamed, wrong_id):
+    shop, guarded = Shop(call("refund", amount=840), "Done."), pausing(asks())
+    session, wrong = Session(), wrong_id and Session(session_id=wrong_id)
+    state = approved(await go(guarded, shop.agent, session=session))
 
-    await go(guarded, shop.agent, approved(paused), session=Session(session_id="s-2"))
+    with pytest.raises(ConfigError, match="same session="):
+        await go(guarded, shop.agent, state, streamed=streamed, session=wrong)
+    assert (shop.refunds, wrong.items if wrong else []) == ([], [])
+
+    await go(guarded, shop.agent, state, streamed=streamed, session=session)
+    assert (shop.refunds, is_paired(session.items)) == ([840], True)
+
+
+async def test_an_approval_is_not_valid_in_a_state_that_names_another_session():
+    shop, guarded = Shop(call("refund", amount=840), "Sorry."), pausing(asks())
+    saved = approved(await go(guarded, shop.agent, session=Session())).to_json()
+    saved["guardbus"]["session"] = "s-2"
+    state = await guarded.load_state(shop.agent, saved)
+
+    await go(guarded, shop.agent, state, session=Session(session_id="s-2"))
 
     assert (shop.refunds, code(shop.model.tool_outputs[0])) == ([], "approval_mismatch")
+
+
+async def test_a_run_that_paused_before_its_session_had_an_id_keeps_its_approval(streamed):
+    shop, guarded = Shop(call("refund", amount=840), "Done."), pausing(asks())
+    session = Session(session_id=None)
+    state = approved(await go(guarded, shop.agent, session=session))
+    session.session_id = "made by the provider"
+
+    await go(guarded, shop.agent, state, streamed=streamed, session=session)
+
+    assert shop.refunds == [840]
+
+
+async def test_a_request_can_be_answered_after_the_conversation_has_gone_on(streamed):
+    shop, guarded = Shop(call("refund", amount=840), "Not yet.", "Done."), pausing(asks())
+    options = {"streamed": streamed, "session": Session()}
+    paused = await go(guarded, shop.agent, **options)
+
+    await go(guarded, shop.agent, "Any news?", **options)
+    assert (shop.refunds, is_paired(shop.model.last_call.input)) == ([], True)
+
+    result = await go(guarded, shop.agent, approved(paused), **options)
+    assert (shop.refunds, result.final_output) == ([840], "Done.")
+
+
+async def test_a_result_in_place_of_its_state_is_told_apart_from_an_unguarded_state():
+    paused = await go(pausing(asks()), Shop(call("refund", amount=840)).agent)
+
+    with pytest.raises(ConfigError, match=r"result\.to_state\(\)"):
+        answer(paused, paused.interruptions[0], True)
 
 
 async def test_an_unanswered_call_stays_paused(streamed):

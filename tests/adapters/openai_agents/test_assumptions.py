@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import gc
 
 import pytest
 from agents import (
@@ -32,6 +33,22 @@ async def test_input_is_stored_before_the_model_is_called(streamed):
         await go(Runner, Shop(OSError("down")).agent, streamed=streamed, session=session)
 
     assert session.items == [{"role": "user", "content": "Hi"}]
+
+
+async def test_a_run_that_is_cancelled_at_once_drops_a_coroutine_without_any_guard():
+    """When this fails, the contract suite can stop ignoring the warning."""
+
+    async def cancel_at_once():
+        task = asyncio.create_task(Runner.run(Shop("Done.").agent, "Hi"))
+        await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        del task
+        await asyncio.sleep(0)
+        gc.collect()
+
+    with pytest.warns(RuntimeWarning, match="'run_single_turn' was never awaited"):
+        await cancel_at_once()
 
 
 async def test_the_sdks_exceptions_carry_the_run_so_far():
