@@ -5,8 +5,9 @@ run, such as streamed and not. Every test in this package then runs against each
 
 A script has one step for each model request. A step is a string, a `ToolCall`, an exception to
 raise, or a list of those, which are a stream's chunks; an async function in the list is awaited
-there. A function in place of the script gets each request's entries, and returns the step. The
-model reports usage, gives calls without an id a unique one, and rejects unpaired calls.
+there, and `NEXT_PART` ends one text part of the reply. A function in place of the script gets each
+request's entries, and returns the step. The model reports usage, gives calls without an id a unique
+one, and rejects unpaired calls.
 """
 
 from collections.abc import AsyncIterator
@@ -15,6 +16,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from guardbus import Deny
+
+NEXT_PART = object()
+
+
+def with_next_part_as(piece, script):
+    """`script` with the host's own way of keeping two texts apart."""
+    return [
+        [piece if each is NEXT_PART else each for each in step] if isinstance(step, list) else step
+        for step in script
+    ]
 
 
 class Entry(NamedTuple):

@@ -1,6 +1,7 @@
 """Every granted reserve gets one settle, and some calls get no second attempt."""
 
 import asyncio
+import gc
 from contextlib import suppress
 from dataclasses import replace
 
@@ -141,6 +142,8 @@ async def test_text_that_was_held_back_is_never_joined_to_the_next_attempts(stre
     assert "".join(reply.chunks) == reply.text == "Your balance is 40."
 
 
+# The OpenAI Agents SDK drops this coroutine if cancelled at its second step, guarded or not.
+@pytest.mark.filterwarnings("ignore:coroutine 'run_single_turn' was never awaited")
 async def test_a_cancellation_at_any_step_loses_no_settle_and_no_end(host):
     interrupted = set()
     for steps in range(5000):
@@ -161,4 +164,5 @@ async def test_a_cancellation_at_any_step_loses_no_settle_and_no_end(host):
             await task
         interrupted.update(books.statuses())
         assert len(log) in (0, 2), f"after {steps} steps"
+    gc.collect()  # whatever was dropped warns here, and not in some later test
     assert {"not_started", "unknown", "done"} <= interrupted

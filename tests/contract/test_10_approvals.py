@@ -211,6 +211,20 @@ async def test_the_requests_of_one_reply_can_be_answered_one_at_a_time(host):
     assert is_paired(conversation.history())
 
 
+async def test_a_halt_after_one_answer_ends_the_run_though_another_request_waits(host):
+    tools = Tools()
+    halts = hooked(before_tool=asks, after_tool=lambda result, run: replace(NO, halt=True))
+    script = refunds_then_done(REFUND, ToolCall("refund", {"amount": 900}, "c2"))
+    agent = host.agent(Bus([halts], store=":memory:", approver="pause"), script, tools.all)
+    conversation = agent.conversation()
+    pending = (await agent.run("refund me", conversation)).pending
+    reply = await agent.resume(conversation, pending[:1], True)
+    if reply.pending:  # the host still shows the other request
+        reply = await agent.resume(conversation, reply.pending, True)
+    assert (reply.denial.code, len(tools.ran), len(agent.requests)) == (NO.code, 1, 1)
+    assert ((await agent.run("and now?", conversation)).text, len(tools.ran)) == ("Done.", 1)
+
+
 async def test_the_conversation_can_go_on_past_an_unanswered_request(host):
     tools = Tools()
     bus = Bus([hooked(before_tool=asks)], store=":memory:", approver="pause")

@@ -12,8 +12,9 @@ from langgraph.types import Command
 
 from guardbus_langchain import answer, denial, middleware
 from guardbus_langchain.testing import ScriptedModel
-from tests.contract.driver import Entry, Reply
+from tests.contract.driver import Entry, Reply, with_next_part_as
 
+IMAGE = {"type": "image", "base64": "AAAA", "mime_type": "image/png"}
 KINDS = {"human": "user", "ai": "assistant", "system": "system"}
 
 
@@ -70,7 +71,9 @@ class LangChainAgent:
     def __init__(self, driver, bus, script, tools, instructions, options):
         self.streamed = driver.streamed
         self.model = ScriptedModel(
-            (lambda request: script(without_instructions(request))) if callable(script) else script
+            (lambda request: script(without_instructions(request)))
+            if callable(script)
+            else with_next_part_as(IMAGE, script)
         )
         # By itself LangChain raises a tool's exception; the other hosts tell the model.
         stack = [ToolErrorMiddleware(lambda error, request: f"Error: {error}")]

@@ -1,11 +1,11 @@
 import json
 from contextlib import asynccontextmanager
 
-from agent_framework import Agent, AgentSession
+from agent_framework import Agent, AgentSession, Content
 
 from guardbus_maf import answer, denial, middleware, tag
 from guardbus_maf.testing import ScriptedClient
-from tests.contract.driver import Entry, Reply
+from tests.contract.driver import Entry, Reply, with_next_part_as
 
 
 def entries(messages):
@@ -41,7 +41,9 @@ class MafAgent:
     def __init__(self, driver, bus, script, tools, instructions, options):
         self.streamed = driver.streamed
         self.client = ScriptedClient(
-            (lambda messages: script(entries(messages))) if callable(script) else script
+            (lambda messages: script(entries(messages)))
+            if callable(script)
+            else with_next_part_as(Content.from_data(b"png", "image/png"), script)
         )
         self.agent = Agent(
             client=self.client,

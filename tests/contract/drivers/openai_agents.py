@@ -22,7 +22,7 @@ from pydantic import BaseModel
 from guardbus import ToolCall
 from guardbus.adapter import thaw
 from guardbus_openai_agents import GuardedRunner, answer, approval_request, denial
-from tests.contract.driver import Entry, Reply
+from tests.contract.driver import NEXT_PART, Entry, Reply
 
 USAGE = {"requests": 1, "input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
 
@@ -57,7 +57,8 @@ class ContractModel(Model):
         async for piece in self.pieces(request[0], request[1], request[3]):
             pieces.append(piece)
             if isinstance(piece, str):
-                place = {"item_id": "msg_1", "output_index": 0, "content_index": 0}
+                part = pieces.count(NEXT_PART)
+                place = {"item_id": "msg_1", "output_index": 0, "content_index": part}
                 yield ResponseTextDeltaEvent(
                     type="response.output_text.delta",
                     delta=piece,
@@ -84,13 +85,20 @@ class ContractModel(Model):
 
 
 def output_of(pieces):
-    text = "".join(piece for piece in pieces if isinstance(piece, str))
+    texts = [""]
+    for piece in pieces:
+        if piece is NEXT_PART:
+            texts.append("")
+        elif isinstance(piece, str):
+            texts[-1] += piece
+    message = assistant_message("", item_id=uuid4().hex)
+    message.content = [assistant_message(text).content[0] for text in texts]
     calls = [
         function_call(piece[0], piece[1], call_id=piece[2] or uuid4().hex)
         for piece in pieces
         if isinstance(piece, tuple)
     ]
-    return [assistant_message(text, item_id=uuid4().hex), *calls] if text or not calls else calls
+    return [message, *calls] if any(texts) or not calls else calls
 
 
 class Conversation:
