@@ -62,7 +62,8 @@ class AgentHooks(Guard):
     ) -> None:
         if find_spec("agent_hooks") is None:
             raise ConfigError(
-                'AgentHooks needs the agent-hooks SDK. Run: pip install "guardbus[agent-hooks]"'
+                "AgentHooks needs the agent-hooks SDK. Install guardbus with its agent-hooks "
+                'extra: pip install ".[agent-hooks]" in a checkout.'
             )
         from ._emitters import Emitters
         from ._session import Session

@@ -55,4 +55,4 @@ except ConfigError as error:
 """
     finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
 
-    assert 'pip install "guardbus[agent-hooks]"' in finished.stdout, finished.stderr
+    assert 'pip install ".[agent-hooks]"' in finished.stdout, finished.stderr
