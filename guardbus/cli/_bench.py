@@ -27,7 +27,7 @@ def register(subparsers: argparse._SubParsersAction[Any]) -> None:
         "bench",
         help="time your chain, guard by guard",
         description="Time each guard on each hook. Your store, observers and approver are not "
-        "used. The exit status is 1 if a limit is passed or a guard fails.",
+        "used. The exit status is 1 if a limit is exceeded or a guard fails.",
     )
     add_target(parser)
     _add_traffic_options(parser.add_argument_group("what is played"))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import glob
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -45,24 +47,23 @@ def _count(text: str) -> int:
 
 
 def _report(args: argparse.Namespace) -> int:
-    from guardbus._formats.files import expanded
-
     from ._audit.summary import Summary
     from ._audit.terminal import describe
 
     if args.runs is not None and args.html is None:
         raise ConfigError("--runs limits the runs on the page. Add --html FILE.")
     most_runs = _RUNS if args.runs is None else args.runs
-    files = list({expanded(file).resolve(): file for file in args.files}.values())
+    files = _files(args.files)
     if args.html is not None:
         _check_page(args.html, files)
     summary = Summary()
     for record in _records(files, summary.damage.add):
         summary.add(record)
+    if summary.damage.malformed and not summary.records:
+        first = summary.damage.first_malformed
+        raise ConfigError(f"No line is a record. Name a file that AuditFile wrote. {first}")
     for message in summary.damage.messages():
         print(f"guardbus: {message}", file=sys.stderr)
-    if summary.damage.malformed and not summary.records:
-        raise ConfigError("No line is a record. Name a file that AuditFile wrote.")
     if args.html is not None:
         _write_page(args.html, files, summary, most_runs)
     print(describe(summary))
@@ -70,6 +71,18 @@ def _report(args: argparse.Namespace) -> int:
         shown = min(most_runs, len(summary.runs))
         print(f"\nWrote {args.html}, with {shown:,} of {counted(len(summary.runs), 'run')}.")
     return 1 if summary.damage.malformed else 0
+
+
+def _files(names: Sequence[str]) -> list[str]:
+    """Each file once. A pattern is expanded here, since the shells of Windows leave it as it is."""
+    from guardbus._formats.files import expanded
+
+    files = []
+    for name in names:
+        path = os.fspath(expanded(name))
+        matches = [] if os.path.lexists(path) else glob.glob(path)  # noqa: PTH207, it may be absolute
+        files += sorted(matches) or [name]
+    return list({os.path.realpath(expanded(file)): file for file in files}.values())
 
 
 def _records(files: Sequence[str], on_damage: Callable[[Damage], object]) -> Iterator[Record]:

@@ -120,9 +120,18 @@ def test_a_bad_line_is_named_and_the_rest_is_reported(command, line, status, mes
     assert count in Page().text
 
 
-def test_a_file_of_another_kind_is_refused_in_a_few_lines(command):
-    done = command("report", "notes.txt", files={"notes.txt": "hello\n" * 1000})
+def test_a_file_of_another_kind_is_refused_in_one_line(command):
+    done = command("report", "base.json", files={"base.json": '{\n  "rounds": 1\n}\n' * 100})
     assert (done.status, done.out) == (2, "")
+    [message] = done.err.splitlines()
+    assert "No line is a record" in message
+    assert "base.json, line 2: it is not JSON" in message
+
+
+def test_only_the_first_few_bad_lines_are_named(command):
+    write(record())
+    done = command("report", "audit.jsonl", "notes.txt", files={"notes.txt": "hello\n" * 1000})
+    assert done.status == 1
     assert "995 more" in done.err
 
 
@@ -140,7 +149,7 @@ def test_the_page_never_overwrites_an_audit_file(command, page):
 
 
 def test_names_and_codes_stay_text_on_the_page_and_in_the_terminal(command):
-    hop = Hop(HOSTILE, "deny", 1000, HOSTILE, {HOSTILE: HOSTILE})
+    hop = Hop(HOSTILE, "failed", 1000, HOSTILE, {HOSTILE: HOSTILE, "reason": HOSTILE})
     fields = ("hook", "code", "guard", "tool", "call_id", "run_id", "parent_id", "session_id")
     write(record(verdict="deny", hops=(hop,), **dict.fromkeys(fields, HOSTILE)))
     done = command("report", "audit.jsonl", "--html=report.html")
@@ -180,7 +189,10 @@ def test_a_page_with_too_many_runs_keeps_the_gravest_and_the_latest(command):
     write(record(run_id="denied", time=1, hops=(Hop("a", "deny", 1, "no"),)))
     write(*(record(run_id=f"quiet-{time}", time=time) for time in range(2, 9)))
     assert "2 of 8 runs" in command("report", "audit.jsonl", "--html=report.html", "--runs=2").out
-    assert [code["title"] for code in Page().all("code") if code] == ["quiet-8", "denied"]
+    assert [code["title"] for code in Page().all("code") if "title" in code] == [
+        "quiet-8",
+        "denied",
+    ]
 
 
 def test_a_terminal_with_a_narrow_code_page_gets_escapes(tmp_path):
@@ -210,7 +222,31 @@ def test_a_number_of_runs_without_a_page_is_refused(command):
 
 
 def test_a_name_that_starts_with_a_tilde_is_only_a_name(command):
-    write(record())
-    Path("audit.jsonl").rename("~copy.jsonl")
+    write(record(), path="~copy.jsonl")
     assert command("report", "~copy.jsonl", "--html=~page.html").status == 0
     assert Path("~page.html").exists()
+
+
+def test_a_pattern_that_the_shell_left_is_expanded_unless_it_is_a_files_name(command):
+    for name in ("audit.1", "audit.2", "audit.[12]"):
+        write(record(run_id=name), path=name)
+    assert command("report", "audit.?", "audit.1").out.startswith("2 records")
+    assert command("report", "audit.[12]").out.startswith("1 record ")
+    assert "Cannot read other*" in command("report", "other*").err
+
+
+def test_it_says_why_guards_failed(command):
+    def failure(verdict, reason):
+        return record(hops=(Hop("Desk", verdict, 1, "Down", {"reason": reason}),))
+
+    write(failure("failed", "HTTP 401"), *[failure("skipped", "HTTP 503")] * 2)
+    write(failure("deny", "a guard's own detail"))
+    out = command("report", "audit.jsonl", "--html=report.html").out
+    assert "Why guards failed:\n  Desk, 2 times: HTTP 503\n  Desk, 1 time: HTTP 401\n\n" in out
+    assert "Desk, 2 times: HTTP 503" in Page().text
+
+
+def test_a_name_that_the_page_may_clip_is_whole_under_the_pointer(command):
+    write(record(tool="t" * 200, hops=(Hop("Desk", "deny", 1, "no"),)))
+    command("report", "audit.jsonl", "--html=report.html")
+    assert Page().all("code").count({"class": "name", "title": "t" * 200}) == 2

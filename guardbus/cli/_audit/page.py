@@ -9,7 +9,7 @@ from importlib.resources import files
 from guardbus import Record
 from guardbus._formats.text import counted
 
-from .markup import Markup, badge, joined, tag, time
+from .markup import Markup, badge, joined, name, tag, time
 from .summary import KINDS, Finding, Spent, Summary
 from .waterfall import waterfall
 
@@ -27,7 +27,7 @@ _OPEN_RUNS = 3
 def render(sources: Sequence[str], summary: Summary, runs: Sequence[Sequence[Record]]) -> str:
     style = Markup(files(__package__).joinpath("page.css").read_text(encoding="utf-8"))
     source = ", ".join(sources)
-    spent = summary.spent()
+    spent, reasons = summary.spent(), summary.why_guards_failed()
     head = tag("head", _HEAD, tag("title", f"guardbus report: {source}"), tag("style", style))
     body = tag(
         "body",
@@ -35,6 +35,7 @@ def render(sources: Sequence[str], summary: Summary, runs: Sequence[Sequence[Rec
         tag("p", summary.headline(), " ", tag("strong", str(summary.damage)), class_="note"),
         _tiles(summary, spent),
         *(_findings(kind, found) for kind, found in summary.findings.items() if found),
+        _reasons(reasons) if reasons else None,
         _times(spent) if spent else None,
         _runs(runs, len(summary.runs)) if runs else None,
     )
@@ -45,7 +46,7 @@ def _tiles(summary: Summary, spent: Sequence[Spent]) -> Markup:
     per_run = sum(row.total for row in spent) / max(len(summary.runs), 1)
     counts = {kind: summary.findings[kind].total() for kind in _TILES}
     tiles = [
-        ("", f"{len(summary.runs):,}", "runs"),
+        ("", f"{len(summary.runs):,}", "run" if len(summary.runs) == 1 else "runs"),
         *((kind if count else "", f"{count:,}", _TILES[kind]) for kind, count in counts.items()),
         ("", time(per_run), "in guards, per run"),
     ]
@@ -59,11 +60,11 @@ def _tiles(summary: Summary, spent: Sequence[Spent]) -> Markup:
 def _findings(kind: str, findings: Counter[Finding]) -> Markup:
     rows = [
         (
-            each.guard,
-            each.hook,
+            name(each.guard),
+            name(each.hook),
             badge(each.verdict, each.verdict),
-            tag("code", each.code),
-            tag("code", each.tool),
+            name(each.code, "code"),
+            name(each.tool, "code"),
             f"{count:,}",
         )
         for each, count in findings.most_common()
@@ -72,12 +73,17 @@ def _findings(kind: str, findings: Counter[Finding]) -> Markup:
     return tag("section", tag("h2", KINDS[kind], tag("span", f" {findings.total():,}")), table)
 
 
+def _reasons(reasons: Sequence[str]) -> Markup:
+    items = tag("ul", *(tag("li", reason) for reason in reasons), class_="card reasons")
+    return tag("section", tag("h2", "Why guards failed"), items)
+
+
 def _times(spent: Sequence[Spent]) -> Markup:
     whole = sum(row.total for row in spent)
     rows = [
         (
-            row.guard,
-            row.hook,
+            name(row.guard),
+            name(row.hook),
             f"{row.calls:,}",
             *map(time, (row.p50, row.p95, row.p99, row.total)),
             f"{row.total / whole:.0%}",
@@ -90,7 +96,7 @@ def _times(spent: Sequence[Spent]) -> Markup:
     return tag("section", title, _table("times", header, rows))
 
 
-def _table(kind: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> Markup:
+def _table(kind: str, header: Sequence[str], rows: Iterable[Sequence[str | None]]) -> Markup:
     head = tag("thead", tag("tr", *(tag("th", cell) for cell in header)))
     body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
     return tag("div", tag("table", head, body, class_=kind), class_="card")

@@ -26,6 +26,7 @@ KINDS = {
 }
 _GRAVITY = {kind: len(KINDS) - index for index, kind in enumerate(KINDS)}
 _MOST_MESSAGES = 5
+_MOST_REASONS = 10
 
 
 class Finding(NamedTuple):
@@ -60,11 +61,14 @@ class DamageLog:
     def __init__(self) -> None:
         self.torn = 0
         self.malformed = 0
+        self.first_malformed = ""
         self._messages: list[str] = []
 
     def add(self, damage: Damage) -> None:
         self.torn += damage.torn
         self.malformed += not damage.torn
+        if not (damage.torn or self.first_malformed):
+            self.first_malformed = damage.message
         if (self.torn if damage.torn else self.malformed) <= _MOST_MESSAGES:
             self._messages.append(damage.message)
 
@@ -84,6 +88,7 @@ class Summary:
         self.records = 0
         self.runs: defaultdict[str, _Run] = defaultdict(_Run)
         self.findings: dict[str, Counter[Finding]] = {kind: Counter() for kind in KINDS}
+        self._reasons: Counter[tuple[str, str]] = Counter()  # a guard, and why it failed
         self.damage = DamageLog()
         self._first = float("inf")
         self._times: defaultdict[tuple[str, str], array[int]] = defaultdict(lambda: array("q"))
@@ -96,6 +101,8 @@ class Summary:
         for hop in record.hops:
             if is_guard_time(record, hop):
                 self._times[hop.name, record.hook].append(hop.nanoseconds)
+            if reason := _reason_of_failure(hop):
+                self._reasons[hop.name, reason] += 1
             # The guard's own ask is already counted.
             is_pause = record.hook == "approval" and hop.verdict == "ask"
             if (kind := kind_of(hop)) and not is_pause:
@@ -111,6 +118,13 @@ class Summary:
             f"{counted(self.records, 'record')} of {counted(len(self.runs), 'run')}, "
             f"from {clock(self._first)} to {clock(last)} UTC."
         )
+
+    def why_guards_failed(self) -> list[str]:
+        """The commonest reasons, as sentences."""
+        return [
+            f"{guard}, {counted(count, 'time')}: {reason}"
+            for (guard, reason), count in self._reasons.most_common(_MOST_REASONS)
+        ]
 
     def spent(self) -> list[Spent]:
         """The costliest first."""
@@ -131,6 +145,13 @@ def kind_of(hop: Hop) -> str | None:
     if hop.verdict == "allow":
         return None
     return "shadow" if hop.shadow else hop.verdict
+
+
+def _reason_of_failure(hop: Hop) -> str | None:
+    if hop.verdict not in ("failed", "skipped") or not hop.details:
+        return None
+    reason = hop.details.get("reason")
+    return reason if isinstance(reason, str) else None
 
 
 def is_guard_time(record: Record, hop: Hop) -> bool:

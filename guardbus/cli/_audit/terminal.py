@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from textwrap import indent
 
-from guardbus._formats.text import duration, table
+from guardbus._formats.text import duration, shortened, table
 
 from .summary import KINDS, Finding, Spent, Summary
 
 _MOST_ROWS = 30
+_LONGEST_REASON = 400
 
 
 def describe(summary: Summary) -> str:
@@ -19,6 +20,8 @@ def describe(summary: Summary) -> str:
             parts.append(f"{KINDS[kind]}: {findings.total():,}\n{indent(_found(findings), '  ')}")
         elif kind == "deny" and summary.records:
             parts.append("Nothing was denied.")
+    if reasons := [shortened(each, _LONGEST_REASON) for each in summary.why_guards_failed()]:
+        parts.append("\n  ".join(["Why guards failed:", *reasons]))
     if spent := summary.spent():
         total = duration(sum(row.total for row in spent))
         parts.append(f"Where the time went: {total} in guards\n{indent(_spent(spent), '  ')}")

@@ -15,7 +15,7 @@ from itertools import groupby
 from guardbus import Hop, Record
 from guardbus._formats.text import counted
 
-from .markup import Markup, badge, tag, time
+from .markup import Markup, badge, name, tag, time
 from .summary import KINDS, clock, is_guard_time, kind_of
 
 _LONG_WAIT = 0.005
@@ -50,8 +50,8 @@ def waterfall(records: Sequence[Record], shown: Collection[str], *, opened: bool
 def _lineage(record: Record, shown: Collection[str]) -> Markup:
     parts = ["Run ", tag("code", record.run_id)]
     if parent := record.parent_id:
-        name = tag("code", parent)
-        link = tag("a", name, href=f"#{_anchor(parent)}") if parent in shown else name
+        label = tag("code", parent)
+        link = tag("a", label, href=f"#{_anchor(parent)}") if parent in shown else label
         parts += [", a sub-agent of ", link]
     return tag("p", *parts, class_="note")
 
@@ -87,7 +87,7 @@ def _event(record: Record, elapsed: int, whole: int) -> Markup:
         hops.append(_hop(hop, elapsed / (whole or 1), length / (whole or 1)))
         elapsed += length
     about = record.code if record.hook == "on_end" else record.tool  # there, how the run ended
-    subject = tag("div", tag("b", record.hook), tag("code", about), class_="subject")
+    subject = tag("div", name(record.hook, "b"), name(about, "code"), class_="subject")
     return tag("div", subject, tag("div", *hops), class_="event")
 
 
@@ -96,12 +96,12 @@ def _hop(hop: Hop, start: float, length: float) -> Markup:
     bar = tag("i", class_=f"bar {kind or ''}", style=f"left:{start:.2%};width:{length:.2%}")
     remark = [
         badge(kind, f"shadow {hop.verdict}" if hop.shadow else hop.verdict) if kind else None,
-        tag("code", hop.code) if hop.code else None,
-        tag("small", _details(hop)) if hop.details else None,
+        name(hop.code, "code"),
+        name(_details(hop), "small") if hop.details else None,
     ]
     return tag(
         "div",
-        tag("span", hop.name),
+        tag("span", name(hop.name)),
         tag("span", bar if length else None, class_="track"),
         tag("span", time(hop.nanoseconds) if hop.nanoseconds else None, class_="total"),
         tag("span", *remark, class_="remark") if any(remark) else None,
