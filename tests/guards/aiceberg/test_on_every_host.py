@@ -1,0 +1,60 @@
+"""What the guard relies on from an adapter, on each framework, streamed and not."""
+
+import pytest
+
+from guardbus import Bus, ToolCall, guard
+from tests.contract import conftest as contract
+from tests.contract.support import SECRET, Tools, error_codes, texts
+
+from .support import all_closed_once
+
+pytestmark = pytest.mark.anyio
+
+anyio_backend, host = contract.anyio_backend, contract.host
+
+
+def lookup(query):
+    return ToolCall("lookup", {"query": query})
+
+
+async def test_each_event_is_closed_once_and_the_history_is_sent_whole(host, standin, aiceberg):
+    script = [[lookup("tea"), lookup("jam")], "Both found.", "Bye."]
+    agent = host.agent(Bus([aiceberg()]), script, Tools().all)
+    conversation = agent.conversation()
+    await agent.run("Look.", conversation)
+    await agent.run("Thanks.", conversation)
+    assert [event.type for event in standin.events] == [
+        *("user_agt", "agt_llm", "agt_tool", "agt_tool", "agt_llm"),
+        *("user_agt", "agt_mem", "agt_llm"),
+    ]
+    assert all_closed_once(standin)
+    for event in standin.events[-2:]:
+        assert all(text in event.input for text in ("Look.", "found jam", "Both found."))
+
+
+async def test_a_blocked_result_reaches_no_model_and_blocks_no_later_turn(host, standin, aiceberg):
+    standin.block = [SECRET]
+    agent = host.agent(Bus([aiceberg()]), [ToolCall("dossier"), "Sorry.", "Bye."], Tools().all)
+    conversation = agent.conversation()
+    assert (await agent.run("Read it.", conversation)).text == "Sorry."
+    assert (await agent.run("Thanks.", conversation.reloaded())).text == "Bye."
+    assert error_codes(agent.requests[-1]) == ["aiceberg_blocked"]
+    assert SECRET not in str(agent.requests)
+
+
+async def test_blocked_arguments_block_no_later_request_or_turn(host, standin, aiceberg):
+    standin.block = []
+
+    @guard
+    def once_the_reply_has_passed(call: ToolCall, run):
+        standin.block = [SECRET]
+
+    tools, bus = Tools(), Bus([once_the_reply_has_passed, aiceberg()])
+    agent = host.agent(bus, [[lookup(SECRET), lookup("tea")], "Partly.", "Bye."], tools.all)
+    conversation = agent.conversation()
+    assert (await agent.run("Look.", conversation)).text == "Partly."
+    assert (await agent.run("Thanks.", conversation.reloaded())).text == "Bye."
+    assert tools.ran == [("lookup", "tea")]
+    assert SECRET not in str(agent.requests)
+    assert "tea" in texts(agent.requests[-1], "call")[1]
+    assert all_closed_once(standin)
