@@ -2,6 +2,7 @@
 
 from ._approvals import Paused
 from ._attempts import NotStarted
+from ._declared import DeclaredArguments
 from ._flow import checked_tags
 from ._messages import Messages
 from ._options import Options, Tags
@@ -13,6 +14,7 @@ from ._values import map_strings, thaw
 
 __all__ = [
     "WITHHELD",
+    "DeclaredArguments",
     "Messages",
     "NotStarted",
     "Options",

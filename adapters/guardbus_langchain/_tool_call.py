@@ -12,7 +12,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from pydantic import BaseModel
 
 from guardbus import Approval, ConfigError, Denied, Fail, GuardFailed, Output, ToolCall, ToolResult
-from guardbus.adapter import WITHHELD, NotStarted, serialised_returns, thaw
+from guardbus.adapter import WITHHELD, DeclaredArguments, NotStarted, serialised_returns, thaw
 
 from ._callbacks import Audience
 from ._denial import mark
@@ -38,7 +38,10 @@ class GuardedToolCall:
         self._output: ToolOutput | None = None  # of the last attempt
         raw, metadata = request.tool_call, request.tool and request.tool.metadata
         delegates = bool(metadata and metadata.get("delegates"))
-        self._call = ToolCall(raw["name"], raw["args"], raw["id"] or "", delegates=delegates)
+        self._arguments = DeclaredArguments(raw["args"], self._parsed)
+        self._call = ToolCall(
+            raw["name"], self._arguments.args, raw["id"] or "", delegates=delegates
+        )
 
     async def run(self, resumed: tuple[str, Approval] | None, *, may_answer: bool) -> Returned:
         """Raises `Paused`. `may_answer` says that a `return_direct` tool ends the run."""
@@ -61,9 +64,10 @@ class GuardedToolCall:
 
     async def _attempt(self, call: ToolCall) -> ToolResult:
         request, self._output = self._request, None
-        request = request.override(tool_call={**request.tool_call, "args": dict(call.args)})
+        args = self._arguments.restore(call.args)
+        request = request.override(tool_call={**request.tool_call, "args": dict(args)})
         with serialised_returns() as noted:
-            witness = Witness(call.args, noted)
+            witness = Witness(args, noted)
             await self._events.begin(witness)
             returned = await self._handler(request)
         error = witness.error if isinstance(witness.error, Exception) else None
@@ -128,10 +132,18 @@ class GuardedToolCall:
     def _fits(self, args: Mapping[str, Any]) -> bool:
         try:
             if schema := self._schema():
-                schema.model_validate(thaw(args))
+                schema.model_validate(self._arguments.restore(thaw(args)))
         except ValueError:
             return False
         return True
+
+    def _parsed(self, args: Mapping[str, Any]) -> dict[str, Any] | None:
+        if (schema := self._schema()) is None:
+            return None
+        try:
+            return schema.model_validate(thaw(args)).model_dump(by_alias=True, warnings=False)
+        except ValueError:
+            return None
 
     def _schema(self) -> type[BaseModel] | None:
         tool = self._request.tool

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from agents import ModelBehaviorError
@@ -42,6 +43,8 @@ class Call:
         self._last: tuple[Returned, ToolContext[Any]] | None = None
         self._raised = False
         self.started = False
+        self._arguments = tool.declared(call.args)
+        call = replace(call, args=self._arguments.args)
         self.task = asyncio.create_task(self._checked(call, resumed))
         self.task.add_done_callback(lambda _: self._decided.set())
 
@@ -86,19 +89,22 @@ class Call:
                 call,
                 self._attempt,
                 blocking=tool.blocking,
-                accepts=tool.accepts,
+                accepts=lambda call: tool.accepts(self._for_sdk(call)),
                 resumed=resumed,
                 refusal=self._run.calls.refusal,
             )
         except Paused as paused:
             return paused
 
+    def _for_sdk(self, call: ToolCall) -> ToolCall:
+        return replace(call, args=self._arguments.restore(call.args))
+
     async def _attempt(self, call: ToolCall) -> Any:
         self._decided.set()
         await self._invoked.wait()
         if self._context is None:
             raise NotStarted(LookupError("The SDK did not invoke the tool."))
-        context = copy.copy(self._context)
+        call, context = self._for_sdk(call), copy.copy(self._context)
         context.run_config = self._run.own_config
         context.tool_arguments = rewritten(context.tool_arguments, call.args)
         self.started, self._raised = True, False

@@ -29,6 +29,7 @@ from agents.tool_context import ToolContext
 from pydantic import BaseModel
 
 from guardbus import ToolCall
+from guardbus.adapter import DeclaredArguments
 
 from ._arguments import encode
 from ._current import current_run
@@ -75,6 +76,13 @@ class GuardedTool:
         return function is not None and not any(
             map(inspect.iscoroutinefunction, (function, type(function).__call__))
         )
+
+    def declared(self, args: Mapping[str, Any]) -> DeclaredArguments:
+        def parse(args: Mapping[str, Any]) -> dict[str, Any] | None:
+            parsed = self._validated(args) if self._parameters else None
+            return None if parsed is None else parsed.model_dump(by_alias=True, warnings=False)
+
+        return DeclaredArguments(args, parse)
 
     def accepts(self, call: ToolCall) -> bool:
         try:
