@@ -44,16 +44,24 @@ def _fold_character(char: str) -> str:
     return UNSPACED if unicodedata.name(char, "").startswith(_UNSPACED_SCRIPTS) else LETTER
 
 
-class _Folds(dict[int, str]):
-    def __missing__(self, code: int) -> str:
-        folded = _fold_character(chr(code))
-        if code < 0x20000:  # keeps the table bounded
-            self[code] = folded
-        return folded
-
-
-_FOLDS = _Folds()
+_FOLDS = {code: _fold_character(chr(code)) for code in range(256)}  # grows with what is met
+_MOST_FOLDS = 2**17
 _QUESTION_MARKS = re.compile(rb"\?\?*")
+
+
+def _folded(text: str) -> bytes:
+    try:  # a plain dict is twice as fast here as one with `__missing__`
+        return text.translate(_FOLDS).encode("latin-1")
+    except UnicodeEncodeError:
+        folds = {ord(char): _FOLDS.get(ord(char)) or _fold_character(char) for char in set(text)}
+    if len(_FOLDS) + len(folds) <= _MOST_FOLDS:
+        _FOLDS.update(folds)
+    return text.translate(folds).encode("latin-1")
+
+
+def translated(data: bytes, table: bytes) -> bytes:
+    """`data.translate(table)`, which for a long text a bytearray does in two thirds of the time."""
+    return bytes(bytearray(data).translate(table)) if len(data) > 1000 else data.translate(table)
 
 
 def fold(text: str) -> bytes:
@@ -62,10 +70,8 @@ def fold(text: str) -> bytes:
     if text.isascii():
         return data
     if data.count(b"?") * 16 > len(data):
-        return text.translate(_FOLDS).encode("latin-1")
-    return _QUESTION_MARKS.sub(
-        lambda run: text[run.start() : run.end()].translate(_FOLDS).encode("latin-1"), data
-    )
+        return _folded(text)
+    return _QUESTION_MARKS.sub(lambda run: _folded(text[run.start() : run.end()]), data)
 
 
 class View:
@@ -74,11 +80,11 @@ class View:
     With `exact`, only one level of JSON escapes is decoded.
     """
 
-    __slots__ = ("_offsets", "cues", "data", "text")
+    __slots__ = ("_offsets", "data", "last_cues", "text")
 
     def __init__(self, raw: str, *, exact: bool = False) -> None:
         self.text = raw
-        self.cues: dict[bytes | str, dict[str, int]] = {}  # tables and logs repeat their words
+        self.last_cues: tuple[int, dict[str, int]] = 0, {}
         self._offsets: list[Offsets] = []
         for escapes in (JSON,) if exact else (NESTED_JSON, URL):
             if escapes.first in self.text and escapes.may_be_in(self.text):

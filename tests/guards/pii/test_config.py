@@ -30,7 +30,7 @@ async def check(value):
         ({"allow": [7]}, "strings"),
         ({"validators": {"EMAIL": check}}, "plain function"),
         ({"detectors": ["names"]}, "functions"),
-        ({"detectors": [lambda: []]}, "one argument"),
+        ({"detectors": [lambda text, language: []]}, "one argument"),
         ({"validators": {"EMAIL": lambda kind, value: True}}, "function of the value"),
         ({"actions": {"CreditCard": "block"}, "detectors": [check]}, "Write 'CREDIT_CARD'"),
         ({"actions": {"PHONE": "block"}, "kinds": ["EMAIL"]}, "kinds= leaves out"),

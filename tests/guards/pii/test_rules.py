@@ -34,6 +34,8 @@ VALUES = {
         "«5550104477@sms.example.com»",
         "«legit@example.com»",
         "«ann@example.com».Thanks",
+        r"«ann\_lee\@example\.org»",
+        "git@example.com «ann@git.example»",
     ],
     "PHONE": [
         "«(415) 555-0132»",
@@ -98,6 +100,29 @@ VALUES = {
         "«0123-456.7890»",
         "Call Ann at «20123456»",
         "Ask about your order at «415-555-0132».",
+        "Orders: «(415) 555-0132»",
+        "Invoices «1-800-555-0199»",
+        "«11 3456-7890»",
+        "«91 447 19 03»",
+        "«08-447 19 03»",
+        "Our team is available at «4155550132».",
+        "Puhelinnumero «4471903»",
+        "Faxnr «4471903»",
+        "The driver will call you from «4155550132».",
+        "Contact information: Ann Lee, «4155550132»",
+        "Change my number to «4155550132».",
+        "Her number, «555-0132», is new.",
+        "Sie erreichen mich unter der Nummer «4471903».",
+        "Send the confirmation to Ann Lee at «4155550132».",
+        "p: «4155550132» f: «4155550133»",
+        "☎️ «6123 4567»",
+        "phone: «4155550132» requests a refund",
+        "Call «415-555-0132» times vary",
+        "Emergency room: «415-555-0132»",
+        "Error: «415-555-0132» is not valid",
+        "Tel (24h): «4155550132»",
+        "Phone «+298123456»",
+        "телефон «9161234567» и «+79161234568»",
     ],
     "CREDIT_CARD": [
         "«4111111111111111»",
@@ -124,6 +149,8 @@ VALUES = {
         "card«4111111111111111»",
         "«4111 - 1111 - 1111 - 1111»",
         "-«4111111111111111»",
+        "The payment with «675964982648» failed.",
+        "«4222222222222»",
     ],
     "US_SSN": [
         "«219-09-9999»",
@@ -137,6 +164,11 @@ VALUES = {
         "SSN «219.09.9999»",
         "SSN/Tax ID: «219099999»",
         '{"ssn": «219099999»}',
+        "SSN «219-099-999»",
+        "My social is «219099999»",
+        "The social security number of the applicant: «219099999»",
+        "Número de seguro social «219099999»",
+        "+«219-09-9999»",
     ],
     "IBAN": [
         "«GB29 NWBK 6016 1331 9268 19» is mine",
@@ -147,6 +179,8 @@ VALUES = {
         "«BE71 0961 2345 6769» from",
         "«gb29 nwbk 6016 1331 9268 19»",
         "IBAN«DE89370400440532013000»",
+        "«IT 60 X 05428 11101 000000123456»",
+        "IBAN «TH895527829479»",
         "«CH93\u202f0076\u202f2011\u202f6238\u202f5295\u202f7»",
     ],
     "IP_ADDRESS": [
@@ -168,6 +202,14 @@ VALUES = {
         "src:«2001:0DB8:0:0:8:800:200C:417A»",
         "«64:ff9b::198.51.100.1»",
         "«2001:db8::1»: refused",
+        "«abcd:ef01::1»",
+        "«2600::1»",
+        "«1.1.1.1» «4.2.2.2»",
+        "Requests from «4.21.9.13» were throttled.",
+        "The attacker used «13.5.2.8» and «23.0.14.2».",
+        "Install it on «52.14.0.7».",
+        "«192.168.100.200» requests a lease",
+        "+«10.0.0.1»",
     ],
     "SECRET": [
         "«sk-" + "proj-" + "aB3_" * 12 + "»",
@@ -286,6 +328,30 @@ LOOK_ALIKES = [
     "https://user:${PASSWORD}@example.com",
     "http://example.com:8080/a",
     "[EMAIL] [PHONE] 12345678",
+    "P/N 219-09-9999",
+    "S/N: 415-555-0132",
+    "Bestellnummer 0171 5839204",
+    "TH895527829479",
+    "100 200 3000",
+    "15 03 2024 1430",
+    "Mobile users: 12 500 000",
+    "We processed 611 471 8030 rows.",
+    "Call 3 reached 4155550132 downloads",
+    "0100 1010 0110",
+    "Contact record 4155550132 updated.",
+    "Customer 0132283616 renewed.",
+    "0873195115.pdf",
+    "The counter stopped at 2147483647.",
+    "Loan 415-555-0132",
+    "Social posts: 219099999",
+    "Tin output was 219099999",
+    "SSN 000-00-0000",
+    "Rp 125.250.100.200",
+    "15.111.149.115 VND",
+    "libz.so.1.1.34.8",
+    "Driver 31.12.4.2",
+    "9495::65",
+    "Message-ID: <2786100890.8474@mail.example.com>",
 ]
 
 
@@ -302,6 +368,25 @@ def test_a_value_is_found_exactly(kind, marked):
 @pytest.mark.parametrize("text", LOOK_ALIKES, ids=ascii)
 def test_a_look_alike_is_left_alone(text):
     assert found(PII(), text) == []
+
+
+def test_an_address_in_a_contact_list_explains_the_number_after_it():
+    assert found(PII(kinds=["PHONE"]), "ann@example.org, 4155550132") == [("PHONE", "4155550132")]
+
+
+def test_thirteen_digits_that_are_a_barcode_too_need_the_word_card():
+    assert found(PII(), "4006381333023") == []
+    assert found(PII(), "card 4006381333023") == [("CREDIT_CARD", "4006381333023")]
+
+
+def test_keys_are_found_at_both_ends_of_a_long_text_and_beside_one_another():
+    key = "ghp_" + "aB3d" * 9
+    assert found(PII(), f"{key} {key},{key}{' word' * 500} {key}") == [("SECRET", key)] * 4
+
+
+def test_a_value_is_found_among_more_characters_than_the_folds_remember():
+    rare = "".join(map(chr, range(0x20000, 0x42000)))
+    assert found(PII(), f"{rare} ２１９-09-9999") == [("US_SSN", "２１９-09-9999")]
 
 
 def test_overlapping_matches_become_one_span():

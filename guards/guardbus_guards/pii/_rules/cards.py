@@ -16,6 +16,7 @@ _BRANDS = re.compile(
     | 35\d{14}(?:\d{3})? | (?:2131|1800)\d{11}               # JCB
     | 6[0-5]\d{14}(?:\d{3})?                                 # Discover, UnionPay, RuPay, Elo
     | (?:50|5[6-8]|6[67])\d{14}                              # Maestro, Dankort, Verve
+    | (?:50(?:18|20|38)|5[6-8]\d\d|6304|6390|6759|676[1-3])\d{8}  # Maestro, at its shortest
     | (?:220[0-5]|9792|8600|9860)\d{12}                      # Mir, Troy, Uzcard, Humo
     """,
     re.VERBOSE,

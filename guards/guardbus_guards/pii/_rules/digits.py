@@ -15,7 +15,7 @@ from guardbus_guards.pii._rules import cues, ibans, ips, layouts, phones
 from guardbus_guards.pii._rules.cues import LOOKBACK
 from guardbus_guards.pii._rules.layouts import SHORTEST
 from guardbus_guards.pii._spans import Match
-from guardbus_guards.pii._view import DASH, View
+from guardbus_guards.pii._view import DASH, View, translated
 
 _SHAPES = bytes.maketrans(
     (digits + ascii_lowercase + ascii_uppercase + DASH).encode("latin-1"),
@@ -27,7 +27,7 @@ _PARTS = {
     b"iban": rb"""(?<=[aA ]) 00
         (?: (?<=[aA]{2}00) (?:(?<![aA0]{3}00)|(?<=[aA]{6}00)) | (?<=AA\ 00) (?<![aA0]AA\ 00) )
         [ .-]{0,2}(?![aA]{2}00\ [aA]{2}00)(?:[aA0]{4}|A\ 000)""",
-    b"joined": rb"[aA%]|[_-][aA0]|:00(?!0)|,000(?!0)",
+    b"joined": rb"[aA%]|[_-][aA0]|(?<!0000)(?::00|,000)(?!0)",
 }
 # One match skips everything up to the next candidate, so most digits never reach Python. It cannot
 # fail, and so never backtracks; the bound only gives other threads a turn.
@@ -65,7 +65,7 @@ _OPENING = re.compile(rb"(?:\(\+|(?<!0)\+\(?|(?<!0)(?<!0 )\+ \(?|\()\Z")
 _JOINED_BEFORE = re.compile(rb"(?:[aA]|[aA0][_-]|0[.:])\Z")
 _JOINED_AFTER = re.compile(_PARTS[b"joined"])
 _UNBROKEN = re.compile(rb"[+(][ +(]{0,2}+(?:%(run)s|\Z)|%(run)s" % _PARTS, re.VERBOSE)
-_NAMED = frozenset({"phone", "card", "ssn", "address"})
+_NAMED = frozenset({"phone", "card", "ssn", "social", "address"})
 _REMEMBERED = 256
 _CROWDED = 8  # characters between two runs
 _PLUS, _COLON, _DOT, _DASH = f"+:.{DASH}".encode("latin-1")
@@ -105,12 +105,14 @@ def _free_start(view: View, shape: bytes, start: int, end: int) -> int:
 def _free_end(view: View, shape: bytes, start: int, end: int) -> int:
     """Leave out a last word that belongs to something else, as in "9am" or "24-hour"."""
     data = view.data
-    if data[end] == _DASH or phones.EXTENSION.match(data, end) or cues.TRAILING.match(data, end):
+    last_word = max(shape.rfind(b" ", start, end), start)
+    if data[end] == _DASH or (shape[end] in b":," and end - last_word > 4):
+        return end
+    if phones.EXTENSION.match(data, end) or cues.TRAILING.match(data, end):
         return end
     if shape[end] in b":,_-" and shape.count(b".", start, end) == 3:  # an address and its port
         return end
-    last_word = max(shape.rfind(b" ", start, end), start)
-    return end if shape[end] in b":," and end - last_word > 4 else last_word
+    return last_word
 
 
 def _judge_alike(view: View, shape: bytes, starts: Sequence[int], found: list[Match]) -> None:
@@ -134,8 +136,8 @@ def _judge_run(view: View, shape: bytes, start: int, end: int, found: list[Match
     opening, plus, joined_before, joined_after = _edges(
         shape[start - 4 if start > 4 else 0 : start], shape[end : end + 5]
     )
-    if joined_after:
-        end = _free_end(view, shape, start, end)
+    if joined_after and (end := _free_end(view, shape, start, end)) - start < SHORTEST:
+        return
     if plus and (phone := phones.international(view, start - opening, end)):
         found.append(phone)
         start = phone[1]
@@ -143,6 +145,8 @@ def _judge_run(view: View, shape: bytes, start: int, end: int, found: list[Match
         start = _free_start(view, shape, start, end)
     elif not plus:
         start -= opening
+    elif end - start < 11 and shape.count(b".", start, end) < 3:
+        return  # a longer run or an address may just be on a line of a diff
     if end - start >= SHORTEST:
         _judge_alike(view, shape[start:end], (start,), found)
 
@@ -163,7 +167,7 @@ def _judge_crowded_run(
 def find(view: View) -> list[Match]:
     """Phone numbers, cards, SSNs, IBANs and IPv4 addresses."""
     data = view.data
-    shape = data.translate(_SHAPES)
+    shape = translated(data, _SHAPES)
     found: list[Match] = []
     done = previous = 0
     seen: dict[str, list[Match]] = {}

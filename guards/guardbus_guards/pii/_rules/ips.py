@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from guardbus_guards.pii._rules import cues
+from guardbus_guards.pii._rules import amounts, cues
 from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import View
 
@@ -30,7 +30,8 @@ _V4_BY_LOOK = re.compile(
     % {b"nobody": _NOBODY, b"address": _V4.pattern},
     re.VERBOSE,
 )
-_VERSIONED = re.compile(rb"(?<=[\w\]][=~<>]=)|(?<=[a-z]/)")  # "numpy==1.2.3.4", "Chrome/1.2.3.4"
+# As in "numpy==1.2.3.4", "Chrome/1.2.3.4" and "libz.so.1.2.3.4".
+_VERSIONED = re.compile(rb"(?<=[\w\]][=~<>]=)|(?<=[a-z]/)|(?<=\.so\.)")
 
 # A match starts at the address's first colon. Routed addresses start with a group of four, which
 # slices such as [1::2] and names such as Face::add lack.
@@ -38,7 +39,8 @@ _V6 = re.compile(
     rb""": (?=[0-9a-fA-F:]) (?=:|[0-9a-fA-F:]{6}|H{1,4}::) (?:
         (?<=H:) (?!(?:H{2}:){4})
         (?:H{1,4}:){5} (?:V4|H{1,4}:H{1,4})
-      | (?: (?<=H{4}:) (?<![a-fA-F]{4}:) (?<![\w\]]\[\d{4}:)
+      | (?: (?<=H{4}:) (?<![a-fA-F]{4}:) (?<![\w\]]\[\d{4}:) (?!(?<=[014-9]\d{3}:):\d*+(?![\w:]))
+          | (?<=H{3}:) (?=H{1,4}:)
           | (?<=[fF][c-fC-F]H{2}:) | (?<=64:)(?=ff9b) )
         (?:H{1,4}:){0,6} : (?:(?:H{1,4}:){0,5}(?:V4|H{1,4}))?
       | (?<![\w:]:) : (?:(?:H{1,4}:){1,5}(?:V4|H{1,4})|V4)
@@ -71,9 +73,14 @@ def judge_v4(view: View, start: int, end: int) -> str | None:
             return None
     if look.lastgroup == "release" and data[end : end + 1] not in (b"/", b":"):  # no mask, no port
         return None
-    if data[start - 1] in b"=/" and _is_versioned(data, start):
+    if data[start - 1] in b"=/." and _is_versioned(data, start):
         return None
     return "IP_ADDRESS"
+
+
+def judge_v4_or_amount(view: View, start: int, end: int) -> str | None:
+    """For groups of three, which is also how much of the world writes billions."""
+    return None if amounts.is_money(view, start, end) else judge_v4(view, start, end)
 
 
 def _is_versioned(data: bytes, start: int) -> bool:

@@ -67,7 +67,7 @@ def _layout(part: bytes) -> Piece:
     if digits == 9 and _SSN.fullmatch(shape):
         judges.append(ssns.judge)
     if SHORTEST <= digits <= _LONGEST_PHONE and not _SINGLE_DIGITS.search(shape):
-        judges.append(phones.judge_bare if shape.isdigit() else phones.judge)
+        judges.append(phones.judge_by_cues if shape.isdigit() else phones.judge)
     return start, start + len(shape), tuple(judges)
 
 
@@ -103,6 +103,12 @@ def _cards_among_fours(shape: bytes, start: int, end: int) -> Iterator[Piece]:
         yield start, end, (cards.judge,)
 
 
+def _address_judges(shape: bytes) -> tuple[Judge, ...]:
+    if shape.endswith(b".000.000.000"):
+        return ips.judge_v4_or_amount, phones.judge_dotted
+    return (ips.judge_v4, phones.judge_dotted) if len(shape) > 10 else (ips.judge_v4,)
+
+
 def _split(shape: bytes) -> Iterator[Piece]:
     done = 0
     for distinct in _DISTINCT.finditer(shape):
@@ -110,11 +116,7 @@ def _split(shape: bytes) -> Iterator[Piece]:
         if start - done >= SHORTEST:
             yield from _between(shape, done, start)
         if distinct.lastgroup == "ip":
-            yield (
-                start,
-                end,
-                (ips.judge_v4, phones.judge_dotted) if end - start > 10 else (ips.judge_v4,),
-            )
+            yield start, end, _address_judges(distinct[0])
         elif distinct.lastgroup == "fours":
             yield from _cards_among_fours(shape, start, end)
         elif distinct.lastgroup != "date":

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from functools import cache
 
-from guardbus_guards.pii._rules import cues
+from guardbus_guards.pii._rules import amounts, cues
 from guardbus_guards.pii._rules.cues import FAR, Cues
 from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import View
@@ -55,7 +55,9 @@ _NATIONAL = re.compile(
 _SWEDISH = re.compile(rb"0[1-9]\d{0,2}-\d{2,3}(?: \d\d){1,2}")
 # No label outweighs these: "Orders: (415) 555-0132" names a department.
 _UNMISTAKABLE = re.compile(rb"\([2-9]\d\d\) ?\d{3}-\d{4}|1-8\d\d-\d{3}-\d{4}")
-_SERIES = re.compile(rb"[1-7]00[ .-]\d00[ .-]\d{1,2}00|0\d0 0\d0 0\d0|\d\d \d\d 20[0-3]\d .*")
+_SERIES = re.compile(
+    rb"[1-7]00[ .-]\d00[ .-]\d{1,2}00|0\d0 0\d0 0\d0|\d\d \d\d 20[0-3]\d .*|[01]{4}(?: [01]{4})+"
+)
 # Formats that are something else far more often.
 _LOOK_ALIKE = re.compile(
     rb"""
@@ -63,7 +65,7 @@ _LOOK_ALIKE = re.compile(
     | (?:19|20)\d\d (?:0[1-9]|1[0-2]) [0-3]\d - \d{6}     # a date and a time
     | (?:0\d|1\d|2[0-4])\.?[0-5][05] \ ?-\ ? (?:0\d|1\d|2[0-4])\.?[0-5][05]  # opening hours
     | (?:19|20)\d\d [./-] \d{3,5}                          # the 1689th of a year
-    | \d{1,3}+(?:[ .]000)+ | \d[ .]\d{3}[ .]\d{3}         # round amounts and millions
+    | \d{1,3}+(?:[ .]\d00)?(?:[ .]000)+ | \d[ .]\d{3}[ .]\d{3}  # round amounts and millions
     | \d++\.\d+ | \d{1,3}(?:\ \d{3})+\.\d\d?               # amounts
     | \d{5}-\d{4} | \d{3}-\d\d-\d{4}                      # ZIP+4, SSN
     | \d{1,2}(?:\.\d{1,2}){3,}(?<!\d\d\.\d\d\.\d\d)       # a version
@@ -78,18 +80,20 @@ _BARE_LOOK_ALIKE = re.compile(
     """,
     re.VERBOSE,
 )
-_UNIT = re.compile(
-    rb" ?+(?:%|(?:usd|eur|euros?|gbp|chf|jpy|inr|rub|sek|pln|kr|dollars|[kmgt]i?b|bytes|ms|ns"
-    rb"|km|kg|times|units|points|people|users|rows|tokens|views)\b)"
-)
 _NOT_DIGITS = bytes(byte for byte in range(256) if not bytes([byte]).isdigit())
 _HYPHENS = bytes.maketrans(b"\x96", b"-")
 _SIGNED_AMOUNT = re.compile(rb"\+ ?(?:\d{1,3}(?:[ .]\d{3})+|\d+)(?:\.\d+)?")
-_BARE_NATIONAL = re.compile(rb"0[1-9]\d{8,9}|(?<=\xe1)1[3-9]\d{9}")  # a trunk prefix, or China
+# A trunk prefix, unless it is a padded id after its label or in a file's name, or a Chinese mobile.
+_BARE_NATIONAL = re.compile(
+    rb"(?:0[1-9]\d{9}|(?<![a-z]{3} )0[1-9]\d{8}|(?<=\xe1)1[3-9]\d{9})(?!\d|\.[a-z])"
+)
+# What a signature or a contact list has before a number: an address, a name, or an initial.
 _AFTER_EMAIL = re.compile(rb"@[\w.-]+\.[a-z]+(?: (?:or|and)(?: on| at)? | ?[,;|/\t] ?)\Z")
+_AFTER_NAME = re.compile(rb" [A-Z][a-z]++ at \Z")
+_AFTER_INITIAL = re.compile(rb"(?<=[pfmtPFMT]: )(?<![^ \n].: )")
 _PHONE_CUES = frozenset({"phone", "call", "owner", "help"})
 _OTHER_LABELS = frozenset({"thing", "id", "account", "version"})
-_CURRENCIES = ("$", "€", "£", "¥", "$ ", "€ ", "£ ", "¥ ")
+_ICONS = tuple(icon + rest for icon in "☎✆📞📱" for rest in ("", " ", "\ufe0f ", ": "))
 _FIELD_NAME_ENDS = (b"=", b'":', b'": ', b'":"', b'": "')
 _WORD_END = re.compile(rb"\d(?=[ /])")
 EXTENSION = re.compile(
@@ -112,17 +116,18 @@ def extended(data: bytes, end: int) -> int:
 
 def _fit(digits: bytes) -> int | None:
     """By how many digits a number with its calling code is too long (or, below 0, too short)."""
-    return _fit_of(digits[:4], len(digits))
-
-
-@lru_cache(maxsize=2048)
-def _fit_of(head: bytes, total: int) -> int | None:
-    code = _CALLING_CODE.match(head)
-    if code is None:
+    if (country := _country(digits[:3])) is None:
         return None
-    shortest, longest = _LENGTHS.get(code[0], _OTHER_LENGTHS)
-    length = total - code.end() - head.startswith(b"0", code.end())  # as in +44 (0)20
-    return length - max(min(length, longest), shortest)
+    code, shortest, longest = country
+    length = len(digits) - code - (digits[code : code + 1] == b"0")  # as in +44 (0)20
+    return length - longest if length > longest else min(length - shortest, 0)
+
+
+@cache
+def _country(head: bytes) -> tuple[int, int, int] | None:
+    """The length of the calling code, and the fewest and most digits after it."""
+    code = _CALLING_CODE.match(head)
+    return (code.end(), *_LENGTHS.get(code[0], _OTHER_LENGTHS)) if code else None
 
 
 def _is_cued(near: Cues, reach: int) -> bool:
@@ -131,12 +136,12 @@ def _is_cued(near: Cues, reach: int) -> bool:
         return False
     if near.get("phone") == 0 or near.get("call") == 0:
         return True
-    other = min(near.get("other", FAR), near.get("ssn", FAR), near.get("card", FAR))
+    other = near.get("other", FAR)
     call = near.get("call", FAR)
     return (
         near.get("phone", FAR) < min(other, reach + 1)
-        or call < min(other, 6 if near.get("at") == 0 else reach)
-        or (near.get("number") == 0 and near.get("owner", FAR) < min(other, reach))
+        or call < min(other, 6 if 0 in (near.get("at"), near.get("number")) else reach)
+        or (near.get("number", FAR) < 2 and near.get("owner", FAR) < min(other, reach))
     )
 
 
@@ -156,8 +161,7 @@ def _without_next_number(value: bytes) -> bytes:
 def _is_plain_international(value: bytes, digits: bytes, fit: int | None) -> bool:
     """Whether this is surely no signed amount or coordinate."""
     if len(value) == len(digits) + 1:
-        is_round = digits.endswith(b"000000")
-        return fit is not None and len(digits) >= 10 and abs(fit) < len(digits) - 9 and not is_round
+        return fit is not None and abs(fit) < len(digits) - 9 and not digits.endswith(b"000000")
     if not _SIGNED_AMOUNT.fullmatch(value):
         if len(digits) >= 10:
             return not digits.startswith(b"0")
@@ -171,17 +175,18 @@ def international(view: View, start: int, end: int) -> Match | None:
     """For a run that starts with a plus. Other numbers may follow the phone number in it."""
     value = view.data[start : end if end - start < 40 else start + 40]
     digits = value.translate(None, _NOT_DIGITS)
-    fit = _fit(digits)
+    fit = _fit(digits) if len(digits) > 9 or len(value) > len(digits) + 1 else None
     if fit and fit > 0:
         value = _without_next_number(value)
         digits = _digits(value)
         fit = _fit(digits)
     if not 7 <= len(digits) <= 15:
         return None
-    if not (_is_plain_international(value, digits, fit) or _is_cued(cues.before(view, start), 2)):
+    is_plain = (fit is not None or len(digits) > 9) and _is_plain_international(value, digits, fit)
+    if not (is_plain or _is_cued(cues.before(view, start + 1), 2)):
         return None
     end = start + len(value)
-    if _UNIT.match(view.data[end : end + 10].lower()) and _SIGNED_AMOUNT.fullmatch(value):
+    if _SIGNED_AMOUNT.fullmatch(value) and amounts.has_unit(view, start, end):
         return None
     start += value.startswith(b"(") and b")" not in value
     return start, extended(view.data, end), "PHONE"
@@ -201,12 +206,16 @@ def _is_plain(value: bytes, digits: bytes) -> bool:
     return len(digits) > 10 and _fit(digits[exit_code:]) == 0
 
 
-def _has_other_signs(data: bytes, start: int, end: int) -> bool:
-    """What stands in for a cue word: an extension, a trunk prefix or an e-mail address."""
-    return bool(
+def _has_other_signs(data: bytes, start: int, end: int, other: int) -> bool:
+    """What stands in for a cue word, when another label stands `other` words away."""
+    if other == FAR and (bare := _BARE_NATIONAL.match(data, start)) and bare.end() == end:
+        return True
+    low = start - 32 if start > 32 else 0
+    return other > 2 and bool(
         EXTENSION.match(data, end)
-        or _BARE_NATIONAL.fullmatch(data, start, end)
-        or _AFTER_EMAIL.search(data, max(start - 32, 0), start)
+        or _AFTER_INITIAL.match(data, start)
+        or _AFTER_EMAIL.search(data, low, start)
+        or _AFTER_NAME.search(data, low, start)
     )
 
 
@@ -214,11 +223,11 @@ def _is_suggested(data: bytes, start: int, end: int, digits: int, near: Cues) ->
     """For a number that no phone word names directly."""
     if data.endswith(_FIELD_NAME_ENDS, 0, start):  # its own name counts, and not its neighbours
         return digits >= 9 and _is_cued(near, 1)
-    if _is_cued(near, 1 + (digits >= 9) + 2 * (digits < end - start)):
-        return True
     if not 9 < digits < 12:
-        return False
-    return _is_invited(near) or ("other" not in near and _has_other_signs(data, start, end))
+        return _is_cued(near, 1 + (digits >= 9) + 2 * (digits < end - start))
+    if _is_cued(near, 4):  # most countries' numbers have this length, and few counts do
+        return True
+    return _is_invited(near) or _has_other_signs(data, start, end, near.get("other", FAR))
 
 
 def judge(view: View, start: int, end: int) -> str | None:
@@ -228,28 +237,28 @@ def judge(view: View, start: int, end: int) -> str | None:
         return "PHONE"
     digits = value.translate(None, _NOT_DIGITS)
     if not _is_plain(value, digits):
-        return _judge_by_cues(view, start, end, len(digits), _LOOK_ALIKE)
+        return judge_by_cues(view, start, end, len(digits))
     if cues.nearest(view, start) in _OTHER_LABELS and "phone" not in cues.around(view, start, end):
         return None
-    return None if view.text.endswith(_CURRENCIES, 0, start) else "PHONE"
+    is_amount = amounts.has_unit(view, start, end)
+    return None if is_amount and not _is_cued(cues.before(view, start), 2) else "PHONE"
 
 
-def judge_bare(view: View, start: int, end: int) -> str | None:
-    """For digits with nothing between them."""
-    return _judge_by_cues(view, start, end, end - start, _BARE_LOOK_ALIKE)
-
-
-def _judge_by_cues(
-    view: View, start: int, end: int, digits: int, look_alike: re.Pattern[bytes]
-) -> str | None:
+def judge_by_cues(view: View, start: int, end: int, digits: int = 0) -> str | None:
+    """For a format that says nothing. `digits` counts them, unless nothing stands between them."""
     data = view.data
+    look_alike, digits = (_LOOK_ALIKE, digits) if digits else (_BARE_LOOK_ALIKE, end - start)
     near = cues.around(view, start, end)
-    if digits < 10 and _PHONE_CUES.isdisjoint(near):
+    if digits > 7 and view.text.endswith(_ICONS, 0, start):
+        near = {"phone": 0}
+    elif digits < 10 and _PHONE_CUES.isdisjoint(near):
         return None
     is_named = near.get("phone") == 0
+    if is_named and digits >= 10:
+        return None if amounts.is_money(view, start, end) else "PHONE"
     if not (is_named or _is_suggested(data, start, end, digits, near)):
         return None
-    if _UNIT.match(data[end : end + 10].lower()) or view.text.endswith(_CURRENCIES, 0, start):
+    if amounts.has_unit(view, start, end):
         return None
     if is_named and digits >= 8:
         return "PHONE"

@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator
 
 from guardbus_guards.pii._spans import Match
+from guardbus_guards.pii._view import translated
 
 _TOKENS = bytes(
     ord("w") if bytes([byte]).isalnum() or byte in b"_-.+/" else ord(" ") for byte in range(256)
 )
-_LONG_TOKEN = b"w" * 20
+_LONG_TOKEN = b" " + b"w" * 20
 _PREFIXED = re.compile(
     rb"""(?<![A-Za-z0-9]) (?:
       sk-(?:proj|ant|svcacct|admin|or)-[\w-]{16,}                 # OpenAI, Anthropic, OpenRouter
@@ -41,6 +42,8 @@ _LABEL = re.compile(
     re.VERBOSE,
 )
 _LABEL_ENDINGS = {b"key", b"ret", b"ken", b"rer", b"sic", b" is"}  # a quick first test
+_ID_FIELDS = (b'id": "', b'id":"')
+_UUID = re.compile(rb'(?s).{8}-.{4}-.{4}-.{4}-.{12}"')
 _PAGING = re.compile(rb"(?i)(?:page|next|continuation|sync)[_-]?token")
 _LABELLED = re.compile(rb"[\w.+/~|-]*[\w+/]=*")
 _RANDOM = re.compile(rb"[A-Za-z]\d+[A-Za-z]|\d[A-Za-z]+\d|[a-z][A-Z]{2}|[a-z]\d{3}")
@@ -103,15 +106,17 @@ def _private_keys(data: bytes) -> Iterator[tuple[int, int, int]]:
 
 def find_keys(data: bytes) -> list[Match]:
     found: list[Match] = [(start, end, "SECRET") for start, end, _ in _private_keys(data)]
-    tokens = data.translate(_TOKENS) + b" "
-    start = tokens.find(_LONG_TOKEN)
-    while start >= 0:
-        end = tokens.find(b" ", start)
-        is_id = end - start == 36 and data.endswith((b'id": "', b'id":"'), 0, start)
-        if not is_id and (keys := _keys_in(data, start, end)):
+    tokens = translated(b" %s " % data, _TOKENS)  # an offset here is one more than in `data`
+    starts, start = [], len(tokens)
+    while (start := tokens.rfind(_LONG_TOKEN, 0, start)) >= 0:  # twice as fast as `find`
+        starts.append(start)
+    done = 0
+    for start in reversed(starts):
+        if start < done or (data.endswith(_ID_FIELDS, 0, start) and _UUID.match(data, start)):
+            continue
+        if keys := _keys_in(data, start, tokens.find(b" ", start + 1) - 1):
             found += keys
-            end = max(end, keys[-1][1])
-        start = tokens.find(_LONG_TOKEN, end)
+            done = keys[-1][1]
     return found
 
 

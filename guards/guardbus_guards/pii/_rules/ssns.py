@@ -14,6 +14,12 @@ _NOT_WITH_HYPHENS = frozenset({"thing", "version"})
 _NOT_WITH_SPACES = _NOT_WITH_HYPHENS | {"id", "account", "phone", "call", "at"}
 
 
+def _distance(near: cues.Cues) -> int:
+    """How many words away the nearest name for an SSN stands."""
+    social = near.get("social", cues.FAR)
+    return min(near.get("ssn", cues.FAR), social if social == 0 or "security" in near else cues.FAR)
+
+
 def judge(view: View, start: int, end: int) -> str | None:
     if (
         _USUAL.fullmatch(view.data, start, end)
@@ -21,12 +27,15 @@ def judge(view: View, start: int, end: int) -> str | None:
     ):
         return "US_SSN"
     value = view.data[start:end]
-    digits = value.translate(None, b" .-\x96")
-    if not _GROUPED.fullmatch(value):
+    if value.isdigit() or not _GROUPED.fullmatch(value):
         near = cues.around(view, start, end)
+        if "ssn" not in near and "social" not in near:
+            return None
         reach = min(near.get("thing", 5), near.get("account", 5) + 2, near.get("id", 5) + 3, 5)
-        return "US_SSN" if near.get("ssn", cues.FAR) < reach else None
+        return "US_SSN" if _distance(near) < reach else None
+    digits = value.translate(None, b" .-\x96")
     doubts = _NOT_WITH_SPACES if value.replace(b" ", b"") == digits else _NOT_WITH_HYPHENS
     if _NEVER_ISSUED.match(digits) or cues.nearest(view, start) in doubts:
-        return "US_SSN" if "ssn" in cues.around(view, start, end) else None
+        is_named = _distance(cues.around(view, start, end)) < cues.FAR
+        return "US_SSN" if is_named and digits != b"000000000" else None
     return "US_SSN"

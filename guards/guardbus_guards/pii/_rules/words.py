@@ -22,7 +22,7 @@ PHONE = """
 """
 
 CALL = """
-    answering desk
+    answering desk notify comunic*
     call calls called calling dial dialed dialled ring text texted contact* reach reached
     reachable llam* comuniq* appel* joindre joignable anruf* ruf rufen erreich* kontakt* chiam*
     contatt* ligue ligar liga contato bel bellen bereik* zadzwoń* dzwoń* volej* zavol* hívj*
@@ -36,7 +36,7 @@ HELP = """
     messages email rsvp fragen rückfragen vragen frågor preguntas consultas domande
 """
 
-AT = "at on via to me us him her them under unter au al para pelo op på pod na по на على"
+AT = "at on via to me us him them under unter au al para pelo op på pod na по на على"
 
 CARD = """
     card cards cardn* cardholder creditcard* debitcard* cc ccn pan visa mastercard amex discover
@@ -46,20 +46,26 @@ CARD = """
 """
 
 SSN = """
-    ssn ssns ss ssan socialsec* soc social sociale itin tin taxpayer nss sozialversicherung*
-    社会安全* 社会保障*
+    ssn ssns ss ssan socialsec* itin taxpayer nss sozialversicherung* 社会安全* 社会保障*
 """
+
+# These mean an SSN only right before the number, or with a word from the next list.
+SOCIAL = "social sociale soc tin"
+
+SECURITY = "security sécurité seguro seguridad segurança sicurezza insurance"
+
 ADDRESS = """
     ip ips ipv ipaddr* addr address addresses host hostname server client gateway dns proxy peer
     inet subnet ping src dst remote nameserver router firewall ssh login connect* deployed resolv*
-    device
+    device machine endpoint vpn wan lan origin* traffic requests packets attack* traced blocked
+    ban banned whitelist* allowlist* blacklist* blocklist*
 """
 
 VERSION = """
     version* versão versie wersj* sürüm* ver v rev revision release* build firmware fw driver
     kernel patch sdk assembly upgrad* downgrad* update updated bump* section* sec chapter clause
     paragraph article item step figure table rule requirement appendix oid ec abschnitt kapitel
-    changelog tag install* library macos ios android usb верси* 版本* バージョン* 버전*
+    changelog control tag install* library macos ios android usb верси* 版本* バージョン* 버전*
 """
 
 ID = "id ids uid uuid guid identifier* pk"
@@ -67,7 +73,8 @@ ID = "id ids uid uuid guid identifier* pk"
 THING = """
     lottery lotto winning volume cost costs budget margin chmod correlation shipments transactions
     policy mrn npi routing aba loyalty apn authorization pn rs
-    sizes shape dims dimensions seats commit sha digest
+    sizes shape dims dimensions seats commit sha digest draw matrix equation tariff loan specimen
+    requisition drawing aktenzeichen
     rma quote contract registration certificate asset badge passcode meeting issue bug incident
     session stock vin plate flight package cheque subscription iphone
     order orders invoice* inv po sku part model serial sn imei iccid tracking shipment parcel
@@ -81,6 +88,9 @@ THING = """
     注文* 주문*
 """
 
+# These outweigh a phone word that stands further away, but not a format that is enough by itself.
+HEADING = "record entry row file transfer document doc error room week prescription rx"
+
 ACCOUNT = """
     account acct acc sort iban bsb passport licence license ein vat tax kunde klant
     member membership nhs sin abn cpf cnpj dni nif pesel bsn cpr personnummer aadhaar siret siren
@@ -91,10 +101,10 @@ NUMBER = (
     "number numbers num no nr nbr n nº numéro nummer numer numara* nomor номер* رقم* מספר* नंबर*"
 )
 
-OWNER = "daytime evening emergency my your his our their mi mon meine mio meu mijn mitt mój мой"
+OWNER = "daytime evening emergency my your his her our their mi mon meine mio meu mijn mitt mój мой"
 
 # These stand between a cue and its number without weakening it.
 FILLER = """
     is was are the a or and value home work office main primary secondary alt alternate direct
-    personal business new security de del di do da du es est ist é y o ou et und oder of
+    personal business new de del di do da du es est ist é y o ou et und oder of
 """
