@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ from ._chain import Link
 from ._content import without_stale_copies
 from ._deadline import Overrun
 from ._errors import ConfigError, GuardFailed
+from ._failures import failure_of
 from ._hooks import FIXED_FIELDS, verdicts_allowed
 from ._records import Hop
 from ._values import freeze
@@ -62,6 +62,8 @@ def broke(
     misconfigured = isinstance(error, ConfigError)
     skipped = link.fail_open and not link.shadow and not misconfigured
     failure = error if misconfigured else failure_of(error, link.name, hook, link.limit / 1e9)
+    if flow.debugging and failure.__cause__ is not None and not misconfigured:
+        failure.__cause__ = error
     code = "timeout" if isinstance(error, Overrun) else type(error).__name__
     details = freeze({"reason": getattr(failure, "reason", str(failure))})
     hops.append(
@@ -69,40 +71,6 @@ def broke(
     )
     if not (skipped or link.shadow):
         raise flow.failed(failure)
-
-
-def failure_of(error: Exception, guard: str, hook: str, timeout: float = 0) -> GuardFailed:
-    """`error` as a `GuardFailed` that keeps its type and traceback, but not its message."""
-    if isinstance(error, GuardFailed):
-        return GuardFailed(error.reason, guard=guard, hook=hook)
-    if isinstance(error, Overrun):
-        reason = f"it took over {timeout:g} s. Speed it up, or allow more with .using(timeout=)."
-        return GuardFailed(reason, guard=guard, hook=hook)
-    place = ""
-    for frame, line in traceback.walk_tb(error.__traceback__):
-        if not frame.f_globals.get("__name__", "").startswith("guardbus._"):
-            place = f" in {frame.f_code.co_qualname}, line {line}"
-            # A misspelt name that stands in the source is no content.
-            if (name := getattr(error, "name", None)) in frame.f_code.co_names:
-                place = f" for {name!r}{place}"
-    failure = GuardFailed(
-        f"it raised {type(error).__name__}{place}. Fix the guard, or let runs go on without it "
-        "with .using(fail_open=True).",
-        guard=guard,
-        hook=hook,
-    )
-    failure.__cause__ = _without_message(error)
-    return failure
-
-
-def _without_message(error: Exception) -> Exception:
-    withheld = "message withheld, since it may quote guarded content"
-    try:
-        builtin = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
-        blank: Exception = builtin(withheld)
-    except TypeError:  # a type with required fields, such as UnicodeDecodeError
-        blank = Exception(withheld)
-    return blank.with_traceback(error.__traceback__)
 
 
 def _fault_in(answer: Any, hook: str, subject: object) -> GuardFailed | None:

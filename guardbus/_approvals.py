@@ -1,24 +1,28 @@
 """Approval of a tool call: inline, or across a pause by means of a grant in the store.
 
 A grant is stored under `grant/<id>` as `{"version": 1, "digest": ..., "asks": [[guard, code]]}`.
-It holds no arguments, expires by itself, and is deleted by the one update that spends it.
+It holds no arguments, expires by itself, and is deleted by the one update that spends it. Its id
+ends with the random name that the store has under `store-id`, which tells a spent grant from one
+that is sought in the wrong store.
 """
 
 from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from inspect import isawaitable
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import anyio
 
-from ._answers import describe, failure_of
+from ._answers import describe
 from ._chain import Link
 from ._errors import ConfigError, GuardFailed
+from ._failures import failure_of
+from ._guard import Maybe
 from ._messages import ToolCall
 from ._records import Hop, new_id
 from ._verdicts import Ask, Deny
@@ -54,7 +58,7 @@ class Approval:
     by: str | None = None
 
 
-Approver: TypeAlias = Callable[[ApprovalRequest], Awaitable[bool | Approval]]
+Approver: TypeAlias = Callable[[ApprovalRequest], Maybe[bool | Approval]]
 
 
 class Paused(Exception):
@@ -84,7 +88,15 @@ class Consent:
                 raise ConfigError("This approval was stored by a newer guardbus. Upgrade to it.")
             spent[0] = grant
 
-        await self._update(request_id, spend)
+        await self._update(f"grant/{request_id}", spend)
+        if spent[0] is None and request_id.rpartition("-")[2] != await self._store_id():
+            raise self._flow.failed(
+                ConfigError(
+                    "This call paused on a bus with another store, so its grant is not here. "
+                    "Resume it with the same store. A relative path depends on the working "
+                    'directory, and ":memory:" ends with its process.'
+                )
+            )
         self._by = answer.by
         if answer.approved is not True:
             raise self._refuse(call, _REJECTED)
@@ -122,7 +134,7 @@ class Consent:
         """Void the grants of a run that was stopped after it had paused, as a deny beats an ask."""
         with anyio.CancelScope(shield=True):
             for request_id in self._flow.grants:
-                await self._update(request_id, lambda _: None)
+                await self._update(f"grant/{request_id}", lambda _: None)
 
     async def _ask(self, approver: Approver, request: ApprovalRequest) -> None:
         started, call = perf_counter_ns(), request.call
@@ -158,21 +170,25 @@ class Consent:
             )
         asks = [list(ask) for ask in sorted(self.approved | self._reasons.keys())]
         grant = {"version": _VERSION, "digest": self._digest_of(request.call), "asks": asks}
-        await self._update(request.id, lambda _: grant, ttl=flow.bus._approval_ttl)
+        request = replace(request, id=f"{request.id}-{await self._store_id()}")
+        await self._update(f"grant/{request.id}", lambda _: grant, ttl=flow.bus._approval_ttl)
         self._record(request.call, "ask", request.reasons[0].code)
         flow.paused = True
         flow.grants.append(request.id)
         raise Paused(request)
 
+    async def _store_id(self) -> object:
+        return await self._update("store-id", lambda stored: stored or new_id())
+
     async def _update(
-        self, request_id: str, change: Callable[[Any], Any], ttl: float | None = None
-    ) -> None:
+        self, key: str, change: Callable[[Any], Any], ttl: float | None = None
+    ) -> Any:
         store = self._flow.bus.store
         try:
             if store is None:
                 raise ConfigError("A paused call is resumed on a bus with no store. Pass store=.")
             with anyio.fail_after(_STORE_SECONDS):
-                await store.update(f"grant/{request_id}", change, ttl=ttl)
+                return await store.update(key, change, ttl=ttl)
         except ConfigError as error:
             self._flow.failed(error)
             raise

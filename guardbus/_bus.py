@@ -25,10 +25,16 @@ class Bus:
     """An ordered chain of guards. Build it once, and share it between runs and agents.
 
     `store` is a SQLite file, a `postgresql://` URL, `":memory:"` or a `Store`. Each observer is
-    called with every `Record`. `approver` decides the calls that a guard asks about: an async
+    called with every `Record`. `approver` decides the calls that a guard asks about: a
     function of an `ApprovalRequest`, or `"pause"` for the framework's own durable pause. A request
     lapses after `approval_ttl` seconds.
     """
+
+    # So that `bus.approver = ...` raises, instead of doing nothing.
+    __slots__ = (
+        *("__weakref__", "_approval_ttl", "_approver", "_chain", "_guards", "_listeners"),
+        *("_observers", "_owns_store", "_store", "_stragglers"),
+    )
 
     def __init__(
         self,
@@ -111,9 +117,7 @@ class Bus:
 
     def explain(self) -> str:
         """Which guard covers which event, whether streams flow, and what is not covered."""
-        if self._approver is None:
-            return explain(self._chain, "no approver, so an ask is a deny")
-        return explain(self._chain, "pause" if self._approver == "pause" else "inline")
+        return explain(self._chain, self._approver, observed=bool(self._observers))
 
     async def aclose(self) -> None:
         """Free the connections of the guards, and of a store that this bus opened."""
@@ -148,6 +152,8 @@ class Bus:
 def _checked_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:
     listed = tuple(observers) if isinstance(observers, Iterable) else (None,)
     for observer in listed:
+        if isinstance(observer, type):
+            raise ConfigError(f"The observer is a class. Pass an instance: {observer.__name__}().")
         if not callable(observer) or any(
             map(inspect.iscoroutinefunction, (observer, type(observer).__call__))
         ):
@@ -159,10 +165,20 @@ def _checked_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:
 
 
 def _check_approver(approver: object, *, has_store: bool) -> None:
-    if not (approver is None or approver == "pause" or callable(approver)):
-        raise ConfigError('approver= takes an async function of the request, or "pause".')
+    if not (approver is None or approver == "pause" or _takes_one_argument(approver)):
+        raise ConfigError('approver= takes a function of the request, or "pause".')
     if approver == "pause" and not has_store:
         raise ConfigError('approver="pause" keeps its grants in a store. Pass store="bus.db".')
+
+
+def _takes_one_argument(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    except ValueError:  # a built-in, whose signature is not known
+        pass
+    return True
 
 
 def _opened(store: str | os.PathLike[str] | Store | None) -> Store | None:

@@ -1,12 +1,12 @@
-"""Turns a list of guards into a list of links for each hook, and refuses a wrong list."""
+"""Turns a list of guards into a list of links for each hook."""
 
 from __future__ import annotations
 
-import inspect
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ._decorator import FunctionGuard
 from ._errors import ConfigError
@@ -14,17 +14,8 @@ from ._events import BatchResult, ModelCall, ToolBatch
 from ._guard import Guard
 from ._hooks import PARAMETERS, TOOL_HOOKS, tool_call_of
 from ._messages import ToolCall
+from ._slips import refuse_stray_methods, require_guard, require_signature
 
-_HOOK_PREFIXES = (
-    "on_",
-    "before",
-    "after",
-    "around",
-    "pre_model",
-    "pre_tool",
-    "post_model",
-    "post_tool",
-)
 _FOR_EVER = 1e9  # seconds
 
 
@@ -67,7 +58,7 @@ class Chain:
         if not guards:
             raise ConfigError("The chain is empty, so nothing is guarded. Pass at least one guard.")
         for guard in guards:
-            _require_guard(guard)
+            require_guard(guard)
         self.names = [name_of(guard) for guard in guards]
         by_guard = [
             _links_of(guard, position, slot, self.names[:position].count(name_of(guard)))
@@ -95,6 +86,14 @@ class Chain:
             for guard in guards
             for tool in (*guard.named_tools(), *(guard.guard_options.tools or ()))
         }
+        #: The tools that are named by a guard which acts in `reserve`, such as a cap.
+        self.reserved_tools = {
+            tool: name_of(guard)
+            for guard, links in zip(guards, by_guard, strict=True)
+            if "reserve" in links and not guard.guard_options.shadow
+            for tool in guard.named_tools()
+        }
+        self.used_gates: WeakValueDictionary[int, object] = WeakValueDictionary()
 
     def enforcing(self, *hooks: str) -> list[Link]:
         return [link for hook in hooks for link in self.links[hook] if not link.shadow]
@@ -109,19 +108,6 @@ class Chain:
 def name_of(guard: Guard) -> str:
     source = guard.__wrapped__ if isinstance(guard, FunctionGuard) else type(guard)
     return guard.guard_options.name or getattr(source, "__name__", type(source).__name__)
-
-
-def _require_guard(guard: object) -> None:
-    if isinstance(guard, Guard):
-        return
-    name = getattr(guard, "__name__", type(guard).__name__)
-    if isinstance(guard, type) and issubclass(guard, Guard):
-        fix = f"Pass an instance: {name}()."
-    elif inspect.isroutine(guard):
-        fix = "Decorate it with @guard."
-    else:
-        fix = "Subclass Guard, or decorate a function with @guard."
-    raise ConfigError(f"{name} in the chain is not a guard. {fix}")
 
 
 def _slots(guards: Sequence[Guard]) -> list[str]:
@@ -141,13 +127,13 @@ def _slots(guards: Sequence[Guard]) -> list[str]:
 
 def _links_of(guard: Guard, position: int, slot: str, namesakes: int) -> dict[str, Link]:
     name, options = name_of(guard), guard.guard_options
-    _refuse_misspelt_hooks(guard, name)
+    refuse_stray_methods(guard, name)
     links = {}
     for hook in PARAMETERS:
         call = getattr(guard, hook)
         if getattr(call, "__func__", None) is getattr(Guard, hook) or not guard.uses_hook(hook):
             continue
-        _require_signature(call, name, hook)
+        require_signature(call, name, hook)
         links[hook] = Link(
             position=position,
             name=name,
@@ -182,44 +168,3 @@ def _adapted(call: Any, hook: str, tools: frozenset[str] | None) -> Any:
             BatchResult([result for result in batch.results if result.call.name in tools]), run
         )
     return call
-
-
-def _refuse_misspelt_hooks(guard: Guard, name: str) -> None:
-    kind = type(guard)
-    hooks = [getattr(kind, hook) for hook in PARAMETERS]
-    for attribute in set(dir(kind)) - set(dir(Guard)):
-        member = getattr(kind, attribute, None)
-        if isinstance(member, FunctionGuard):
-            raise ConfigError(
-                f"{name}.{attribute} would never be called. @guard is for plain functions; in a "
-                "class, name the method after its hook, such as before_tool."
-            )
-        if attribute.startswith("_") or not inspect.isroutine(member):
-            continue
-        if member in hooks and member.__name__ == attribute:  # as in `on_input = on_any`
-            continue
-        if meant := _hook_meant_by(attribute.lower()):
-            raise ConfigError(
-                f"{name}.{attribute} is not a hook, and would never be called. Did you mean "
-                f"{meant}? If it is a helper, start its name with an underscore."
-            )
-
-
-def _hook_meant_by(name: str) -> str | None:
-    from difflib import get_close_matches
-
-    near = get_close_matches(name, PARAMETERS, n=1, cutoff=0.8)
-    if not near and name.startswith(_HOOK_PREFIXES):
-        checks = [hook for hook in PARAMETERS if ("around" in hook) == ("around" in name)]
-        near = get_close_matches(name.replace("post_", "after_"), checks, n=1, cutoff=0)
-    return near[0] if near else None
-
-
-def _require_signature(call: Any, name: str, hook: str) -> None:
-    parameters = PARAMETERS[hook]
-    try:
-        inspect.signature(call).bind(*parameters)
-    except TypeError:
-        raise ConfigError(f"{hook} of {name} must take ({', '.join(parameters)}).") from None
-    if inspect.isgeneratorfunction(call) or inspect.isasyncgenfunction(call):
-        raise ConfigError(f"{hook} of {name} is a generator. Use return instead of yield.")

@@ -58,16 +58,16 @@ async def uninterrupted(steps: Steps) -> None:
     asyncio's own `Task.cancel()` goes through a shield, so from the first async hook on they
     are taken in a task of their own.
     """
-    errors: list[Exception] = []
+    errors: list[BaseException] = []
 
     async def rest(begun: Timed | Awaitable[Timed]) -> None:
         with anyio.CancelScope(shield=True):
             try:
                 while True:
-                    begun = steps.send(begun if isinstance(begun, tuple) else await begun)
+                    begun = steps.send(begun if isinstance(begun, tuple) else await _answer(begun))
             except StopIteration:
                 pass
-            except Exception as error:
+            except BaseException as error:  # the task group would swallow a cancellation
                 errors.append(error)
 
     try:
@@ -81,6 +81,14 @@ async def uninterrupted(steps: Steps) -> None:
             tasks.start_soon(rest, begun)
     if errors:
         raise errors.pop()
+
+
+async def _answer(pending: Awaitable[Timed]) -> Timed:
+    """Behind a shield, a cancellation comes from something that the hook awaited: it has failed."""
+    try:
+        return await pending
+    except anyio.get_cancelled_exc_class():
+        return Raised(GuardFailed("something that it awaited was cancelled.")), 0
 
 
 async def notify(flow: Flow, hook: str, deliveries: Sequence[tuple[Link, object]]) -> None:

@@ -93,6 +93,7 @@ def settle_tuple(owner: object, name: str, kind: type) -> None:
         object.__setattr__(owner, name, value)
     for item in value:
         if not isinstance(item, kind):
-            raise TypeError(
-                f"{type(owner).__name__}.{name} holds {kind.__name__}, not {type(item).__name__}."
-            )
+            wanted, given = kind.__name__, type(item).__name__
+            if wanted == given:
+                wanted, given = f"guardbus.{wanted}", f"{type(item).__module__}.{given}"
+            raise TypeError(f"{type(owner).__name__}.{name} holds {wanted}, not {given}.")

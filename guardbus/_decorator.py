@@ -40,16 +40,16 @@ def guard(
 ) -> Guard | Callable[[Check], Guard]:
     """Make a guard of `function(event, run)`. The annotation of `event` picks the hook.
 
-    A union picks several. `gate` makes the gate that lets streams flow past it.
+    A union picks several. `gate` lets streams flow past it: a `HoldBack`, a `PassThrough`, or a
+    function of the run that makes a new gate.
     """
     if function is None:
         return lambda function: FunctionGuard(function, gate)
     return FunctionGuard(function, gate)
 
 
-def _hooks_of(function: Check) -> list[str]:
-    if isinstance(function, type) or not callable(function):
-        raise ConfigError("@guard goes on a function. For a class, subclass Guard instead.")
+def annotated_hooks(function: Check) -> list[str]:
+    """The checks of the events in its first parameter's annotation, if that has nothing else."""
     parameters = list(inspect.signature(function).parameters.values())
     annotation: Any = parameters[0].annotation if parameters else None
     if isinstance(annotation, str):
@@ -57,11 +57,23 @@ def _hooks_of(function: Check) -> list[str]:
         names = [name.rpartition(".")[2] for name in re.findall(r"[\w.]+", annotation)]
         hooks = [_HOOKS_BY_NAME.get(name) for name in names if name != "Union"]
     else:
-        hooks = [CHECKS.get(event) for event in typing.get_args(annotation) or [annotation]]
-    if not hooks or None in hooks:
-        name = getattr(function, "__name__", "check")
+        events = typing.get_args(annotation) or [annotation]
+        hooks = [CHECKS.get(event) if isinstance(event, type) else None for event in events]
+    return [] if None in hooks else [hook for hook in hooks if hook]
+
+
+def _hooks_of(function: Check) -> list[str]:
+    if isinstance(function, type) or not callable(function):
+        raise ConfigError("@guard goes on a function. For a class, subclass Guard instead.")
+    if hooks := annotated_hooks(function):
+        return hooks
+    name = getattr(function, "__name__", "check")
+    if [*inspect.signature(function).parameters][:1] == ["self"]:
         raise ConfigError(
-            f"@guard cannot tell which event {name} checks. Annotate its first parameter, as in "
-            f"`def {name}(call: ToolCall, run)`, with one or more of: {', '.join(_HOOKS_BY_NAME)}."
+            f"@guard is for plain functions, but {name} is a method. Subclass Guard, and name the "
+            "method after its hook, such as before_tool."
         )
-    return [hook for hook in hooks if hook]
+    raise ConfigError(
+        f"@guard cannot tell which event {name} checks. Annotate its first parameter, as in "
+        f"`def {name}(call: ToolCall, run)`, with one or more of: {', '.join(_HOOKS_BY_NAME)}."
+    )

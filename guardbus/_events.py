@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias
 
@@ -160,7 +162,7 @@ class Output(Content):
 
 @dataclass(frozen=True, slots=True, repr=False)
 class ToolResult(Content):
-    """What a tool gave. The model gets `value`.
+    """What a tool gave. The model gets `value`, which most frameworks have already made text.
 
     After a failure `error` is set, and while `value` is None the framework reports the error in
     its own way. Then the error's message counts as this event's text.
@@ -178,6 +180,14 @@ class ToolResult(Content):
     def __post_init__(self) -> None:
         object.__setattr__(self, "value", freeze(self.value))
         settle_tuple(self, "extras", str)
+
+    @property
+    def data(self) -> Any:
+        """`value`, parsed if it is a JSON object or array, so that it is alike on every host."""
+        if isinstance(self.value, str) and self.value.lstrip().startswith(("{", "[")):
+            with suppress(ValueError):
+                return freeze(json.loads(self.value))
+        return self.value
 
     def map_text(self, change: Callable[[str], str], /) -> Self:
         if self.error is None or self.value is not None:

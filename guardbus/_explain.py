@@ -6,7 +6,7 @@ from ._chain import Chain, Link
 from ._hooks import CHECKS
 
 
-def explain(chain: Chain, approvals: str) -> str:
+def explain(chain: Chain, approver: object, *, observed: bool) -> str:
     rows = [
         (hook, ", ".join(map(_label, links)))
         for hook, links in chain.links.items()
@@ -15,10 +15,12 @@ def explain(chain: Chain, approvals: str) -> str:
     unchecked = [hook for hook in CHECKS.values() if not chain.enforcing(hook)]
     rows += [
         ("streams", _streams(chain)),
-        ("approvals", approvals),
+        ("approvals", _approvals(approver)),
         ("not checked", ", ".join(unchecked) or "every event has a guard"),
         ("not covered", "images and audio; tools hosted by the provider; agents without this bus"),
     ]
+    if not observed and any(link.shadow for links in chain.links.values() for link in links):
+        rows.append(("shadows", "unheard: the bus has no observer"))
     return "\n".join(f"{topic:<13} {text}" for topic, text in rows)
 
 
@@ -27,6 +29,12 @@ def _label(link: Link) -> str:
     if link.tools:
         notes.append(f"only {' and '.join(sorted(link.tools))}")
     return f"{link.name} ({', '.join(notes)})" if notes else link.name
+
+
+def _approvals(approver: object) -> str:
+    if approver is None:
+        return "no approver, so an ask is a deny"
+    return "pause" if approver == "pause" else "inline"
 
 
 def _streams(chain: Chain) -> str:

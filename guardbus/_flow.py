@@ -71,6 +71,7 @@ class Flow:
         self.left_running: list[ToolCall] = []  # blocking calls that were given up on
         self.signals: tuple[type[Exception], ...] = ()  # the host's control flow
         self.can_pause = False
+        self.debugging = False  # under test, a guard's exception keeps its message
         self.paused = False
         self.grants: list[str] = []  # the ids of the requests that it has paused with
         #: Why nothing more may start.

@@ -6,6 +6,7 @@ the start of what they leave.
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from ._answers import Raised, broke, describe
@@ -67,7 +68,7 @@ class Release:
         gates = []
         for link in filter(None, links):
             gate, elapsed = await consult(link, link.call, self._flow.runs[link.slot])
-            if gate is None:
+            if gate is None or self._is_used(gate, link):
                 return
             if not hasattr(gate, "feed"):
                 reason = f"it returned {describe(gate)}. Return an object with feed(text), or None."
@@ -76,6 +77,21 @@ class Release:
             self._spent[link.position] = self._spent.get(link.position, 0) + elapsed
             gates.append((link, gate))
         self._gates = gates
+
+    def _is_used(self, gate: object, link: Link) -> bool:
+        """A gate that has served before may still hold text of someone else's reply."""
+        used = self._flow.chain.used_gates
+        if id(gate) in used:
+            warnings.warn(
+                f"{link.name} returned a gate that has been used, so this reply is buffered. "
+                "Return a new one each time.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+            return True
+        if getattr(gate, "__dict__", None) and hasattr(gate, "__weakref__"):
+            used[id(gate)] = gate
+        return False
 
     def _broke(self, link: Link, error: Exception) -> None:
         """A gate that may fail open is not bypassed: the rest of the reply waits for the checks."""

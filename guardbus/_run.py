@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -15,6 +16,7 @@ from ._hooks import CHECKS
 from ._listen import Listener, Notice, Question
 from ._messages import ToolCall
 from ._model_call import call_model
+from ._must_await import MustAwait
 from ._state import RunState, SessionState
 from ._tool_call import GuardedToolCall
 from ._verdicts import Deny
@@ -86,7 +88,7 @@ class Run:
         store = self.store
         if self.session_id is None:
             raise ConfigError("run.session needs a session. Pass session= when you start the run.")
-        return SessionState(store, self.session_id, self._slot)
+        return SessionState(store, self.session_id, self._slot, self._fail)
 
     @property
     def store(self) -> Store:
@@ -107,6 +109,8 @@ class Run:
         hook = CHECKS.get(type(event))
         if hook is None:
             raise ConfigError(f"check() takes an event, such as Output(text), not {type(event)}.")
+        if flow.chain.reserved_tools and isinstance(event, ToolCall):
+            _warn_if_reserved(flow, event)
         return dispatch(flow, hook, event)
 
     @overload
@@ -140,22 +144,27 @@ class Run:
 
     def halt(self, code: str, message: str) -> None:
         """End the run as a deny would: no further call starts, and the caller gets `message`."""
-        if self._flow.stop is None and not self._slot.startswith("shadow:"):
+        if self._flow.stop is None and not self._is_shadow:
             self._flow.refuse(Deny(code, message, halt=True), "halt")
 
     def emit(self, value: object, /) -> None:
         """Send `value` to whoever listens to this run, an ancestor of it, or the bus."""
         self._publish(Notice(value, self.id, self.session_id))
 
-    async def ask(self, value: object, /, *, timeout: float = 60, default: Any = None) -> Any:
+    def ask(
+        self, value: object, /, *, timeout: float = 60, default: Any = None
+    ) -> Coroutine[Any, Any, Any]:
         """Put `value` to the listeners as a `Question`, and give the first answer.
 
-        Gives `default` after `timeout` seconds, and at once if nobody listens. The wait does not
-        count against the guard's own time limit.
+        Gives `default` after `timeout` seconds, and at once if nobody listens or the guard is a
+        shadow. The wait does not count against the guard's own time limit.
         """
         require_seconds(timeout, "timeout")
+        return MustAwait(self._ask(value, timeout, default), "run.ask(...)", self._fail)
+
+    async def _ask(self, value: object, timeout: float, default: Any) -> Any:
         question = Question(value, self.id, self.session_id)
-        if not self._publish(question):
+        if self._is_shadow or not self._publish(question):
             return default
         with clock_stopped():
             return await question._wait(timeout, default)
@@ -167,6 +176,14 @@ class Run:
             listener.close()
         return listener
 
+    @property
+    def _is_shadow(self) -> bool:
+        return self._slot.startswith("shadow:")
+
+    def _fail(self, error: ConfigError) -> None:
+        if not self._is_shadow:
+            self._flow.failed(error)
+
     def _publish(self, notice: Notice) -> bool:
         listeners: list[Listener] = []
         flow: Flow | None = self._flow
@@ -177,6 +194,16 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.id}>"
+
+
+def _warn_if_reserved(flow: Flow, call: ToolCall) -> None:
+    if guard := flow.chain.reserved_tools.get(call.name):
+        warnings.warn(
+            f"{guard} does not see this check of {call.name}, since it acts just before a call is "
+            "made. Make the call with run.call(call, invoke), or test it with converse().",
+            RuntimeWarning,
+            stacklevel=3,
+        )
 
 
 def new_flow(bus: Bus, session: str | None, tags: Mapping[str, object] | None) -> Flow:

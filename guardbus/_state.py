@@ -6,12 +6,13 @@ Session state is stored under `state/<session>/<slot>/<class>` as `{"version": 1
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
 
 from ._errors import ConfigError
+from ._must_await import MustAwait
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -48,16 +49,21 @@ class RunState:
 class SessionState:
     """State that lasts across the runs of one session, in the bus's store."""
 
-    __slots__ = ("_prefix", "_store")
+    __slots__ = ("_fail", "_prefix", "_store")
 
-    def __init__(self, store: Store, session_id: str, slot: str) -> None:
+    def __init__(
+        self, store: Store, session_id: str, slot: str, fail: Callable[[ConfigError], object]
+    ) -> None:
         self._store = store
+        self._fail = fail
         self._prefix = f"state/{quote(session_id, safe='')}/{quote(slot, safe='')}/"
 
-    async def get(self, kind: type[T]) -> T:
-        return _load(kind, await self._store.update(self._key(kind), lambda stored: stored))
+    def get(self, kind: type[T]) -> Coroutine[Any, Any, T]:
+        return MustAwait(
+            self._apply(kind, lambda stored: stored), "run.session.get(...)", self._fail
+        )
 
-    async def update(self, kind: type[T], change: Callable[[T], T]) -> T:
+    def update(self, kind: type[T], change: Callable[[T], T]) -> Coroutine[Any, Any, T]:
         """Atomically replace the value with `change(value)`, which may be called more than once."""
 
         def rewrite(stored: Any) -> Any:
@@ -66,10 +72,11 @@ class SessionState:
             # Fields that this class lacks may belong to a newer one, still in use elsewhere.
             return {"version": _VERSION, "fields": {**(stored or {}).get("fields", {}), **fields}}
 
-        return _load(kind, await self._store.update(self._key(kind), rewrite))
+        return MustAwait(self._apply(kind, rewrite), "run.session.update(...)", self._fail)
 
-    def _key(self, kind: type) -> str:
-        return f"{self._prefix}{kind.__module__}.{kind.__qualname__}"
+    async def _apply(self, kind: type[T], change: Callable[[Any], Any]) -> T:
+        key = f"{self._prefix}{kind.__module__}.{kind.__qualname__}"
+        return _load(kind, await self._store.update(key, change))
 
 
 def _first(kind: type[T]) -> T:

@@ -19,8 +19,17 @@ _BY = "guardbus_answered_by"
 _BATCH = "guardbus_batch"
 
 
-def answer(request: Content, approved: bool, *, by: str | None = None) -> Content:
-    """The input that resumes a paused run or workflow. `by` puts who answered on the record."""
+def answer(
+    request: Content | Mapping[str, Any], approved: bool, *, by: str | None = None
+) -> Content:
+    """The input that resumes a paused run or workflow. `by` puts who answered on the record.
+
+    `request` is one of the response's `user_input_requests`, or its `to_dict()`.
+    """
+    if isinstance(request, Mapping) and "type" in request:
+        request = Content.from_dict(request)
+    if not isinstance(request, Content) or request.type != "function_approval_request":
+        raise ConfigError("answer() takes one of response.user_input_requests first.")
     if not isinstance(approved, bool):
         raise ConfigError("answer() takes True or False after the request.")
     response = request.to_function_approval_response(approved)
@@ -84,8 +93,10 @@ async def note_answers(visit: Visit, messages: Sequence[Message]) -> None:
     for response in answers:
         entry = kept(visit.session, "paused").get(response.id or "", {})
         if batch := entry.get("batch") or response.additional_properties.get(_BATCH):
-            if visit.session is None:
-                raise ConfigError("An answer needs the session that paused. Pass session=.")
+            if not kept(visit.session, "history"):  # every pause leaves a note there
+                raise ConfigError(
+                    "An answer needs the session that paused. Pass session=, with that one."
+                )
             if len(answers) == len(contents):  # with more to say, the user expects a reply
                 visit.answered_batches.add(batch)
         if response.approved is not True and response.function_call:

@@ -125,7 +125,6 @@ async def awaits_what_another_has_cancelled(subject, run):
     await shared
 
 
-@pytest.mark.xfail(strict=True, reason="The task group swallows the hook's CancelledError.")
 @pytest.mark.parametrize(("hook", "calls"), [("reserve", 0), ("settle", 1), ("on_end", 1)])
 def test_a_hook_that_ends_in_a_cancellation_of_its_own_has_failed(hook, calls):
     tool, heard = Tool(), []

@@ -41,7 +41,16 @@ def test_a_match_longer_than_stated_is_a_failure():
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: HoldBack(""), lambda: HoldBack(WORD), lambda: HoldBack(r"\d+", longest=9)]
+    "make",
+    [
+        lambda: HoldBack(""),
+        lambda: HoldBack(r"\d+", longest=9),
+        lambda: HoldBack(r"ORC\w{3}"),
+        lambda: HoldBack(re.compile(r"\d+")),
+        lambda: HoldBack(re.compile(r"\d(?= euros)")),
+        lambda: HoldBack(re.compile(r"VIP-\d{8}"), longest=8),
+        lambda: HoldBack(re.compile(r"VIP-\d+"), longest=4),
+    ],
 )
 def test_a_gate_that_could_not_work_is_refused(make):
     with pytest.raises(ConfigError):

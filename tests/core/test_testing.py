@@ -355,7 +355,7 @@ class TestAssertFired:
         assert_fired(seen, "after_tool", times=0)
 
     @pytest.mark.parametrize(
-        "wrong", [{"guard": "other"}, {"verdict": "allow"}, {"code": "other"}, {"times": 2}]
+        "wrong", [{"guard": "approver"}, {"verdict": "allow"}, {"code": "other"}, {"times": 2}]
     )
     def test_it_fails_for_what_did_not_and_lists_what_did(self, seen, wrong):
         with pytest.raises(AssertionError, match="before_tool no_deletes deny forbidden"):

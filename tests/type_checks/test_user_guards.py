@@ -39,4 +39,4 @@ def test_each_mistake_is_caught_on_its_line(errors):
 def test_the_guards_that_type_check_also_run():
     script = [ToolCall("find", {"name": "x"}), "Seven."]
     seen = converse(right.bus, "Hi", script, tools=[right.find], stream=True)
-    assert (seen.results[0].value, seen.chunks) == (7, ["Seven."])
+    assert (seen.results[0].value, seen.chunks) == ("7", ["Seven."])

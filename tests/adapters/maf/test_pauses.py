@@ -1,5 +1,7 @@
 """Pauses, and the gaps that they and failures leave in a history."""
 
+import json
+
 import pytest
 from agent_framework import AgentExecutor, AgentSession, FileHistoryProvider, WorkflowBuilder, tool
 
@@ -121,9 +123,31 @@ async def test_a_pause_and_its_answer_both_need_the_session(streamed):
     with pytest.raises(ConfigError, match="Pass a session"):
         await run(agent, "hi", streamed)
     response, _ = await run(agent, "hi", streamed, session=agent.create_session())
-    with pytest.raises(ConfigError, match="Pass session="):
-        await run(agent, answer(response.user_input_requests[0], True), streamed)
+    yes = answer(response.user_input_requests[0].to_dict(), True)
+    for other in (None, agent.create_session()):
+        with pytest.raises(ConfigError, match="the session that paused"):
+            await run(agent, yes, streamed, session=other)
     assert tools.ran == []
+
+
+async def test_an_answer_on_a_bus_with_another_store_says_so(streamed):
+    tools = Tools()
+    agent = guarded(pausing(), SCRIPT, tools=tools.all)
+    session = agent.create_session()
+    response, _ = await run(agent, "hi", streamed, session=session)
+    saved, yes = json.dumps(session.to_dict()), answer(response.user_input_requests[0], True)
+    elsewhere = guarded(pausing(), ["Done."], tools=tools.all)
+    with pytest.raises(ConfigError, match="another store"):
+        await run(elsewhere, yes, streamed, session=session)
+    assert tools.ran == []
+    await run(agent, yes, streamed, session=AgentSession.from_dict(json.loads(saved)))
+    assert tools.ran == [("refund", 5)]
+
+
+@pytest.mark.parametrize("request_", ["call_1", {"id": "call_1"}, None])
+def test_answer_takes_only_a_request(request_):
+    with pytest.raises(ConfigError, match="user_input_requests"):
+        answer(request_, True)
 
 
 async def test_a_workflow_pauses_and_takes_the_same_answer():
