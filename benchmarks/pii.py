@@ -16,7 +16,7 @@ import anyio
 
 from benchmarks import pii_peers, pii_texts
 from benchmarks.pii_peers import Detect
-from guardbus import Bus, Message, ModelCall
+from guardbus import Bus, Input, Message, ModelCall
 from guardbus_guards import PII
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "pii"
@@ -97,10 +97,24 @@ def worst_cases(find: Detect, quick: bool) -> Iterator[dict]:
     size = 50_000 if quick else 1_000_000
     for case, build in pii_texts.HOSTILE.items():
         texts = [build(length) + " help.desk@example.org" for length in (size // 10, size)]
-        small, large = seconds([partial(find, text) for text in texts], 1 if quick else 2)
+        small, large = seconds([partial(find, text) for text in texts], 1 if quick else 3)
         yield row("worst case", case, "s per MB", large * 1e6 / size, most=1)
         if not quick:
             yield row("worst case", case, "cost of 10x the size", large / small, most=15)
+
+
+async def redact(text: str) -> None:
+    async with Bus([PII()]).run() as run:
+        await run.check(Input(text))
+
+
+def crowded_events(quick: bool) -> Iterator[dict]:
+    """A whole check, on the texts that need the most replacements."""
+    size = 50_000 if quick else 1_000_000
+    for case in ("varied short addresses", "'1.1.1.1 ' repeated"):
+        work = partial(anyio.run, redact, pii_texts.HOSTILE[case](size))
+        [spent] = seconds([work], 1 if quick else 3)
+        yield row("worst check", case, "s per MB", spent * 1e6 / size, most=1)
 
 
 async def stream(chunks: list[str]) -> list[str]:
@@ -142,6 +156,7 @@ def measure(quick: bool) -> list[dict]:
         *accuracy({"guardbus": find} | ({} if quick else peers)),
         *speed(find, peers, quick),
         *worst_cases(find, quick),
+        *crowded_events(quick),
         *gate(quick),
         *anyio.run(history),
     ]

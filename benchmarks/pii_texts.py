@@ -91,10 +91,14 @@ def _repeated(unit: str) -> Callable[[int], str]:
 def _varied(unit: Callable[[random.Random], str]) -> Callable[[int], str]:
     def build(size: int) -> str:
         chance = random.Random(4)
-        text = "".join(unit(chance) for _ in range(size // 8))
+        text = "".join(unit(chance) for _ in range(size // 7 + 1))
         return text.encode()[:size].decode(errors="ignore")
 
     return build
+
+
+def _han(chance: random.Random) -> str:
+    return chr(chance.randrange(0x4E00, 0x9000))
 
 
 _GROUPS = ["#" * count + separator for count in (1, 2, 3) for separator in " .-/()"]
@@ -109,8 +113,12 @@ HOSTILE = {
     **{f"{unit!r} repeated": _repeated(unit) for unit in _UNITS},
     "varied phone numbers": _varied(lambda chance: _digits(chance, "call ####### ")),
     "varied small addresses": _varied(lambda chance: _digits(chance, "#.#.#.#,")),
-    "varied Chinese and digits": _varied(
-        lambda chance: chr(chance.randrange(0x4E00, 0x9000)) + _digits(chance, "#######")
+    "varied Chinese and digits": _varied(lambda chance: _han(chance) + _digits(chance, "#######")),
+    "varied Chinese and signs": _varied(
+        lambda chance: _han(chance) + _digits(chance, "+####-######")
+    ),
+    "varied short addresses": _varied(
+        lambda chance: "{}@{}.{}{} ".format(*chance.choices(ascii_lowercase, k=4))
     ),
     "varied words and digits": _varied(
         lambda chance: "".join(chance.choices(ascii_lowercase, k=3)) + _digits(chance, " #######,")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hmac
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
@@ -16,15 +17,18 @@ Action: TypeAlias = Literal["flag", "mask", "pseudonymize", "hash", "redact", "b
 ACTIONS: tuple[Action, ...] = get_args(Action)
 
 BLOCKED = ":blocked]"  # ends the placeholder of a blocked value in a stored tool call
-_KEPT_BY_MASK = frozenset(" -.@()+:")
+_HIDDEN = re.compile(r"[^ .@()+:-]")  # by a mask, which keeps a value's layout
+_SIGNS = re.compile(r"[^\w .@()+:-]|_")
 
 
 def _masked(value: str) -> str:
-    places = [index for index, char in enumerate(value) if char.isalnum()]
-    shown = set(places[len(places) - min(4, len(places) * 2 // 3) :])
-    return "".join(
-        char if index in shown or char in _KEPT_BY_MASK else "*" for index, char in enumerate(value)
-    )
+    shown = min(4, sum(map(str.isalnum, value)) * 2 // 3)
+    cut = len(value)
+    while shown:
+        cut -= 1
+        shown -= value[cut].isalnum()
+    tail = value[cut:]
+    return _HIDDEN.sub("*", value[:cut]) + (tail if tail.isalnum() else _SIGNS.sub("*", tail))
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -56,14 +60,22 @@ class Actions:
         self, text: str, edits: Iterable[Edit], pseudonyms: Mapping[tuple[str, str], str]
     ) -> str:
         parts: list[str] = []
+        known: dict[tuple[str, str], str] = {}
         done = 0
         for start, end, kind, quote in edits:
-            action = self.of(kind)
-            if action != "flag":
-                value = kind, text[start:end]
-                replacement = pseudonyms.get(value) or self._replacement(action, *value)
-                parts += text[done:start], quote, replacement, quote
-                done = end
+            action = self.by_kind.get(kind, self.default)
+            if action == "flag":
+                continue
+            if action == "redact":
+                replacement = f"[{kind}]"
+            elif (value := (kind, text[start:end])) in known:
+                replacement = known[value]
+            else:
+                replacement = known[value] = pseudonyms.get(value) or self._replacement(
+                    action, *value
+                )
+            parts += text[done:start], quote, replacement, quote
+            done = end
         return "".join(parts) + text[done:] if parts else text
 
     def _replacement(self, action: Action, kind: str, written: str) -> str:

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import NamedTuple
 
+from guardbus_guards.pii._spans import Match
+
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "": "\\"}
 _MARKDOWN = "_.@+-"  # as in ann\_lee@example.org
 # What may follow a backslash. BETWEEN is what parts the halves of a surrogate pair.
@@ -30,6 +32,10 @@ class Offsets(NamedTuple):
         """As `start`, but it leaves out what was dropped at that offset."""
         index = bisect_left(self.decoded, offset)
         return self.raw[index] - (self.decoded[index] - offset)
+
+    def matches(self, found: list[Match]) -> list[Match]:
+        start, end = self.start, self.end
+        return [(start(low), end(high), kind) for low, high, kind in found]
 
 
 class Escapes(NamedTuple):

@@ -101,9 +101,7 @@ class Finder:
             for detector in self._detectors
             for span in await _call(detector, shown)
         ]
-        if view is None:
-            return matches
-        return [(view.raw_start(start), view.raw_end(end), kind) for start, end, kind in matches]
+        return view.in_raw(matches) if view else matches
 
 
 async def _call(detector: Detector, text: str) -> list[Any]:

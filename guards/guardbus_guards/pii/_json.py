@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from guardbus_guards.pii._spans import Match
@@ -27,6 +28,9 @@ class Edit(NamedTuple):
     end: int
     kind: str
     quote: str = ""
+
+
+_edit = partial(tuple.__new__, Edit)  # a third of the cost of Edit(...)
 
 
 def _without_escaped_quotes(text: str) -> str:
@@ -73,7 +77,7 @@ def scalars(text: str) -> Iterator[tuple[int, int, bool]]:
 
 def _backslashes_before(text: str, start: int) -> int:
     """For an address that seems to follow an escape, as in `CORP\\tom@example.org`."""
-    if text[start - 2 : start - 1] != "\\":
+    if text[start - 2 : start - 1] != "\\" or text[start - 1] == "n":
         return 0
     escape = _ESCAPED_LETTER.search(text, max(start - 17, 0), start)
     return len(escape[1]) if escape else 0
@@ -81,8 +85,9 @@ def _backslashes_before(text: str, start: int) -> int:
 
 def _fit(text: str, start: int, end: int, kind: str, *, in_json: bool) -> Edit:
     if kind == "EMAIL":
-        backslashes = _backslashes_before(text, start)
-        return Edit(start - bool(backslashes and not (in_json and backslashes % 2)), end, kind)
+        if backslashes := _backslashes_before(text, start):
+            start -= not (in_json and backslashes % 2)
+        return _edit((start, end, kind, ""))
     key = text[start - 1 : start] in (":", " ") and _NESTED_KEY.search(
         text, max(start - 18, 0), start
     )
@@ -90,12 +95,12 @@ def _fit(text: str, start: int, end: int, kind: str, *, in_json: bool) -> Edit:
         number = _NESTED_NUMBER.match(text, start)
         if number and number.end() == end:
             return Edit(start, end, kind, key[1])
-    return Edit(start, end, kind)
+    return _edit((start, end, kind, ""))
 
 
 def plain_edits(text: str, matches: list[Match]) -> list[Edit]:
     if "\\" not in text:
-        return [tuple.__new__(Edit, (*match, "")) for match in matches]  # faster than Edit(...)
+        return [_edit((start, end, kind, "")) for start, end, kind in matches]
     return [_fit(text, *match, in_json=False) for match in matches]
 
 
@@ -114,7 +119,8 @@ def _json_edits(text: str, matches: list[Match]) -> Iterator[Edit]:
             if not is_string:
                 yield Edit(low, high, kind, '"')
                 break
-            yield _fit(text, max(start, low), min(end, high), kind, in_json=True)
+            start, end = start if start > low else low, end if end < high else high
+            yield _fit(text, start, end, kind, in_json=True)
 
 
 def edits(text: str, matches: list[Match]) -> list[Edit]:

@@ -52,10 +52,7 @@ class Scanner:
 
     def built_in(self, view: View) -> list[Match]:
         """Unsettled matches, in the raw text's offsets."""
-        matches = _rules.find(view, self.kinds)
-        if not view.shifted:
-            return matches
-        return [(view.raw_start(start), view.raw_end(end), kind) for start, end, kind in matches]
+        return view.in_raw(_rules.find(view, self.kinds))
 
     def custom(self, text: str, start: int = 0) -> list[Match]:
         """Unsettled matches, for text that is not JSON."""
@@ -94,5 +91,5 @@ class Scanner:
                 yield from ((low + s, low + e, kind) for s, e, kind in self.custom(written))
                 continue
             for view in (View(written, exact=True), View(written)):  # the second, for nested JSON
-                for start, end, kind in self.custom(view.text):
-                    yield low + view.raw_start(start), low + view.raw_end(end), kind
+                for start, end, kind in view.in_raw(self.custom(view.text)):
+                    yield low + start, low + end, kind

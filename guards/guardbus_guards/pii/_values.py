@@ -13,6 +13,8 @@ _PUNCTUATION = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 
 def decoded(kind: str, written: str) -> str:
     """The value itself, without the escapes of the JSON or the URL in which it was written."""
+    if written.isascii() and "\\" not in written and "%" not in written:
+        return written
     if kind in _NUMBERS or kind in ("EMAIL", "IP_ADDRESS"):
         return View(written).text
     return View(written, exact=True).text if _SURELY_ESCAPED.search(written) else written
@@ -20,5 +22,6 @@ def decoded(kind: str, written: str) -> str:
 
 def canonical(kind: str, value: str) -> str:
     if kind in _NUMBERS:
-        return View(value).data.translate(None, _PUNCTUATION).decode().upper()
+        data = value.encode() if value.isascii() and value.isalnum() else View(value).data
+        return data.translate(None, _PUNCTUATION).decode().upper()
     return value.lower() if kind in ("EMAIL", "IP_ADDRESS") else value

@@ -6,6 +6,7 @@ import re
 import unicodedata
 
 from guardbus_guards.pii._escapes import INVISIBLES, JSON, NESTED_JSON, URL, Escapes, Offsets
+from guardbus_guards.pii._spans import Match
 
 # What a character outside ASCII folds to, when it has no ASCII twin. Rules spell these in patterns.
 LETTER = "\xe0"  # a letter or accent of a script that puts spaces between words
@@ -100,10 +101,11 @@ class View:
             self._offsets.insert(0, offsets)
         self.text = text
 
-    @property
-    def shifted(self) -> bool:
-        """Whether offsets may differ from those of the raw text."""
-        return bool(self._offsets)
+    def in_raw(self, matches: list[Match]) -> list[Match]:
+        """The same matches, in the raw text's offsets."""
+        for offsets in self._offsets:
+            matches = offsets.matches(matches)
+        return matches
 
     def raw_start(self, offset: int) -> int:
         """Where the character at `offset` starts in the raw text."""

@@ -30,6 +30,7 @@ _FILE_ENDINGS = frozenset(
 )
 _NEXT_SENTENCE = re.compile(rb"\.(?<=\.com\.|\.org\.|\.net\.)[A-Z][a-z]{2,}\Z")  # ".com.Thanks"
 _CODE = re.compile(rb"@(?:v?\d+\.(?:\d+|x)\b|self\.)")  # a version, or a matrix product
+_CODE_STARTS = frozenset(b"0123456789sv")
 _NOT_MAIL = (b"ssh ", b"scp ", b"://", b"Message-ID: <", b"Message-Id: <")
 _LINKS = (b"mailto://", b"http://", b"https://")
 
@@ -38,11 +39,11 @@ def _checked_end(data: bytes, domain: re.Match[bytes]) -> int | None:
     """Where a domain with a rarer ending really ends, or None if it is code."""
     at, end = domain.span()
     ending = domain[1] or domain[2]
-    if not ending.isascii():
-        return end
-    if not ending.islower() and (sentence := _NEXT_SENTENCE.search(data, at, end)):
-        return sentence.start()
-    if ending.lower() in _FILE_ENDINGS or _CODE.match(data, at, end):
+    if not ending.islower():
+        if sentence := _NEXT_SENTENCE.search(data, at, end):
+            return sentence.start()
+        ending = ending.lower()
+    if ending in _FILE_ENDINGS or (data[at + 1] in _CODE_STARTS and _CODE.match(data, at, end)):
         return None
     return None if len(ending) > 3 and data.startswith(b"(", end) else end  # a@b.transpose()
 
@@ -66,7 +67,11 @@ def find(data: bytes, not_at: Set[int]) -> list[Match]:
         before = data[at - _LONGEST_LOCAL if at > _LONGEST_LOCAL else 0 : at]
         lead = before.rstrip(_LOCAL)
         length = len(before) - len(lead)
-        if not length or data[at - length] in _PUNCTUATION or before.find(b"...") >= 0:
+        if (
+            not length
+            or data[at - length] in _PUNCTUATION
+            or data.find(b"...", at - length, at) > 0
+        ):
             length = _odd_length(before)
         if length and (not lead.endswith(_NOT_MAIL) or lead.endswith(_LINKS)):
             found.append((at - length, end, "EMAIL"))
