@@ -53,14 +53,17 @@ class Pool:
             await pool._lifetime.aclose()
 
     async def client(self) -> AsyncClient:
-        if self._client is None:
-            async with self._creating:
+        return self._client or await self._first_client()
+
+    async def _first_client(self) -> AsyncClient:
+        async with self._creating:
+            if self._client is None:
                 # Imports and certificates would hold up the loop for 50 ms or more.
-                made = self._client or await to_thread.run_sync(_new_client, self._endpoint)
+                made = await to_thread.run_sync(_new_client, self._endpoint)
                 if isinstance(made, NotSent):
                     raise made
                 self._client = made
-        return self._client
+            return self._client
 
     async def _live(self, registry: dict[str, Pool]) -> AsyncGenerator[None]:
         # A loop has no shutdown callback, but asyncio and trio both close the async generators
