@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -28,6 +29,7 @@ OVERHEAD_TARGET = 1.3
 GROWTH_TARGET = 1.5
 
 Turn = Callable[[str], Awaitable[None]]
+Loads = dict[int, tuple[int, int]]  # runs at once: the turns of each, and the samples in a round
 
 
 @contextmanager
@@ -87,8 +89,8 @@ async def cpu_ms_per_check(turn: Turn, concurrency: int, turns_each: int) -> flo
     return (time.process_time() - started) * 1000 / (2 * concurrency * turns_each)
 
 
-async def compare(url: str, key: str, loads: dict[int, int], rounds: int) -> dict:
-    """The median of interleaved rounds, by concurrency and variant."""
+async def compare(url: str, key: str, loads: Loads, rounds: int) -> dict:
+    """The median of interleaved rounds, by concurrency and variant. Each goes first in turn."""
     limits = httpx2.Limits(
         max_connections=CONNECTIONS, max_keepalive_connections=CONNECTIONS, keepalive_expiry=30
     )
@@ -101,15 +103,17 @@ async def compare(url: str, key: str, loads: dict[int, int], rounds: int) -> dic
         }
         for turn in turns.values():
             await cpu_ms_per_check(turn, CONNECTIONS, 1)  # opens the connections
-        for _ in range(rounds):
-            for concurrency, turns_each in loads.items():
-                for name, turn in turns.items():
-                    cost = await cpu_ms_per_check(turn, concurrency, turns_each)
-                    samples.setdefault((concurrency, name), []).append(cost)
+        order = deque(turns)
+        schedule = [(runs, each) for runs, (each, times) in loads.items() for _ in range(times)]
+        for concurrency, turns_each in schedule * rounds:
+            order.rotate()
+            for name in order:
+                cost = await cpu_ms_per_check(turns[name], concurrency, turns_each)
+                samples.setdefault((concurrency, name), []).append(cost)
     return {case: statistics.median(costs) for case, costs in samples.items()}
 
 
-def rows_of(backend: str, costs: dict, loads: dict[int, int]) -> Iterator[dict]:
+def rows_of(backend: str, costs: dict, loads: Loads) -> Iterator[dict]:
     def row(variant: str, runs: int, against: str, baseline: float, target: float) -> dict:
         ratio = costs[runs, variant] / baseline
         return {
@@ -131,7 +135,7 @@ def rows_of(backend: str, costs: dict, loads: dict[int, int]) -> Iterator[dict]:
 
 
 def measure(quick: bool) -> list[dict]:
-    loads = {50: 1, 200: 1} if quick else {1: 25, 50: 6, 1000: 1}  # runs at once: turns of each
+    loads = {50: (1, 1), 200: (1, 1)} if quick else {1: (4, 7), 50: (3, 2), 1000: (1, 1)}
     rows: list[dict] = []
     for backend in ("asyncio",) if quick else ("asyncio", "trio"):
         if find_spec(backend) is None:
