@@ -61,9 +61,12 @@ def broke(
     """Add the hop of a guard that failed, and stop the run unless it may be skipped."""
     misconfigured = isinstance(error, ConfigError)
     skipped = link.fail_open and not link.shadow and not misconfigured
-    failure = error if misconfigured else failure_of(error, link.name, hook, link.limit / 1e9)
-    if flow.debugging and failure.__cause__ is not None and not misconfigured:
-        failure.__cause__ = error
+    failure = error
+    if not misconfigured:
+        stops = not (skipped or link.shadow)
+        failure = failure_of(error, link.name, hook, link.limit / 1e9, could_skip=stops)
+        if flow.debugging and failure.__cause__ is not None:
+            failure.__cause__ = error
     code = "timeout" if isinstance(error, Overrun) else type(error).__name__
     details = freeze({"reason": getattr(failure, "reason", str(failure))})
     hops.append(

@@ -1,4 +1,7 @@
-"""The three errors, split by whose fault it was. None of them holds guarded content."""
+"""The three errors, split by whose fault it was. None of them holds guarded content.
+
+They are `RuntimeError`s, which retry policies such as LangGraph's do not take for passing faults.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +11,14 @@ from typing import Any
 from ._verdicts import Deny
 
 
-class ConfigError(Exception):
+class ConfigError(RuntimeError):
     """The set-up is wrong. The message names the cause and the fix.
 
     Raised from a hook, it stops the run as it is, even under `fail_open`.
     """
 
 
-class Denied(Exception):
+class Denied(RuntimeError):
     """Policy said no: `verdict` is the `Deny` that `guard` gave on `hook`."""
 
     def __init__(self, verdict: Deny, *, guard: str | None = None, hook: str | None = None) -> None:
@@ -30,7 +33,7 @@ class Denied(Exception):
         return partial(Denied, guard=self.guard, hook=self.hook), (self.verdict,)
 
 
-class GuardFailed(Exception):
+class GuardFailed(RuntimeError):
     """A guard broke, so the run was stopped.
 
     The message of a guard's own exception may quote content, and is withheld. To explain a

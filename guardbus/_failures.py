@@ -19,16 +19,17 @@ _is_about_code = re.compile(
 _unexpected_keyword = re.compile(r"[\w.<>]+\(\) got an unexpected keyword argument '(\w+)'").match
 
 
-def failure_of(error: Exception, guard: str, hook: str, timeout: float = 0) -> GuardFailed:
+def failure_of(
+    error: Exception, guard: str, hook: str, timeout: float = 0, *, could_skip: bool = False
+) -> GuardFailed:
     """`error` as a `GuardFailed` that keeps its type and traceback, but not its message."""
     if isinstance(error, GuardFailed):
         return GuardFailed(error.reason, guard=guard, hook=hook)
     if isinstance(error, Overrun):
         reason = f"it took over {timeout:g} s. Speed it up, or allow more with .using(timeout=)."
         return GuardFailed(reason, guard=guard, hook=hook)
-    fix = "Fix it."
-    # Skipping a guard with a plain bug would only switch it off.
-    if isinstance(error, OSError) and hook != "approval":
+    fix = "Remove the cause." if isinstance(error, OSError) else "Fix it."
+    if could_skip and isinstance(error, OSError):  # to skip a plain bug is to switch the guard off
         fix = "Remove the cause, or let runs go on without the guard with .using(fail_open=True)."
     failure = GuardFailed(f"it raised {_account_of(error)}. {fix}", guard=guard, hook=hook)
     failure.__cause__ = _without_message(error)

@@ -53,7 +53,7 @@ class Run:
 
     @property
     def tools(self) -> tuple[str, ...]:
-        """The names of the agent's tools, as far as they are known when the run starts."""
+        """The names of the agent's tools. Some hosts give them only at the first model call."""
         return self._flow.tools
 
     @property

@@ -112,6 +112,7 @@ class Turn:
                 )
             )
         if names is not None:
+            self._flow.tools = self._flow.tools or tuple(map(str, names))
             self._flow.require_named_tools(names, elsewhere)
 
     def fail(self, error: ConfigError | GuardFailed) -> Exception:

@@ -6,10 +6,11 @@ from typing import Any
 
 from agent_framework import AgentResponse, AgentResponseUpdate, Message
 
-from guardbus import Denied
+from guardbus import ConfigError, Denied
 
 from ._denial import mark
 from ._gaps import note_gaps
+from ._pause import void_unanswered
 from ._visit import Visit
 
 
@@ -24,6 +25,9 @@ async def conclude(
 ) -> tuple[AgentResponse[Any] | None, AgentResponseUpdate | None]:
     """The final response, and the update that a stream still owes its reader."""
     stop = visit.turn.stop
+    # After a fault in the set-up nothing has run, and the answers can be sent again.
+    if stop is not None and not isinstance(stop, ConfigError):
+        await void_unanswered(visit)
     if stop is not None and visit.settings.raises(stop):
         raise stop
     await visit.turn.end(paused=bool(response and response.user_input_requests))

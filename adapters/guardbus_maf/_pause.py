@@ -30,8 +30,8 @@ def answer(
         request = Content.from_dict(request)
     if not isinstance(request, Content) or request.type != "function_approval_request":
         raise ConfigError("answer() takes one of response.user_input_requests first.")
-    if not isinstance(approved, bool):
-        raise ConfigError("answer() takes True or False after the request.")
+    if not isinstance(approved, bool) or not isinstance(by, str | None):
+        raise ConfigError("answer() takes True or False after the request, and by= takes a name.")
     response = request.to_function_approval_response(approved)
     if by is not None:
         response.additional_properties[_BY] = by
@@ -107,8 +107,20 @@ def still_waiting(visit: Visit) -> list[Content]:
     """The other requests of a batch that was answered in part. The model waits for them all."""
     if visit.replies or visit.turn.stop or not visit.answered_batches:
         return []
+    return [Content.from_dict(entry["shown"]) for entry in _unanswered(visit)]
+
+
+async def void_unanswered(visit: Visit) -> None:
+    """An answered call has stopped the run, so the rest of its batch can no longer be approved."""
+    for entry in _unanswered(visit):
+        call = Content.from_dict(entry["shown"]).function_call
+        if call and entry["request"]:
+            await visit.turn.reject(_bare(call), entry["request"])
+
+
+def _unanswered(visit: Visit) -> list[dict[str, Any]]:
     entries = kept(visit.session, "paused").values()
-    return [Content.from_dict(e["shown"]) for e in entries if e["batch"] in visit.answered_batches]
+    return [entry for entry in entries if entry["batch"] in visit.answered_batches]
 
 
 def withdraw_requests(visit: Visit, messages: list[Message]) -> None:
@@ -132,8 +144,11 @@ async def _reject(visit: Visit, response: Content, call: Content) -> None:
     entry = take(visit.session, "paused", response.id)
     if entry and entry["request"]:
         by = response.additional_properties.get(_BY)
-        rejected = ToolCall(call.name or "", id=call.call_id or "")
-        await visit.turn.reject(rejected, entry["request"], by=by)
+        await visit.turn.reject(_bare(call), entry["request"], by=by)
+
+
+def _bare(call: Content) -> ToolCall:
+    return ToolCall(call.name or "", id=call.call_id or "")
 
 
 def _as_json(arguments: Mapping[str, Any]) -> Any:

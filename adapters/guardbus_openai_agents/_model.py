@@ -136,7 +136,10 @@ class _Exchange:
         if result.error is not None:
             raise result.error
         withdrawn = {*self._call.tools} - {*result.call.tools}
-        response = write_reply(result, self._last)
+        try:
+            response = write_reply(result, self._last)
+        except GuardFailed as failure:
+            raise run.turn.fail(failure) from None
         return run.calls.open_batch(response, self._request.tools, withdrawn)
 
     async def _attempt(self, call: ModelCall) -> ModelResult:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from guardbus import Bus, ToolCall
+from guardbus import Bus, GuardFailed, ToolCall
 from guardbus_guards import PII
 from tests.leaks import holds
 
@@ -24,6 +24,14 @@ REPLIES = {
         "Hello. Well. Ask [EMAIL] now.",
     ),
     "spans two": (["Ask help.desk@", NEXT_PART, "example.org now."], "Ask [EMAIL] now."),
+    "one whole, one spanning": (
+        [f"Card {CARD} or ask help.desk@", NEXT_PART, "example.org now."],
+        "Card [CREDIT_CARD] or ask [EMAIL] now.",
+    ),
+    "would swallow the next word": (
+        ["Ask help.desk@example.org", NEXT_PART, "Thanks."],
+        "Ask [EMAIL]Thanks.",
+    ),
     "spans three": (
         ["Ask help.desk", NEXT_PART, "@exam", NEXT_PART, "ple.org now."],
         "Ask [EMAIL] now.",
@@ -45,6 +53,17 @@ async def test_the_value_is_nowhere(host, place, action):
     assert stored == (OPENING + redacted if action == "redact" else reply.denial.message)
     if host.streamed and action == "redact":
         assert "".join(reply.chunks) == stored
+
+
+async def test_a_reply_that_is_clean_in_neither_reading_stops_the_run(host):
+    pieces = [f"Card {CARD}", NEXT_PART, "2 days. Ask help.desk@", NEXT_PART, "example.org now."]
+    agent = host.agent(Bus([PII()]), [pieces, "Next."])
+    conversation = agent.conversation()
+    with pytest.raises(GuardFailed, match="cannot be applied"):
+        await agent.run("hi", conversation)
+    assert (await agent.run("and?", conversation)).text == "Next."
+    found = [conversation.saved(), agent.sent]
+    assert not [value for value in ("5555 5555", "help.de") if holds(found, value)]
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,17 @@
 import pytest
+from langchain.agents import create_agent
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command
+from langgraph.types import Command, RetryPolicy
 
 from guardbus import Ask, Bus, ConfigError, Denied, Deny, Guard, GuardFailed, Input, ToolCall, guard
 from guardbus_guards import SpendCap, Tokens, ToolCalls
 from guardbus_langchain import answer, denial, middleware
+from guardbus_langchain.testing import ScriptedModel
+from tests.contract.support import Tools, crashes, hooked
 
 from .support import NO, SECRET, Ends, Forbid, Redact, build, holds, run, stored, texts
 
@@ -156,3 +159,16 @@ async def test_one_hook_of_the_middleware_alone_is_refused():
     node = ToolNode([lookup], awrap_tool_call=middleware(Bus([Ends()])).awrap_tool_call)
     with pytest.raises(ConfigError, match="tool_node"):
         await run(graph_of(plan=plan, tools=node), "hi")
+
+
+@pytest.mark.parametrize("stop", [crashes, lambda *_: Deny("no", halt=True)])
+async def test_a_nodes_retry_policy_does_not_repeat_a_run_that_the_guards_stopped(stop):
+    tools = Tools()
+    guards = middleware(Bus([hooked(after_tool=stop)]), on_deny="raise")
+    model = ScriptedModel([ToolCall("refund", {"amount": 5})] * 3)
+    agent = create_agent(model, tools.all, middleware=[guards])
+    graph = StateGraph(MessagesState).add_edge(START, "agent")
+    graph.add_node("agent", agent, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    with pytest.raises((Denied, GuardFailed)):
+        await graph.compile().ainvoke({"messages": ["hi"]})
+    assert tools.ran == [("refund", 5)]

@@ -1,6 +1,7 @@
 """Pauses, and the gaps that they and failures leave in a history."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from agent_framework import AgentExecutor, AgentSession, FileHistoryProvider, WorkflowBuilder, tool
@@ -142,6 +143,18 @@ async def test_an_answer_on_a_bus_with_another_store_says_so(streamed):
     assert tools.ran == []
     await run(agent, yes, streamed, session=AgentSession.from_dict(json.loads(saved)))
     assert tools.ran == [("refund", 5)]
+
+
+async def test_a_halt_after_one_answer_voids_the_other_request(streamed, per_call):
+    tools = Tools()
+    halts = hooked(after_tool=lambda result, run: replace(NO, halt=True))
+    script = [[SCRIPT[0], ToolCall("refund", {"amount": 9})], "Nothing more was paid."]
+    agent = guarded(pausing(halts), script, tools=tools.all, per_call=per_call)
+    session = agent.create_session()
+    response, _ = await run(agent, "hi", streamed, session=session)
+    for request in response.user_input_requests:
+        response, _ = await run(agent, answer(request, True), streamed, session=session)
+    assert (tools.ran, response.text) == ([("refund", 5)], "Nothing more was paid.")
 
 
 @pytest.mark.parametrize("request_", ["call_1", {"id": "call_1"}, None])

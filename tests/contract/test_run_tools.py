@@ -1,0 +1,14 @@
+import pytest
+
+from guardbus import Bus
+
+from .support import Tools, hooked
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_the_run_knows_its_tools_by_the_first_model_call(host):
+    seen = []
+    guard = hooked(before_model=lambda call, run: seen.append(run.tools))
+    await host.agent(Bus([guard]), ["Done."], Tools().all).run("hello")
+    assert seen == [("lookup", "refund", "dossier", "broken")]
