@@ -29,3 +29,17 @@ async def run(agent, text, streamed, **options):
 
 def history(session):
     return session.state.get("in_memory", {}).get("messages", [])
+
+
+class Verbatim(ScriptedClient):
+    """Answers each request with the next list of updates, exactly as given."""
+
+    def __init__(self, *replies):
+        super().__init__([])
+        self.replies = list(replies)
+
+    async def _play(self, messages, options):
+        for update in self.replies.pop(0):
+            if isinstance(update, Exception):
+                raise update
+            yield update

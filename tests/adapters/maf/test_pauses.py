@@ -2,14 +2,33 @@
 
 import json
 from dataclasses import replace
+from datetime import date
 
 import pytest
-from agent_framework import AgentExecutor, AgentSession, FileHistoryProvider, WorkflowBuilder, tool
+from agent_framework import (
+    AgentExecutor,
+    AgentSession,
+    Content,
+    FileHistoryProvider,
+    InMemoryHistoryProvider,
+    Message,
+    WorkflowBuilder,
+    tool,
+)
 
-from guardbus import Ask, Bus, ConfigError, Rewrite, ToolCall
+from guardbus import Ask, Bus, ConfigError, Deny, HoldBack, Rewrite, ToolCall
 from guardbus_maf import answer
 from tests.contract.drivers.maf import entries
-from tests.contract.support import NO, SECRET, Tools, allows, blocks_secret, hooked, texts
+from tests.contract.support import (
+    NO,
+    SECRET,
+    Tools,
+    allows,
+    blocks_secret,
+    hooked,
+    redacts_secret,
+    texts,
+)
 
 from .support import guarded, run
 
@@ -185,3 +204,149 @@ async def test_a_repeated_answer_gets_the_other_request_again_and_calls_no_model
         assert [request.id for request in response.user_input_requests] == [second.id]
     assert (await run(agent, answer(second, True), streamed, session=session))[0].text == "Done."
     assert tools.ran == [("refund", 5), ("refund", 6)]
+
+
+async def paused(agent, streamed=False):
+    session = agent.create_session()
+    return session, (await run(agent, "hi", streamed, session=session))[0].user_input_requests
+
+
+TWO = [SCRIPT[0], ToolCall("refund", {"amount": 6})]
+
+
+async def test_only_true_or_false_is_an_answer():
+    _, [request] = await paused(guarded(pausing(), SCRIPT, tools=Tools().all))
+    with pytest.raises(ConfigError, match="True or False"):
+        answer(request, "no")
+
+
+async def test_who_rejected_a_call_is_on_the_record():
+    records = []
+    bus = Bus(pausing().guards, store=":memory:", approver="pause", observers=[records.append])
+    agent = guarded(bus, SCRIPT, tools=Tools().all)
+    session, [request] = await paused(agent)
+    await agent.run(answer(request, False, by="desk-4"), session=session)
+    [rejection] = [record for record in records if record.code == "approval_rejected"]
+    assert rejection.hops[0].details == {"by": "desk-4"}
+
+
+async def test_a_resumed_call_is_checked_and_run_with_the_types_that_the_tool_declares():
+    def book(on: date, note: str) -> str:
+        booked.append((on, note))
+        return "booked"
+
+    booked, seen = [], []
+    notes = hooked(before_tool=lambda call, run: seen.append(call.args["on"]))
+    script = [ToolCall("book", {"on": "2030-01-02", "note": SECRET}), "Done."]
+    agent = guarded(pausing(notes, hooked(before_tool=redacts_secret)), script, tools=[book])
+    session, [request] = await paused(agent)
+    await agent.run(answer(request, True), session=session)
+    assert (seen, booked) == ([date(2030, 1, 2)] * 2, [(date(2030, 1, 2), "[X]")])
+
+
+async def test_a_resumed_run_that_has_gained_a_hosted_tool_runs_nothing():
+    tools = Tools()
+    agent = guarded(pausing(), SCRIPT, tools=tools.all)
+    session, [request] = await paused(agent)
+    with pytest.raises(ConfigError, match="hosted_tools=True"):
+        await agent.run(answer(request, True), session=session, tools=[{"type": "web_search"}])
+    assert tools.ran == []
+
+
+async def test_an_answer_with_more_to_say_gets_a_reply_while_others_still_wait():
+    agent = guarded(pausing(), [TWO, "Noted."], tools=Tools().all)
+    session, [first, _] = await paused(agent)
+    assert (await agent.run([answer(first, True), "and why?"], session=session)).text == "Noted."
+
+
+async def test_an_older_unanswered_request_does_not_hold_up_a_later_one():
+    agent = guarded(pausing(), [*TWO, "Done."], tools=Tools().all)
+    session, _ = await paused(agent)
+    [later] = (await agent.run("another", session=session)).user_input_requests
+    assert (await agent.run(answer(later, True), session=session)).text == "Done."
+
+
+async def test_a_halt_after_one_answer_does_not_ask_for_the_others():
+    halts = hooked(after_tool=lambda result, run: Deny("stop", halt=True))
+    agent = guarded(pausing(halts), [TWO], tools=Tools().all)
+    session, [first, _] = await paused(agent)
+    assert (await agent.run(answer(first, True), session=session)).user_input_requests == []
+
+
+async def test_a_call_that_pauses_a_second_time_stays_in_its_batch():
+    def reserve(attempt, run):
+        return Ask("over_cap") if attempt.call == replace(TWO[0], id="call_1") else None
+
+    agent = guarded(pausing(hooked(reserve=reserve)), [TWO, "Done."], tools=Tools().all)
+    session, [first, second] = await paused(agent)
+    [again] = (await agent.run(answer(first, True), session=session)).user_input_requests
+    response = await agent.run(answer(again, True), session=session)
+    assert [request.id for request in response.user_input_requests] == [second.id]
+
+
+async def test_a_request_that_is_withdrawn_is_not_kept_in_the_session():
+    halts = hooked(
+        before_tool=lambda c, run: Deny("no", halt=True) if c.args["amount"] > 5 else None
+    )
+    session, _ = await paused(guarded(pausing(halts), [TWO], tools=Tools().all))
+    assert "paused" not in session.state["guardbus"]
+
+
+async def test_the_batch_deny_of_a_rejected_call_is_not_kept_in_the_session():
+    refund = tool(Tools().all[1], approval_mode="always_require")
+    agent = guarded([hooked(before_batch=lambda batch, run: NO)], SCRIPT, tools=[refund])
+    session, [request] = await paused(agent)
+    await agent.run(answer(request, False), session=session)
+    assert "refused" not in session.state["guardbus"]
+
+
+async def test_mending_a_gap_in_a_request_leaves_the_stored_history_alone():
+    tools = Tools()
+    agent = guarded(pausing(), [SCRIPT[0], "Waiting."], tools=tools.all)
+    given = [Message("assistant", ["Paying.", Content.from_function_call("old", "refund")])]
+    session, _ = await paused(agent)
+    await agent.run([*given, Message("user", ["well?"])], session=session)
+    assert [content.type for content in given[0].contents] == ["text", "function_call"]
+
+
+async def test_a_call_stays_in_place_if_more_of_its_reply_comes_before_the_result():
+    agent = guarded(pausing(), [SCRIPT[0], "Fine."], tools=Tools().all)
+    given = [
+        Message("assistant", [Content.from_function_call("old", "lookup")]),
+        Message("assistant", ["Looking."]),
+        Message("tool", [Content.from_function_result("old", result="found")]),
+    ]
+    session, _ = await paused(agent)
+    await agent.run(given, session=session)
+    kinds = [entry.kind for entry in entries(agent.client.requests[-1])]
+    assert kinds[-3:] == ["call", "assistant", "result"]
+
+
+async def test_a_reader_that_leaves_at_a_request_can_still_answer_it():
+    tools = Tools()
+    agent = guarded(pausing(), SCRIPT, tools=tools.all)
+    session = agent.create_session()
+    async with agent.run("hi", stream=True, session=session) as stream:
+        while not (requests := (await anext(stream)).user_input_requests):
+            pass
+    assert (await agent.run(answer(requests[0], True), session=session)).text == "Done."
+    assert tools.ran == [("refund", 5)]
+
+
+async def test_a_request_of_mafs_own_stays_when_a_reply_is_put_back_in_order():
+    refund = tool(Tools().all[1], approval_mode="always_require")
+    reply = [Content.from_text_reasoning(text="Hmm."), "Here is a long opening. " * 3, SCRIPT[0]]
+    guard = hooked(on_output=allows, gate=lambda run: HoldBack(SECRET))
+    _, requests = await paused(guarded([guard], [reply], tools=[refund]), streamed=True)
+    assert len(requests) == 1
+
+
+async def test_a_pause_stores_no_result_with_a_provider_that_keeps_no_inputs():
+    asks = hooked(before_tool=lambda call, run: Ask("large") if call.name == "refund" else None)
+    bus = Bus([asks], store=":memory:", approver="pause")
+    replies = InMemoryHistoryProvider("replies", load_messages=False, store_inputs=False)
+    providers = [InMemoryHistoryProvider(), replies]
+    script = [[SCRIPT[0], ToolCall("dossier")]]
+    agent = guarded(bus, script, tools=Tools().all, per_call=True, context_providers=providers)
+    session, _ = await paused(agent)
+    assert [message.role for message in session.state["replies"]["messages"]] == ["assistant"]

@@ -2,10 +2,12 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from agent_framework import (
     Agent,
+    AgentSession,
     BaseChatClient,
     ChatMiddlewareLayer,
     ChatResponse,
@@ -17,6 +19,7 @@ from agent_framework import (
     agent_middleware,
     chat_middleware,
     function_middleware,
+    observability,
 )
 from agent_framework.exceptions import MiddlewareException
 
@@ -293,3 +296,55 @@ async def test_input_that_later_middleware_adds_is_checked(streamed, per_call, c
     heard = [[message.text for message in request] for request in agent.client.requests]
     assert heard == ([["[X]", "hi"]] if check is redacts_secret else [])
     assert SECRET not in str(session.to_dict())
+
+
+def test_verify_refuses_two_buses_and_a_conversation_kept_by_the_provider():
+    with pytest.raises(ConfigError, match="has 2"):
+        verify(guarded([NO_TOOLS], [], others=[middleware(Bus([NO_TOOLS]))]))
+    with pytest.raises(ConfigError, match="service_history=True"):
+        verify(guarded([NO_TOOLS], Storing([])))
+
+
+def test_an_agent_without_a_chat_client_is_refused():
+    with pytest.raises(ConfigError, match="no chat client"):
+        verify(SimpleNamespace(middleware=[middleware(Bus([NO_TOOLS]))]))
+
+
+def test_a_client_without_the_tool_layer_is_refused():
+    class NoToolLayer(ChatMiddlewareLayer, Bare):
+        pass
+
+    with pytest.raises(ConfigError, match="Derive it from"):
+        verify(guarded([NO_TOOLS], NoToolLayer()))
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"session": AgentSession(service_session_id="kept")}, {"options": {"store": None}}],
+    ids=["a kept session", "an option left unset"],
+)
+async def test_a_kept_conversation_is_refused_before_anything_is_sent(given):
+    agent = guarded([NO_TOOLS], ["Hi."], default_options={"store": "options" in given})
+    with pytest.raises(ConfigError, match="service_history=True"):
+        await agent.run("hi", **given)
+    assert agent.client.requests == []
+
+
+async def test_a_run_leaves_no_entry_of_the_adapters_in_the_session():
+    agent = guarded([NO_TOOLS], ["Hi."])
+    session = agent.create_session()
+    await agent.run("hi", session=session)
+    assert list(session.state) == ["in_memory"]
+
+
+async def test_a_tool_that_another_agent_owns_may_be_named():
+    guard = NO_TOOLS.using(tools=["refund"])
+    agent = guarded([guard], ["Hi."], adapter={"other_tools": ["refund"]})
+    assert (await agent.run("hi")).text == "Hi."
+
+
+@pytest.mark.parametrize("hook", ["after_model", "on_output", "after_tool"])
+async def test_sensitive_telemetry_is_warned_of_for_each_hook_that_it_goes_round(monkeypatch, hook):
+    monkeypatch.setattr(type(observability.OBSERVABILITY_SETTINGS), "SENSITIVE_DATA_ENABLED", True)
+    with pytest.warns(RuntimeWarning, match="sensitive telemetry.*Strict"):
+        await guarded([hooked("Strict", **{hook: allows})], ["Hi."]).run("hi")
