@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import itertools
 import random
 import time
 import weakref
@@ -100,6 +101,9 @@ async def test_a_retry_that_would_come_too_late_is_not_waited_for(standin, aiceb
 @pytest.mark.parametrize("fault", [500, "drop", "hang"])
 async def test_an_outage_fails_fast_for_a_while(standin, aiceberg, monkeypatch, fault):
     screen, standin.fault = aiceberg(), fault
+    # Clocks of our own: on a busy machine, a stall could use up the short limit or the cooldown.
+    monkeypatch.setattr(_transport, "monotonic", itertools.count().__next__)
+    monkeypatch.setattr(_breaker, "monotonic", lambda: 0)
     for _ in range(_breaker.THRESHOLD):
         with pytest.raises(GuardFailed):
             await ask(screen.using(timeout=0.05) if fault == "hang" else screen)
@@ -107,7 +111,7 @@ async def test_an_outage_fails_fast_for_a_while(standin, aiceberg, monkeypatch, 
     with pytest.raises(GuardFailed, match="was not asked"):
         await ask(screen, "during the outage")
 
-    monkeypatch.setattr(_breaker, "monotonic", lambda: time.monotonic() + _breaker.COOLDOWN)
+    monkeypatch.setattr(_breaker, "monotonic", lambda: _breaker.COOLDOWN)
     await ask(screen)
     await ask(screen)
     assert "during the outage" not in str(standin.requests)
