@@ -2,7 +2,10 @@
 
 from decimal import Decimal
 
+import anyio
+
 from guardbus import Bus, Denied, Message, ModelCall, ModelResult, ToolCall
+from guardbus.stores import open_store
 from guardbus_guards import SpendCap, ToolAmount
 
 REFUNDS = ToolAmount("refund", "amount")
@@ -58,3 +61,23 @@ class Desk:
         assert balance.holds == ()
         assert isinstance(balance.used, Decimal)
         return balance.used
+
+
+class Flaky:
+    """A store whose next updates fail "before" they land or "after", or "stall" or "hang" there."""
+
+    def __init__(self, *faults):
+        self.faults = list(faults)
+        self.inner = open_store(":memory:")
+        self.keys = self.inner.keys
+
+    async def update(self, key, change, *, ttl=None):
+        await anyio.lowlevel.checkpoint()
+        fault = self.faults.pop(0) if self.faults else None
+        if fault not in ("before", "stall"):
+            value = await self.inner.update(key, change, ttl=ttl)
+        if fault in ("stall", "hang"):
+            await anyio.sleep_forever()
+        if fault:
+            raise ConnectionError("postgresql://me:hunter2@host")
+        return value

@@ -50,7 +50,7 @@ async def test_money_given_back_comes_off_the_oldest_charges(clock):
 async def test_a_bad_correction_is_refused_and_changes_nothing():
     desk = Desk(refund_cap())
     await desk.refund(100)
-    with pytest.raises(ConfigError, match="only 100 is used"):
+    with pytest.raises(ConfigError, match=r"give back 100\.01, since only 100 is used"):
         await desk.account().adjust("-100.01")
     with pytest.raises(ConfigError, match="must be a number"):
         await desk.account().adjust("NaN")
@@ -92,3 +92,34 @@ async def test_accounts_takes_a_store_and_a_subject_as_a_tag_would_give_it():
     for wrong in ("guardbus.db", desk.bus):
         with pytest.raises(ConfigError, match="takes a store"):
             await accounts(wrong)
+
+
+async def test_a_balance_has_no_trailing_zeros_and_a_released_hold_is_never_charged():
+    async def look():
+        balance = await desk.account().balance()
+        [hold] = balance.holds
+        seen.extend(map(str, (balance.held, balance.remaining, hold.amount)))
+        await desk.account().release(hold.id)
+
+    seen, desk = [], Desk(refund_cap())
+    await desk.refund("30.500", body=look)
+    assert (seen, await desk.spent()) == (["30.5", "469.5", "30.5"], 0)
+
+
+async def test_an_adjustment_under_one_goes_the_way_of_its_sign(clock):
+    desk = Desk(refund_cap(window="1m"))
+    await desk.account().adjust("0.75")
+    clock.now += 30
+    await desk.account().adjust("0.5")
+    await desk.account().adjust("-0.75")
+    clock.now += 40
+    assert await desk.spent() == 0.5
+
+
+async def test_an_account_that_no_cap_has_written_to_has_no_known_limit():
+    desk = Desk(refund_cap())
+    await desk.account().adjust(5)
+    [account] = await accounts(desk.bus.store)
+    balance = await account.balance()
+    assert (balance.limit, balance.used, balance.remaining) == (None, 5, None)
+    assert repr(account) == "<Account in refund.amount>"

@@ -34,6 +34,17 @@ async def test_a_call_that_is_not_approved_does_not_run_or_count(person, code):
     assert (desk.ran, await desk.spent()) == ([], 0)
 
 
+async def test_the_approver_is_told_the_total_and_its_ledger():
+    async def person(request):
+        reasons.extend((reason.message, reason.details) for reason in request.reasons)
+        return True
+
+    reasons, desk = [], Desk(refund_cap(1000, ask_above=500), approver=person)
+    await desk.refunds(420, 421)
+    message = "This brings the total to 841, which needs approval."
+    assert reasons == [(message, {"ledger": "refund.amount"})]
+
+
 async def test_two_calls_at_once_cannot_both_slip_under_the_threshold(store):
     person = approver(False)
     desk = Desk(refund_cap(1000, ask_above=500), store=store, approver=person)

@@ -8,11 +8,23 @@ from decimal import Decimal
 import anyio
 import pytest
 
-from guardbus import Bus, ConfigError, Deny, Fail, GuardFailed, Rewrite, ToolCall, ToolResult, guard
+from guardbus import (
+    Attempt,
+    Bus,
+    ConfigError,
+    Deny,
+    Fail,
+    GuardFailed,
+    Rewrite,
+    Settlement,
+    ToolCall,
+    ToolResult,
+    guard,
+)
 from guardbus.stores import open_store
 from guardbus_guards import SpendCap, ToolCalls
 
-from .desk import Desk, refund_cap
+from .desk import Desk, Flaky, refund_cap
 
 pytestmark = pytest.mark.anyio
 
@@ -185,25 +197,6 @@ def test_a_task_cancelled_at_any_moment_is_charged_exactly_if_it_started(durable
     assert 0 < asyncio.run(main()) == len(desk.ran) < 30
 
 
-class Flaky:
-    """A store whose next updates fail: "before" they land, "after", or by a "hang" after."""
-
-    def __init__(self, *faults):
-        self.faults = list(faults)
-        self.inner = open_store(":memory:")
-        self.keys = self.inner.keys
-
-    async def update(self, key, change, *, ttl=None):
-        fault = self.faults.pop(0) if self.faults else None
-        if fault != "before":
-            value = await self.inner.update(key, change, ttl=ttl)
-        if fault == "hang":
-            await anyio.sleep_forever()
-        if fault:
-            raise ConnectionError("postgresql://me:hunter2@host")
-        return value
-
-
 @pytest.mark.parametrize("fault", ["before", "after", "hang"])
 async def test_a_reservation_that_fails_runs_nothing_and_leaves_no_hold(fault):
     desk = Desk(refund_cap().using(timeout=0.3), store=Flaky(fault))
@@ -222,14 +215,7 @@ async def test_a_settlement_that_fails_is_repeated_and_charged_once(fault):
 
 
 async def test_a_settlement_that_is_cancelled_is_tried_once_more():
-    class Stalling(Flaky):
-        async def update(self, key, change, *, ttl=None):
-            if self.faults[:1] == ["stall"]:
-                self.faults.pop(0)
-                await anyio.sleep_forever()
-            return await super().update(key, change, ttl=ttl)
-
-    desk = Desk(refund_cap().using(timeout=0.2), store=Stalling(None, "stall"))
+    desk = Desk(refund_cap().using(timeout=0.2), store=Flaky(None, "stall"))
     with pytest.raises(GuardFailed):
         await desk.refund(100)
     assert await desk.spent() == 100
@@ -299,3 +285,73 @@ async def test_a_ledger_written_by_the_first_release_is_still_read(clock):
     )
     balance = await desk.account("c-17").balance()
     assert (balance.used, balance.held, balance.remaining) == (420, 30, 50)
+
+
+async def test_a_store_that_need_not_wait_is_never_awaited():
+    class Immediate(Flaky):
+        def update_nowait(self, key, change, *, ttl=None):
+            return self.inner.update_nowait(key, change, ttl=ttl)
+
+    desk = Desk(refund_cap(), store=Immediate("before"))
+    assert await desk.refunds(420, 420) == ["ran", "spend_cap"]
+    assert desk.bus.store.faults == ["before"]
+
+
+async def test_a_runs_account_is_found_on_a_bus_that_has_a_store_too():
+    async def pay(call):
+        return "Paid."
+
+    desk = Desk(refund_cap(per="run"))
+    async with desk.bus.run() as run:
+        await run.call(ToolCall("refund", {"amount": 200}), pay)
+        assert (await desk.spent(run.id), await desk.bus.store.keys("")) == (200, [])
+
+
+@pytest.mark.parametrize("per", ["customer", "session"])
+async def test_a_run_with_no_account_stops_before_its_first_call_of_any_tool(per):
+    desk = Desk(refund_cap(per=per))
+    with pytest.raises(ConfigError, match=per):
+        await desk.call(ToolCall("look_up"))
+    assert desk.ran == []
+
+
+async def test_a_call_that_is_not_counted_does_not_need_the_store():
+    desk = Desk(refund_cap(), store=Flaky("before"))
+    assert await desk.ask() == await desk.call(ToolCall("look_up")) == "ran"
+    assert desk.bus.store.faults == ["before"]
+
+
+async def test_only_an_outage_is_called_one_even_if_the_clean_up_fails_too():
+    class Broken(Flaky):
+        async def update(self, key, change, *, ttl=None):
+            raise ConfigError("Grant its role more.")
+
+    with pytest.raises(GuardFailed, match=r"reach \(ConnectionError\), so the call was not made"):
+        await Desk(refund_cap(), store=Flaky("before", "before")).refund(100)
+    with pytest.raises(ConfigError, match="Grant its role"):
+        await Desk(refund_cap(), store=Broken()).refund(100)
+
+
+async def test_a_settlement_that_the_store_can_make_at_once_leaves_nothing_to_await():
+    desk, attempt = Desk(refund_cap()), Attempt("a", ToolCall("refund", {"amount": 420}))
+    async with desk.bus.run() as run:
+        assert desk.cap.reserve(attempt, run) is None
+        assert desk.cap.settle(Settlement(attempt, "not_started", None), run) is None
+    assert await desk.spent() == 0
+
+
+@pytest.mark.parametrize(("faults", "spent"), [(["hang"], 0), ([None, "stall"], 420)])
+async def test_a_cancel_scope_waits_for_the_clean_up_and_is_not_swallowed(faults, spent):
+    desk = Desk(refund_cap(), store=Flaky(*faults))
+    attempt = Attempt("a", ToolCall("refund", {"amount": 420}))
+    async with desk.bus.run() as run, anyio.create_task_group() as tasks:
+
+        async def hooks():
+            await desk.cap.reserve(attempt, run)
+            await desk.cap.settle(Settlement(attempt, "done", ToolResult(attempt.call)), run)
+            pytest.fail("The cancellation was swallowed.")
+
+        tasks.start_soon(hooks)
+        await anyio.wait_all_tasks_blocked()
+        tasks.cancel_scope.cancel()
+    assert await desk.spent() == spent

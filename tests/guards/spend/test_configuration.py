@@ -12,7 +12,7 @@ from .desk import refund_cap
 
 @pytest.mark.parametrize("bad", [-1, "-0.01", math.nan, "NaN", math.inf, True, "$5", "1,000", 1e30])
 def test_a_limit_or_threshold_that_is_no_amount_is_refused(bad):
-    with pytest.raises(ConfigError, match="limit must be a number"):
+    with pytest.raises(ConfigError, match="limit must be a number from 0"):
         refund_cap(bad)
     with pytest.raises(ConfigError, match="ask_above must be a number"):
         refund_cap(ask_above=bad)
@@ -105,7 +105,18 @@ def test_a_tool_filter_that_leaves_nothing_to_count_is_refused(cap):
         Bus([cap.using(tools=["other"])])
 
 
+def test_a_tool_filter_may_repeat_the_meters_tool():
+    cap = refund_cap(per="run").using(tools=["refund", "other"])
+    assert list(Bus([cap]).guards) == [cap]
+
+
 def test_a_cap_names_the_tool_and_the_models_that_it_is_about():
     priced = SpendCap(5, ModelCost(prices={"acme": {"input": 1, "output": 1}}))
     assert (priced.named_models(), priced.named_tools()) == (("acme",), ())
     assert (refund_cap().named_models(), refund_cap().named_tools()) == ((), ("refund",))
+
+
+@pytest.mark.parametrize("window", [0.0009, 36_600 * 86400 + 1])
+def test_a_window_is_from_a_millisecond_to_a_century(window):
+    with pytest.raises(ConfigError, match=f"^window={window} is not a window"):
+        refund_cap(window=window)

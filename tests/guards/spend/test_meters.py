@@ -3,11 +3,11 @@ from decimal import Decimal
 
 import pytest
 
-from guardbus import GuardFailed, ToolCall
+from guardbus import ConfigError, GuardFailed, ToolCall
 from guardbus_guards import SpendCap, ToolAmount
 from guardbus_guards.spend import Meter
 
-from .desk import Desk, refund_cap
+from .desk import Desk, Flaky, refund_cap
 
 pytestmark = pytest.mark.anyio
 
@@ -79,3 +79,62 @@ async def test_a_meter_that_gives_no_amount_fails_closed(estimate):
     with pytest.raises(GuardFailed, match="'rows' must give a number"):
         await desk.call(ToolCall("query", {"limit": estimate}))
     assert desk.ran == []
+
+
+class Range(Meter):
+    name = "range"
+
+    def estimate(self, call):
+        return tuple(call.args["between"])
+
+
+@pytest.mark.parametrize("between", [(2, 6), (6, 2)])
+async def test_a_range_holds_its_most_or_else_what_is_left_down_to_its_least(between):
+    desk, call = Desk(SpendCap(15, Range())), ToolCall("query", {"between": between})
+    seen = [(await desk.call(call), await desk.spent()) for _ in range(4)]
+    assert seen == [("ran", 6), ("ran", 12), ("ran", 15), ("spend_cap", 15)]
+
+
+@pytest.mark.parametrize("slow", [False, True])
+async def test_a_range_is_asked_about_by_its_most(slow):
+    desk = Desk(SpendCap(15, Range(), ask_above=5), store=Flaky() if slow else ":memory:")
+    assert await desk.call(ToolCall("query", {"between": (2, 6)})) == "spend_approval"
+    assert desk.denied.message == "This brings the total to 6, which needs approval."
+
+
+async def test_an_account_past_its_limit_refuses_even_an_estimate_of_nothing():
+    desk, call = Desk(SpendCap(1, Rows())), ToolCall("query", {"limit": 0})
+    assert [await desk.call(call), await desk.call(call)] == ["ran", "spend_cap"]
+    assert desk.denied.message == "This would exceed the limit of 1, of which 0 is left."
+    assert desk.denied.details == {"ledger": "rows"}
+
+
+@pytest.mark.parametrize("kind", [int, str, Decimal])
+async def test_the_largest_amount_is_just_under_1e24_either_way(kind):
+    largest = 10**24 - 1
+    desk = Desk(refund_cap(kind(largest)))
+    assert await desk.refunds(kind(largest + 1), kind(largest)) == ["invalid_amount", "ran"]
+    with pytest.raises(ConfigError, match="under 1e24 in size"):
+        await desk.account().adjust(kind(-largest - 1))
+    await desk.account().adjust(kind(-largest))
+    assert await desk.spent() == 0
+
+
+@pytest.mark.parametrize(
+    ("amount", "charged"),
+    [
+        ("1e-30", "1E-18"),
+        ("1.0000000000000000001", "1.000000000000000001"),
+        (0.00012345678901234567, "0.000123456789012346"),
+    ],
+)
+async def test_what_is_finer_than_18_places_is_rounded_up(amount, charged):
+    desk = Desk(refund_cap())
+    await desk.refund(amount)
+    assert str(await desk.spent()) == charged
+
+
+async def test_minus_zero_is_zero():
+    assert repr(refund_cap("-0")) == "<SpendCap of 0 on refund.amount>"
+    desk = Desk(refund_cap())
+    assert (await desk.refunds(-0.0, 1), await desk.spent()) == (["ran", "ran"], 1)
