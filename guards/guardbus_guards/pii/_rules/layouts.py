@@ -7,8 +7,8 @@ phone number whatever its digits are. Shapes repeat, so the answers are cached.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import TypeAlias
 
 from guardbus_guards.pii._rules import cards, ips, phones, ssns
@@ -22,8 +22,9 @@ _DISTINCT = re.compile(
     rb"""
       (?<![0.]) (?P<ip> 0{1,3}(?:\.0{1,3}){3} ) (?!\.?0)
     | (?<![^ /]) (?:
-        (?P<date> 0000(?P<a>[./-])00?(?P=a)00? | 00?(?P<b>[./-])00?(?P=b)0000
-                | 00\.00\.00 | 00/00/00 )
+        (?P<other> 0000(?P<a>[./-])00?(?P=a)00? | 00?(?P<b>[./-])00?(?P=b)0000    # dates
+                 | 00\.00\.00 | 00/00/00 | (?<=000\ )00/00?\Z                     # and 24/7
+                 | \A00000(?=\ 000\ 000\ 0000\Z) )                                # a ZIP code
       | (?P<fours> 0000(?:\ {1,2}0000){3,}(?:\ 0{1,3})? )
       | 0000(?:-0000){3} | 0000\ 000000\ 00000? | 0000-000000-00000?
       | (?:0[ .-])? (?:\(000\)\ ?000[ -]|000-000-|000\.000\.)0000
@@ -32,6 +33,7 @@ _DISTINCT = re.compile(
     """,
     re.VERBOSE,
 )
+_MAY_BE_DISTINCT = re.compile(rb"0(?:000|\.0++\.0|/00/0| 00/0)")  # a quick first test
 _CARD = re.compile(
     rb"""0{12,19} | 0000(?P<s>[ .-]{1,3})
     (?: 0000(?P=s)(?:0000(?P=s)){0,2}0{1,5} | 000000(?P=s)00000? | 000(?P=s)000(?P=s)000 )""",
@@ -40,9 +42,17 @@ _CARD = re.compile(
 _SSN = re.compile(rb"000[ .-]{0,3}00[ .-]{0,3}0000|000([ -])000\1(?:000)")
 _FLOAT = re.compile(rb"0{13,19}\.0")
 _FOUR = re.compile(rb"0000")
-_LIST_SEPARATOR = re.compile(rb" [/-] |/|  | (?=\()")
+# An area code starts the next value, and any other bracket parts two.
+_LIST_SEPARATOR = re.compile(rb"(\(0[0 -]{0,7}+\))|\(|\)|/|  | [/-] ")
+# Usual groupings, which a cue word makes a phone number whatever numbers come after them.
+_LEADING = re.compile(rb"(?:(?:\(0{2,5}\)|0{3,5}) 0{3,4} 0{3,4}|00000 0{5,6}|00(?: 00){4})(?= 0)")
 _REPEATED = re.compile(rb"(.{8,17}?)(?: \1)+")
-_SINGLE_DIGITS = re.compile(rb"0(?<!00)[ .]0[ .]0(?!0)")
+# Any grouping but a row of single digits, with brackets around an area code at most.
+_PHONE = re.compile(
+    rb"(?!.*?0(?<!00)[ .]0[ .]0(?!0)) (?: [^()]*+\(0[0 -]{0,7}+\) | 000++\) )? [^()]*+", re.VERBOSE
+)
+_FOR_BARE, _FOR_GROUPED = (phones.judge_by_cues,), (phones.judge,)
+_CLOSING = ord(")")
 SHORTEST = 7  # characters of any value
 _LONGEST_PHONE = 15
 _LONGEST_PART = 36
@@ -50,48 +60,51 @@ _LONGEST_REMEMBERED = 64
 _REMEMBERED = 4096
 
 
-@lru_cache(maxsize=2048)
-def _layout(part: bytes) -> Piece:
-    """The value's place in a part that may have separators at its ends, and its judges."""
-    shape = part.lstrip(b" )./-")
-    if shape.startswith(b"(") and b")" not in shape:
-        shape = shape[1:]
-    start = len(part) - len(shape)
-    shape = shape.rstrip(b" ()./-")
-    judges: list[Judge] = []
+def _judges(shape: bytes) -> tuple[Judge, ...]:
     digits = shape.count(b"0")
-    if digits >= 12 and _CARD.fullmatch(shape):
-        judges.append(cards.judge)
-    if digits >= 14 and _FLOAT.fullmatch(shape):
-        judges.append(cards.judge_float)
+    judges: tuple[Judge, ...] = ()
+    if SHORTEST <= digits <= _LONGEST_PHONE and _PHONE.fullmatch(shape):
+        judges = _FOR_BARE if digits == len(shape) else _FOR_GROUPED
     if digits == 9 and _SSN.fullmatch(shape):
-        judges.append(ssns.judge)
-    if SHORTEST <= digits <= _LONGEST_PHONE and not _SINGLE_DIGITS.search(shape):
-        judges.append(phones.judge_by_cues if shape.isdigit() else phones.judge)
-    return start, start + len(shape), tuple(judges)
+        return ssns.judge, *judges
+    if digits >= 12 and _CARD.fullmatch(shape):
+        return cards.judge, *judges
+    if digits >= 14 and _FLOAT.fullmatch(shape):
+        return cards.judge_float, *judges
+    return judges
 
 
 def _piece(shape: bytes, start: int, end: int) -> list[Piece]:
+    """The value in a part that may have separators at its ends, if it can be one."""
     if not SHORTEST <= end - start <= _LONGEST_PART:
         return []
-    low, high, judges = _layout(shape[start:end])
-    return [(start + low, start + high, judges)] if judges else []
+    part = shape[start:end].lstrip(b" )./-")
+    if part[:1] == b"(" and _CLOSING not in part:
+        part = part[1:]
+    start = end - len(part)
+    part = part.rstrip(b" ()./-")
+    judges = _judges(part)
+    return [(start, start + len(part), judges)] if judges else []
 
 
-def _between(shape: bytes, start: int, end: int) -> Iterator[Piece]:
+def _between(shape: bytes, start: int, end: int) -> list[Piece]:
     """What no distinct layout claims is one value, or else a list of values."""
-    if whole := _piece(shape, start, end):
-        yield from whole
-    elif repeated := _REPEATED.fullmatch(shape, start, end):
+    if pieces := _piece(shape, start, end):
+        return pieces
+    if repeated := _REPEATED.fullmatch(shape, start, end):
         width = len(repeated[1])
-        for offset in range(start, end, width + 1):
-            yield from _piece(shape, offset, offset + width)
-    else:
-        for separator in _LIST_SEPARATOR.finditer(shape, start, end):
-            if separator.start() - start >= SHORTEST:
-                yield from _piece(shape, start, separator.start())
-            start = separator.end()
-        yield from _piece(shape, start, end)
+        return [
+            (offset + low, offset + high, judges)
+            for low, high, judges in _piece(repeated[1], 0, width)
+            for offset in range(start, end, width + 1)
+        ]
+    if leading := _LEADING.match(shape, start, end):
+        pieces.append((start, leading.end(), (phones.judge_leading,)))
+    for separator in _LIST_SEPARATOR.finditer(shape, start, end):
+        if separator.start() - start >= SHORTEST:
+            pieces += _piece(shape, start, separator.start())
+        start = separator.start() if separator.lastindex else separator.end()
+    return pieces + _piece(shape, start, end) if end - start >= SHORTEST else pieces
 
 
 def _cards_among_fours(shape: bytes, start: int, end: int) -> Iterator[Piece]:
@@ -103,31 +116,33 @@ def _cards_among_fours(shape: bytes, start: int, end: int) -> Iterator[Piece]:
         yield start, end, (cards.judge,)
 
 
+@cache
 def _address_judges(shape: bytes) -> tuple[Judge, ...]:
     if shape.endswith(b".000.000.000"):
         return ips.judge_v4_or_amount, phones.judge_dotted
     return (ips.judge_v4, phones.judge_dotted) if len(shape) > 10 else (ips.judge_v4,)
 
 
-def _split(shape: bytes) -> Iterator[Piece]:
+def _split(shape: bytes) -> list[Piece]:
+    pieces: list[Piece] = []
     done = 0
-    for distinct in _DISTINCT.finditer(shape):
+    for distinct in _DISTINCT.finditer(shape) if _MAY_BE_DISTINCT.search(shape) else ():
         start, end = distinct.span()
         if start - done >= SHORTEST:
-            yield from _between(shape, done, start)
+            pieces += _between(shape, done, start)
         if distinct.lastgroup == "ip":
-            yield start, end, _address_judges(distinct[0])
+            pieces.append((start, end, _address_judges(distinct[0])))
         elif distinct.lastgroup == "fours":
-            yield from _cards_among_fours(shape, start, end)
-        elif distinct.lastgroup != "date":
-            yield from _piece(shape, start, end)
+            pieces += _cards_among_fours(shape, start, end)
+        elif distinct.lastgroup != "other":
+            pieces += _piece(shape, start, end)
         done = end
-    yield from _between(shape, done, len(shape))
+    return pieces + _between(shape, done, len(shape))
 
 
-class _Pieces(dict[bytes, tuple[Piece, ...]]):
-    def __missing__(self, shape: bytes) -> tuple[Piece, ...]:
-        pieces = tuple(_split(shape))
+class _Pieces(dict[bytes, Sequence[Piece]]):
+    def __missing__(self, shape: bytes) -> Sequence[Piece]:
+        pieces = _split(shape)
         if len(shape) <= _LONGEST_REMEMBERED:
             if len(self) >= _REMEMBERED:
                 self.clear()

@@ -194,7 +194,7 @@ def international(view: View, start: int, end: int) -> Match | None:
 
 def _is_plain(value: bytes, digits: bytes) -> bool:
     """Whether the way that the digits are grouped is enough."""
-    if 8 <= len(digits) <= 13 and _NATIONAL.fullmatch(value):
+    if len(digits) <= 13 and _NATIONAL.fullmatch(value):
         if len(digits) > 9 or (len(digits) == 9 and not value[:4].isdigit()):
             return not _SERIES.fullmatch(value)
         return value[:1] == b"(" or bool(_SWEDISH.fullmatch(value))
@@ -233,11 +233,11 @@ def _is_suggested(data: bytes, start: int, end: int, digits: int, near: Cues) ->
 def judge(view: View, start: int, end: int) -> str | None:
     """For digits in groups, without a plus."""
     value = view.data[start:end].translate(_HYPHENS)
+    digits = value.translate(None, _NOT_DIGITS)
+    if len(digits) < 8 or not _is_plain(value, digits):
+        return judge_by_cues(view, start, end, len(digits))
     if _UNMISTAKABLE.fullmatch(value):
         return "PHONE"
-    digits = value.translate(None, _NOT_DIGITS)
-    if not _is_plain(value, digits):
-        return judge_by_cues(view, start, end, len(digits))
     if cues.nearest(view, start) in _OTHER_LABELS and "phone" not in cues.around(view, start, end):
         return None
     is_amount = amounts.has_unit(view, start, end)
@@ -263,6 +263,11 @@ def judge_by_cues(view: View, start: int, end: int, digits: int = 0) -> str | No
     if is_named and digits >= 8:
         return "PHONE"
     return None if look_alike.fullmatch(data[start:end].translate(_HYPHENS)) else "PHONE"
+
+
+def judge_leading(view: View, start: int, end: int) -> str | None:
+    """For the start of a run that is too long to be one number."""
+    return "PHONE" if _is_cued(cues.before(view, start), 1) else None
 
 
 def judge_dotted(view: View, start: int, end: int) -> str | None:
