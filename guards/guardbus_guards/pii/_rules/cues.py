@@ -34,6 +34,7 @@ _CLAUSES = bytes(48 if byte in b"\n!?;,|" else _WORDS_AND_NUMBERS[byte] for byte
 # These also count as "other": a number that one of them labels is no phone number.
 _OTHERS = frozenset({"thing", "id", "account", "heading", "ssn", "social", "card"})
 _SKIPPED = frozenset({"filler", "number", "security"})  # these add no distance
+_NO_CUES: Cues = {}
 _SPACE = ord(" ")
 _PLACEHOLDER = re.compile(r"\[[A-Z]{2}")
 _COMPOUND = re.compile(r"(.{3,}?)[ns]?(?:nummer|number|nr)")
@@ -139,10 +140,12 @@ def before(view: View, start: int) -> Cues:
     if start == view.last_cues[0]:  # several rules may ask about one number
         return view.last_cues[1]
     low = start - _WINDOW if start > _WINDOW else 0
-    window = view.data[low:start].translate(_WORDS_AND_NUMBERS)
-    cues: Cues = {}
+    window = view.data[low:start].translate(_WORDS_AND_NUMBERS).rstrip(b" 0")
+    if not window:
+        return _NO_CUES
+    cues = _NO_CUES
     listed = 0
-    while window := window.rstrip(b" 0"):
+    while window:
         end = low + len(window)
         window, _, stretch = window.rpartition(b"0 " if window.isascii() else b"0")
         names: tuple[str, ...] = ()
@@ -152,7 +155,7 @@ def before(view: View, start: int) -> Cues:
         cues = read | cues if cues else read
         if distance or listed == _LISTED:  # otherwise it is a list, and one cue serves all of it
             break
-        listed += 1
+        window, listed = window.rstrip(b" 0"), listed + 1
     view.last_cues = start, cues
     return cues
 

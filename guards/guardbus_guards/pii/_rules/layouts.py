@@ -91,7 +91,7 @@ def _between(shape: bytes, start: int, end: int) -> list[Piece]:
     """What no distinct layout claims is one value, or else a list of values."""
     if pieces := _piece(shape, start, end):
         return pieces
-    if repeated := _REPEATED.fullmatch(shape, start, end):
+    if end - start > 2 * SHORTEST and (repeated := _REPEATED.fullmatch(shape, start, end)):
         width = len(repeated[1])
         return [
             (offset + low, offset + high, judges)
@@ -101,9 +101,10 @@ def _between(shape: bytes, start: int, end: int) -> list[Piece]:
     if leading := _LEADING.match(shape, start, end):
         pieces.append((start, leading.end(), (phones.judge_leading,)))
     for separator in _LIST_SEPARATOR.finditer(shape, start, end):
-        if separator.start() - start >= SHORTEST:
-            pieces += _piece(shape, start, separator.start())
-        start = separator.start() if separator.lastindex else separator.end()
+        low, high = separator.span()
+        if low - start >= SHORTEST:
+            pieces += _piece(shape, start, low)
+        start = low if separator.lastindex else high
     return pieces + _piece(shape, start, end) if end - start >= SHORTEST else pieces
 
 

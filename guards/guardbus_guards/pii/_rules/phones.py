@@ -91,6 +91,7 @@ _BARE_NATIONAL = re.compile(
 _AFTER_EMAIL = re.compile(rb"@[\w.-]+\.[a-z]+(?: (?:or|and)(?: on| at)? | ?[,;|/\t] ?)\Z")
 _AFTER_NAME = re.compile(rb" [A-Z][a-z]++ at \Z")
 _AFTER_INITIAL = re.compile(rb"(?<=[pfmtPFMT]: )(?<![^ \n].: )")
+_AFTER_NOUN = re.compile(rb" (?!from |and |was |via )[a-z_]{3,}+[ (]\Z")  # "payment 4155550132"
 _PHONE_CUES = frozenset({"phone", "call", "owner", "help"})
 _OTHER_LABELS = frozenset({"thing", "id", "account", "version"})
 _ICONS = tuple(icon + rest for icon in "☎✆📞📱" for rest in ("", " ", "\ufe0f ", ": "))
@@ -225,7 +226,12 @@ def _is_suggested(data: bytes, start: int, end: int, digits: int, near: Cues) ->
         return digits >= 9 and _is_cued(near, 1)
     if not 9 < digits < 12:
         return _is_cued(near, 1 + (digits >= 9) + 2 * (digits < end - start))
-    if _is_cued(near, 4):  # most countries' numbers have this length, and few counts do
+    # Most countries' numbers have this length and few counts do, so a cue reaches further.
+    if _is_cued(near, 4) and (
+        digits < end - start
+        or _is_cued(near, 2)
+        or not _AFTER_NOUN.search(data, max(start - 24, 0), start)
+    ):
         return True
     return _is_invited(near) or _has_other_signs(data, start, end, near.get("other", FAR))
 

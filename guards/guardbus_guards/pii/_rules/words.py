@@ -46,11 +46,11 @@ CARD = """
 """
 
 SSN = """
-    ssn ssns ss ssan socialsec* itin taxpayer nss sozialversicherung* 社会安全* 社会保障*
+    ssn ssns ss ssan soc socialsec* itin taxpayer nss sozialversicherung* 社会安全* 社会保障*
 """
 
 # These mean an SSN only right before the number, or with a word from the next list.
-SOCIAL = "social sociale soc tin"
+SOCIAL = "social sociale tin"
 
 SECURITY = "security sécurité seguro seguridad segurança sicurezza insurance"
 
@@ -89,7 +89,9 @@ THING = """
 """
 
 # These outweigh a phone word that stands further away, but not a format that is enough by itself.
-HEADING = "record entry row file transfer document doc error room week prescription rx"
+HEADING = (
+    "record entry row file transfer document doc error room week prescription rx employee student"
+)
 
 ACCOUNT = """
     account acct acc sort iban bsb passport licence license ein vat tax kunde klant
