@@ -19,6 +19,8 @@ class Span(NamedTuple):
 
 def merge(matches: list[Match], strictness: Mapping[str, int]) -> list[Match]:
     """Sort, and join what overlaps under the strictest kind, or else that of the longest."""
+    if len(matches) < 2:
+        return matches
     merged: list[Match] = []
     reach = 0
     leader = (0, 0, "")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import TypeAlias
 
 from guardbus_guards.pii._rules import cards, ips, phones, ssns
@@ -47,10 +47,9 @@ _LIST_SEPARATOR = re.compile(rb"(\(0[0 -]{0,7}+\))|\(|\)|/|  | [/-] ")
 # Usual groupings, which a cue word makes a phone number whatever numbers come after them.
 _LEADING = re.compile(rb"(?:(?:\(0{2,5}\)|0{3,5}) 0{3,4} 0{3,4}|00000 0{5,6}|00(?: 00){4})(?= 0)")
 _REPEATED = re.compile(rb"(.{8,17}?)(?: \1)+")
-# Any grouping but a row of single digits, with brackets around an area code at most.
-_PHONE = re.compile(
-    rb"(?!.*?0(?<!00)[ .]0[ .]0(?!0)) (?: [^()]*+\(0[0 -]{0,7}+\) | 000++\) )? [^()]*+", re.VERBOSE
-)
+# A phone number has any grouping but a row of single digits, and brackets around its area at most.
+_SINGLE_DIGITS = re.compile(rb"0(?<!00)[ .]0[ .]0(?!0)")
+_BRACKETS = re.compile(rb"(?:[^()]*+\(0[0 -]{0,7}+\)|000++\))?[^()]*+")
 _FOR_BARE, _FOR_GROUPED = (phones.judge_by_cues,), (phones.judge,)
 _CLOSING = ord(")")
 SHORTEST = 7  # characters of any value
@@ -60,10 +59,11 @@ _LONGEST_REMEMBERED = 64
 _REMEMBERED = 4096
 
 
+@lru_cache(maxsize=2048)  # a long list repeats its parts
 def _judges(shape: bytes) -> tuple[Judge, ...]:
     digits = shape.count(b"0")
     judges: tuple[Judge, ...] = ()
-    if SHORTEST <= digits <= _LONGEST_PHONE and _PHONE.fullmatch(shape):
+    if digits <= _LONGEST_PHONE and _BRACKETS.fullmatch(shape) and not _SINGLE_DIGITS.search(shape):
         judges = _FOR_BARE if digits == len(shape) else _FOR_GROUPED
     if digits == 9 and _SSN.fullmatch(shape):
         return ssns.judge, *judges
@@ -76,7 +76,7 @@ def _judges(shape: bytes) -> tuple[Judge, ...]:
 
 def _piece(shape: bytes, start: int, end: int) -> list[Piece]:
     """The value in a part that may have separators at its ends, if it can be one."""
-    if not SHORTEST <= end - start <= _LONGEST_PART:
+    if end - start > _LONGEST_PART or shape.count(b"0", start, end) < SHORTEST:
         return []
     part = shape[start:end].lstrip(b" )./-")
     if part[:1] == b"(" and _CLOSING not in part:
@@ -89,6 +89,8 @@ def _piece(shape: bytes, start: int, end: int) -> list[Piece]:
 
 def _between(shape: bytes, start: int, end: int) -> list[Piece]:
     """What no distinct layout claims is one value, or else a list of values."""
+    if end - start < SHORTEST:
+        return []
     if pieces := _piece(shape, start, end):
         return pieces
     if end - start > 2 * SHORTEST and (repeated := _REPEATED.fullmatch(shape, start, end)):
