@@ -328,8 +328,10 @@ async def test_only_an_outage_is_called_one_even_if_the_clean_up_fails_too():
 
     with pytest.raises(GuardFailed, match=r"reach \(ConnectionError\), so the call was not made"):
         await Desk(refund_cap(), store=Flaky("before", "before")).refund(100)
+    desk = Desk(refund_cap(), store=Broken())
     with pytest.raises(ConfigError, match="Grant its role"):
-        await Desk(refund_cap(), store=Broken()).refund(100)
+        await desk.refund(100)
+    assert desk.ran == []
 
 
 async def test_a_settlement_that_the_store_can_make_at_once_leaves_nothing_to_await():
@@ -355,3 +357,18 @@ async def test_a_cancel_scope_waits_for_the_clean_up_and_is_not_swallowed(faults
         await anyio.wait_all_tasks_blocked()
         tasks.cancel_scope.cancel()
     assert await desk.spent() == spent
+
+
+def test_a_task_that_is_cancelled_while_it_settles_ends_as_cancelled():
+    desk = Desk(refund_cap(), store=Flaky("stall"))
+    settlement = Settlement(Attempt("a", ToolCall("refund", {"amount": 1})), "not_started", None)
+
+    async def main():
+        async with desk.bus.run() as run:
+            task = asyncio.create_task(desk.cap.settle(settlement, run))
+            await anyio.wait_all_tasks_blocked()
+            task.cancel()
+            await asyncio.wait([task])
+        return task.cancelled()
+
+    assert asyncio.run(main())

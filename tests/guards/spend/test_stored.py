@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from guardbus import ToolCall
-from guardbus_guards import SpendCap, ToolAmount
+from guardbus_guards import SpendCap, ToolAmount, ToolCalls
 from guardbus_guards.spend import accounts
 
 from .desk import Desk, refund_cap
@@ -52,6 +52,14 @@ async def test_a_tools_name_cannot_pass_for_another_part_of_a_key():
     desk = Desk(SpendCap(9, ToolAmount("a,window=1s|b", "x")).using(shadow=True))
     await desk.call(ToolCall("a,window=1s|b", {"x": 1}))
     assert await desk.bus.store.keys("") == ["spend/a%2Cwindow%3D1s%7Cb.x,shadow|"]
+
+
+async def test_a_meters_name_is_not_taken_for_a_window():
+    meter = ToolCalls()
+    meter.name = "window"
+    desk = Desk(SpendCap(9, meter))
+    await desk.refund(1)
+    assert [account.ledger for account in await accounts(desk.bus.store)] == ["window"]
 
 
 @pytest.mark.parametrize("options", [{}, {"per": "customer"}])
