@@ -132,3 +132,16 @@ def test_a_hook_that_ends_in_a_cancellation_of_its_own_has_failed(hook, calls):
     with pytest.raises(GuardFailed):
         asyncio.run(call([hooked(**{hook: awaits_what_another_has_cancelled}), later], tool))
     assert (len(tool.calls), len(heard)) == (calls, calls)
+
+
+def test_a_plain_hook_that_raises_a_cancellation_after_an_async_one_lets_no_call_through():
+    async def waits(attempt, run):
+        await anyio.lowlevel.checkpoint()
+
+    def reads_a_cancelled_future(attempt, run):
+        raise asyncio.CancelledError
+
+    tool = Tool()
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(call([hooked(reserve=waits), hooked(reserve=reads_a_cancelled_future)], tool))
+    assert tool.calls == []

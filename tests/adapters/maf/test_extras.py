@@ -90,7 +90,7 @@ def hosted_request():
 RAW = {
     "text": raw,
     "citation": lambda: cited(raw_representation=SECRET),
-    "nested": lambda: code_output(raw()),
+    "nested": lambda: Content.from_mcp_server_tool_result("h1", output=[raw()]),
     "request": hosted_request,
 }
 
@@ -187,3 +187,11 @@ async def test_a_tools_result_is_rewritten_if_only_an_extra_has_changed(place):
 async def test_instructions_that_are_no_string_are_checked_too():
     agent = guarded([hooked(before_model=blocks_secret)], ["Hi."])
     assert denial(await agent.run("hi", options={"instructions": [{"text": SECRET}]})) == NO
+
+
+async def test_a_rewrite_leaves_the_providers_own_request_for_approval_alone():
+    request = hosted_request()
+    request.additional_properties["server_label"] = "files"
+    shouts = hooked(on_output=lambda output, run: Rewrite(output.map_text(str.upper)))
+    response = await guarded([shouts], saying(Content.from_text("May I?"), request)).run("hi")
+    assert response.user_input_requests[0].additional_properties == {"server_label": "files"}

@@ -8,6 +8,7 @@ import pytest
 from agent_framework import (
     ChatResponse,
     Content,
+    ContextProvider,
     Message,
     MiddlewareFailure,
     MiddlewareTermination,
@@ -226,3 +227,58 @@ async def test_a_tool_may_use_the_agents_client_by_itself():
     assert not holds(response, SECRET)
     await agent.run("hi")
     assert len(client.chat_middleware) == 1
+
+
+async def test_earlier_middleware_finds_the_clients_arguments_as_it_left_them():
+    @agent_middleware
+    async def earlier(context, call_next):
+        given = dict(context.client_kwargs)
+        await call_next()
+        assert context.client_kwargs == given
+
+    agent = guarded([hooked(on_input=allows)], ["Hi."])
+    agent.middleware.insert(0, earlier)
+    await agent.run("hi")
+
+
+async def test_chat_middleware_reads_the_structured_value_of_a_rewritten_reply():
+    class Plan(BaseModel):
+        name: str
+
+    @chat_middleware
+    async def reads(context, call_next):
+        await call_next()
+        seen.append(context.result.value)
+
+    seen = []
+    agent = guarded([hooked(on_output=redacts_secret)], [f'{{"name": "{SECRET}"}}'], others=[reads])
+    await agent.run("hi", options={"response_format": Plan})
+    assert seen == [Plan(name="[X]")]
+
+
+async def test_rewritten_memory_stays_under_the_provider_that_gave_it():
+    class Notes(ContextProvider):
+        async def before_run(self, *, context, **others):
+            context.extend_messages(self, [Message("user", [SECRET])])
+
+        async def after_run(self, *, context, **others):
+            seen.extend(message.text for message in context.get_messages(sources={"notes"}))
+
+    seen, guard = [], hooked(on_memory=redacts_secret)
+    await guarded([guard], ["Hi."], context_providers=[Notes("notes")]).run("hi")
+    assert seen == ["[X]"]
+
+
+async def test_a_memory_rewrite_ends_when_middleware_has_the_memory_loaded_again():
+    @agent_middleware
+    async def twice(context, call_next):
+        await call_next()
+        await call_next()
+
+    facts = ["a fact"]
+    recall = hooked(
+        on_memory=lambda m, run: Rewrite(m.with_message(facts.pop())) if facts else None
+    )
+    agent = guarded([recall], ["One.", "Two."], per_call=True, others=[twice])
+    await agent.run("hi", session=agent.create_session())
+    assert [holds(request, "a fact") for request in agent.client.requests] == [True, False]

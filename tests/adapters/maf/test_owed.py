@@ -1,7 +1,7 @@
 """A conversation that the provider keeps gets each result once, however a run ends."""
 
 import pytest
-from agent_framework import ChatResponseUpdate
+from agent_framework import ChatResponseUpdate, chat_middleware
 
 from guardbus import Ask, Bus, ToolCall
 from guardbus_maf import answer
@@ -39,10 +39,20 @@ def threaded(guards, script):
     return agent, agent.create_session()
 
 
-async def test_the_conversation_goes_on_after_a_reply_of_text_alone(streamed):
+async def test_the_conversations_id_is_streamed_once_the_reply_stands():
+    def note(update):
+        seen.append(update.conversation_id)
+        return update
+
+    @chat_middleware
+    async def listens(context, call_next):
+        context.stream_update_transforms.append(note)
+        await call_next()
+
+    seen = []
     agent, session = threaded([hooked(on_input=allows)], ["Hi."])
-    await run(agent, "hi", streamed, session=session)
-    assert session.service_session_id == "thread"
+    await run(agent, "hi", True, session=session, middleware=[listens])
+    assert (seen, session.service_session_id) == ([None, "thread"], "thread")
 
 
 async def test_a_result_is_sent_again_after_the_provider_has_failed(streamed):

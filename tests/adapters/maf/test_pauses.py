@@ -30,7 +30,7 @@ from tests.contract.support import (
     texts,
 )
 
-from .support import guarded, run
+from .support import guarded, history, run
 
 pytestmark = pytest.mark.anyio
 
@@ -300,13 +300,13 @@ async def test_the_batch_deny_of_a_rejected_call_is_not_kept_in_the_session():
     assert "refused" not in session.state["guardbus"]
 
 
-async def test_mending_a_gap_in_a_request_leaves_the_stored_history_alone():
+async def test_mending_a_gap_in_a_request_leaves_the_stored_history_alone(per_call):
     tools = Tools()
-    agent = guarded(pausing(), [SCRIPT[0], "Waiting."], tools=tools.all)
-    given = [Message("assistant", ["Paying.", Content.from_function_call("old", "refund")])]
+    agent = guarded(pausing(), [SCRIPT[0], "Waiting."], tools=tools.all, per_call=per_call)
+    given = Message("assistant", ["Paying.", Content.from_function_call("old", "refund")])
     session, _ = await paused(agent)
-    await agent.run([*given, Message("user", ["well?"])], session=session)
-    assert [content.type for content in given[0].contents] == ["text", "function_call"]
+    await agent.run([given, Message("user", ["well?"])], session=session)
+    assert "old" in [entry.call_id for entry in entries(history(session))]
 
 
 async def test_a_call_stays_in_place_if_more_of_its_reply_comes_before_the_result():
@@ -329,6 +329,7 @@ async def test_a_reader_that_leaves_at_a_request_can_still_answer_it():
     async with agent.run("hi", stream=True, session=session) as stream:
         while not (requests := (await anext(stream)).user_input_requests):
             pass
+    assert "function_call" in [c.type for message in history(session) for c in message.contents]
     assert (await agent.run(answer(requests[0], True), session=session)).text == "Done."
     assert tools.ran == [("refund", 5)]
 
@@ -350,3 +351,12 @@ async def test_a_pause_stores_no_result_with_a_provider_that_keeps_no_inputs():
     agent = guarded(bus, script, tools=Tools().all, per_call=True, context_providers=providers)
     session, _ = await paused(agent)
     assert [message.role for message in session.state["replies"]["messages"]] == ["assistant"]
+
+
+async def test_an_approved_rewrite_runs_even_if_the_tool_converts_its_values():
+    tools = Tools()
+    spells = hooked(before_tool=lambda call, run: Rewrite(replace(call, args={"amount": "4"})))
+    agent = guarded(pausing(spells), SCRIPT, tools=tools.all)
+    session, [request] = await paused(agent)
+    await agent.run(answer(request, True), session=session)
+    assert tools.ran == [("refund", 4)]

@@ -1,9 +1,20 @@
 """Streams that are not one plain text: retried, in several messages, or of several kinds."""
 
-import pytest
-from agent_framework import AgentResponse, ChatResponseUpdate, Content
+import asyncio
+import gc
+import weakref
 
-from guardbus import Ask, Bus, Denied, Deny, HoldBack, ToolCall
+import anyio
+import pytest
+from agent_framework import (
+    AgentResponse,
+    ChatResponseUpdate,
+    Content,
+    InMemoryHistoryProvider,
+    agent_middleware,
+)
+
+from guardbus import Ask, Bus, Denied, Deny, GuardFailed, HoldBack, ToolCall
 from guardbus_guards import PII
 from tests.contract.support import NO, SECRET, Tools, allows, blocks_secret, hooked
 
@@ -80,7 +91,8 @@ async def test_a_late_deny_takes_back_the_text_of_a_message_that_has_an_id(per_c
     reply = [update(OPENING, message_id="m1"), update(OPENING + SECRET, message_id="m2")]
     agent = guarded([GATED], Verbatim(reply), per_call=per_call)
     session = agent.create_session()
-    response, _ = await run(agent, "hi", True, session=session)
+    response, updates = await run(agent, "hi", True, session=session)
+    assert {each.message_id for each in updates if each.text} == {"m1"}
     assert [message.text for message in history(session)] == ["hi", NO.message]
     assert response.text == NO.message
 
@@ -123,3 +135,112 @@ async def test_a_reader_that_leaves_keeps_the_tools_that_ran_in_the_history(per_
         while not (await anext(stream)).text:
             pass
     assert [message.role for message in history(session)][:3] == ["user", "assistant", "tool"]
+
+
+async def test_a_reader_that_is_cancelled_between_updates_still_has_its_turn_stored():
+    class Remote(InMemoryHistoryProvider):
+        async def save_messages(self, *arguments, **options):
+            await anyio.lowlevel.checkpoint()
+            await super().save_messages(*arguments, **options)
+
+    agent = guarded([GATED], [OPENING * 3], context_providers=[Remote()])
+    session = agent.create_session()
+    with anyio.CancelScope() as scope:
+        stream = agent.run("hi", stream=True, session=session)
+        await anext(stream)
+        scope.cancel()
+        await stream.close()
+    assert [message.role for message in history(session)] == ["user", "assistant"]
+
+
+async def test_a_stream_that_has_ended_keeps_nothing_alive():
+    agent = guarded([GATED], ["Hi."])
+    await run(agent, "hi", True)
+    client = weakref.ref(agent.client)
+    del agent
+    await asyncio.sleep(0)
+    gc.collect()
+    assert client() is None
+
+
+async def test_the_providers_stream_is_closed_when_a_gate_fails():
+    class Broken(HoldBack):
+        def feed(self, text):
+            raise KeyError
+
+    class Open(Verbatim):
+        def _play(self, messages, options):
+            self.playing = super()._play(messages, options)
+            return self.playing
+
+    client = Open([update(OPENING), update(OPENING)])
+    guard = hooked(on_output=allows, gate=lambda run: Broken(SECRET))
+    with pytest.raises(GuardFailed):
+        await run(guarded([guard], client), "hi", True)
+    assert await anext(client.playing, None) is None
+
+
+async def test_a_failure_that_the_reader_does_not_stay_for_is_not_logged(caplog):
+    async def breaks_when_it_is_closed():
+        try:
+            await anyio.sleep_forever()
+        finally:
+            raise ConnectionError
+
+    agent = guarded([GATED], [[OPENING, breaks_when_it_is_closed]])
+    async with agent.run("hi", stream=True) as stream:
+        await anext(stream)
+        await anyio.wait_all_tasks_blocked()
+    del stream
+    await asyncio.sleep(0)
+    gc.collect()
+    assert [record for record in caplog.records if record.name == "asyncio"] == []
+
+
+async def test_a_call_that_the_provider_adds_as_it_finishes_is_streamed_too():
+    class Late(Verbatim):
+        def _inner_get_response(self, **request):
+            def add(response):
+                response.messages[0].contents.append(call)
+                return response
+
+            stream = super()._inner_get_response(**request)
+            return stream.with_result_hook(add) if len(self.replies) == 2 else stream
+
+    call = Content.from_function_call("c1", "dossier", arguments="{}")
+    agent = guarded([UNJUDGED], Late([update("Reading.")], [update("Done.")]), tools=Tools().all)
+    _, updates = await run(agent, "hi", True)
+    kinds = [content.type for each in updates for content in each.contents]
+    assert kinds == ["text", "function_call", "function_result", "text"]
+
+
+async def test_a_run_ends_at_once_when_a_stream_hook_of_earlier_middleware_fails():
+    def fails(update):
+        raise KeyError
+
+    @agent_middleware
+    async def earlier(context, call_next):
+        context.stream_update_transforms.append(fails)
+        await call_next()
+
+    log = []
+    agent = guarded([hooked(on_end=lambda outcome, run: log.append(outcome))], [OPENING])
+    agent.middleware.insert(0, earlier)
+    stream = agent.run("hi", stream=True)
+    with pytest.raises(KeyError):
+        await anext(stream)
+    assert log == ["cancelled"]
+
+
+async def test_a_run_ends_at_once_when_earlier_middleware_closes_its_stream_unread():
+    @agent_middleware
+    async def earlier(context, call_next):
+        await call_next()
+        await context.result.close()
+        log.append("closed")
+
+    log = []
+    agent = guarded([hooked(on_end=lambda outcome, run: log.append(outcome))], [])
+    agent.middleware.insert(0, earlier)
+    await agent.run("hi", stream=True)
+    assert log == ["cancelled", "closed"]
