@@ -121,7 +121,7 @@ class Consent:
             return
         if approver is None:
             first = asks[0][1]
-            raise self._refuse(call, Deny(first.code, first.message))
+            raise self._refuse(call, Deny(first.code, first.message, details=first.details))
         flow.require_running()
         reasons = tuple(self._reasons.values())
         request = ApprovalRequest(new_id(), call, reasons, flow.session_id, flow.tags)

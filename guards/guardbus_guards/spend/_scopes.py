@@ -28,7 +28,8 @@ def locate(run: Run, per: str | None) -> tuple[Store, str]:
     if not (subject := run.tags.get(per)):
         raise ConfigError(
             f"SpendCap(per={per!r}) needs the tag {per!r}, which this run lacks. Set it with "
-            f"tag(session, {per}=...), or with tags= on the middleware or on bus.run()."
+            f"tags= on the adapter or on bus.run(), or with tag(session, {per}=...) on Agent "
+            "Framework."
         )
     return run.store, subject
 

@@ -23,6 +23,7 @@ from guardbus.stores import open_store
         "postgresql:db",
         "file:guardbus.db",
         ":memory",
+        "memory",
         " :MEMORY:",
         Path(":memory:"),
     ],
