@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import wraps
 from time import perf_counter_ns
+from types import CoroutineType
 from unittest.mock import patch
 
 from agent_framework import AgentMiddleware, ChatMiddleware, ContextProvider, FunctionMiddleware
@@ -53,12 +54,15 @@ class Stopwatch:
         if inspect.iscoroutinefunction(function):
             return self.awaited(hop, function)
 
-        def probe(*arguments):
+        def probe(*arguments, **options):
             previous = self.switch(hop)
             try:
-                return function(*arguments)
+                answer = function(*arguments, **options)
             finally:
                 self.switch(previous)
+            if type(answer) is CoroutineType:  # a plain hook may leave the rest to be awaited
+                return self.awaited(hop, lambda: answer)()
+            return answer
 
         return probe
 
@@ -97,11 +101,15 @@ class ProbedStore:
     def __init__(self, watch: Stopwatch, store) -> None:
         self._watch = watch
         self._update = watch.awaited(STORE, store.update)
+        self._update_nowait = watch.timed(STORE, store.update_nowait)
         self.keys = watch.awaited(STORE, store.keys)
 
     async def update(self, key, change, *, ttl=None):
         # `change` is the guard's own code.
         return await self._update(key, self._watch.timed(self._watch.hop, change), ttl=ttl)
+
+    def update_nowait(self, key, change, *, ttl=None):
+        return self._update_nowait(key, self._watch.timed(self._watch.hop, change), ttl=ttl)
 
 
 def probed_loop(watch: Stopwatch) -> asyncio.AbstractEventLoop:

@@ -17,6 +17,7 @@ from agent_framework import ChatResponse, ChatResponseUpdate, Content, ResponseS
 from guardbus import GuardFailed
 
 from ._exchange import Exchange
+from ._extras import edited
 from ._updates import (
     copy_of,
     first_text,
@@ -123,9 +124,8 @@ class StreamedExchange:
         self._heard.append(text)
         self._marks = marks
         if text := await self._release.feed(text):
-            released = copy.copy(self._header)
-            released.contents = [Content.from_text(text, additional_properties=marks)]
-            await self._show(released)
+            content = Content.from_text(text, additional_properties=marks)
+            await self._show(edited(self._header, contents=[content]))
 
     async def _show(self, update: ChatResponseUpdate) -> None:
         self._shown.append(update)

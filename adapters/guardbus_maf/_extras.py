@@ -12,14 +12,14 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from agent_framework import ChatResponse, Content, Message
+from agent_framework import ChatResponse, ChatResponseUpdate, Content, Message
 
 from guardbus.adapter import map_strings
 
 Change = Callable[[str], str]
-Part = TypeVar("Part", bound=Content | Message | ChatResponse[Any])
+Part = TypeVar("Part", bound=Content | Message | ChatResponse[Any] | ChatResponseUpdate)
 
-_PLAIN_TYPES = (Content, Message, ChatResponse)
+_PLAIN_TYPES = (Content, Message, ChatResponse, ChatResponseUpdate)
 _TEXT_FIELDS = ("message", "error_details", "exception", "stdout", "stderr", "commands")
 _NESTED_FIELDS = ("inputs", "outputs", "output")
 _THOUGHT_KEYS = ("text", "summary", "content", "thinking")
