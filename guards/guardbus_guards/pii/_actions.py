@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import base64
-import hmac
 import re
+from binascii import b2a_base64
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from hashlib import blake2b
+from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Literal, TypeAlias, get_args
 
 from guardbus_guards.pii._json import Edit
@@ -17,8 +18,20 @@ Action: TypeAlias = Literal["flag", "mask", "pseudonymize", "hash", "redact", "b
 ACTIONS: tuple[Action, ...] = get_args(Action)
 
 BLOCKED = ":blocked]"  # ends the placeholder of a blocked value in a stored tool call
-_HIDDEN = re.compile(r"[^ .@()+:-]")  # by a mask, which keeps a value's layout
 _SIGNS = re.compile(r"[^\w .@()+:-]|_")
+
+# A mask keeps a value's layout.
+_STARS = bytes(byte if byte in b" .@()+:-" else ord("*") for byte in range(256))
+# Two of Base64's signs to each of Base32's, whose own encoder is slow. 16 of them hold 80 bits.
+_CASELESS = bytes.maketrans(
+    f"{ascii_uppercase}{ascii_lowercase}{digits}+/".encode(),
+    f"{ascii_lowercase}234567".encode() * 2,
+)
+
+
+def keyed(key: bytes) -> blake2b:
+    """A keyed hash, to be copied for each value. BLAKE2 itself takes only a short key."""
+    return blake2b(key=blake2b(key).digest(), digest_size=12)
 
 
 def _masked(value: str) -> str:
@@ -27,15 +40,15 @@ def _masked(value: str) -> str:
     while shown:
         cut -= 1
         shown -= value[cut].isalnum()
-    tail = value[cut:]
-    return _HIDDEN.sub("*", value[:cut]) + (tail if tail.isalnum() else _SIGNS.sub("*", tail))
+    hidden, tail = value[:cut].encode("ascii", "replace").translate(_STARS).decode(), value[cut:]
+    return hidden + (tail if tail.isalnum() else _SIGNS.sub("*", tail))
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Actions:
     default: Action
     by_kind: Mapping[str, Action]
-    key: bytes
+    mac: blake2b  # see `keyed`
 
     def of(self, kind: str) -> Action:
         return self.by_kind.get(kind, self.default)
@@ -83,6 +96,7 @@ class Actions:
             return _masked(decoded(kind, written))
         if action == "hash":
             message = f"{kind}:{canonical(kind, decoded(kind, written))}"
-            digest = hmac.digest(self.key, message.encode(errors="surrogatepass"), "sha256")
-            return f"[{kind}:{base64.b32encode(digest[:10]).decode().lower()}]"
+            mac = self.mac.copy()
+            mac.update(message.encode(errors="surrogatepass"))
+            return f"[{kind}:{b2a_base64(mac.digest()).translate(_CASELESS).decode()[:16]}]"
         return f"[{kind}{BLOCKED}" if action == "block" else f"[{kind}]"

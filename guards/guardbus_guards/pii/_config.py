@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 from guardbus import ConfigError
-from guardbus_guards.pii._actions import ACTIONS, Action, Actions
+from guardbus_guards.pii._actions import ACTIONS, Action, Actions, keyed
 from guardbus_guards.pii._patterns import compile_pattern
 from guardbus_guards.pii._rules import KINDS
 from guardbus_guards.pii._scanner import AllowList, Scanner
@@ -65,7 +65,7 @@ def actions(
     chosen = by_kind(chosen, "actions")
     require_known(chosen.values(), ACTIONS, "actions")
     secret = key.encode() if isinstance(key, str) else key
-    built = Actions(default, chosen, secret or b"")
+    built = Actions(default, chosen, keyed(secret if isinstance(secret, bytes) else b""))
     if built.uses("hash") and not (isinstance(secret, bytes) and len(secret) >= _SHORTEST_KEY):
         raise ConfigError(
             f'"hash" needs a secret key= of {_SHORTEST_KEY} bytes or more, since a plain hash of '

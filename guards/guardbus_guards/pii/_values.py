@@ -11,9 +11,13 @@ _SURELY_ESCAPED = re.compile(r'\\(?:u[0-9a-fA-F]{4}|[\\"/])|-\\[rn]')  # unlike 
 _PUNCTUATION = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 
 
+def _is_plain(text: str) -> bool:
+    return text.isascii() and "\\" not in text and "%" not in text
+
+
 def decoded(kind: str, written: str) -> str:
     """The value itself, without the escapes of the JSON or the URL in which it was written."""
-    if written.isascii() and "\\" not in written and "%" not in written:
+    if _is_plain(written):
         return written
     if kind in _NUMBERS or kind in ("EMAIL", "IP_ADDRESS"):
         return View(written).text
@@ -22,6 +26,6 @@ def decoded(kind: str, written: str) -> str:
 
 def canonical(kind: str, value: str) -> str:
     if kind in _NUMBERS:
-        data = value.encode() if value.isascii() and value.isalnum() else View(value).data
+        data = value.encode() if _is_plain(value) else View(value).data
         return data.translate(None, _PUNCTUATION).decode().upper()
     return value.lower() if kind in ("EMAIL", "IP_ADDRESS") else value
