@@ -91,8 +91,10 @@ def _repeated(unit: str) -> Callable[[int], str]:
 def _varied(unit: Callable[[random.Random], str]) -> Callable[[int], str]:
     def build(size: int) -> str:
         chance = random.Random(4)
-        text = "".join(unit(chance) for _ in range(size // 7 + 1))
-        return text.encode()[:size].decode(errors="ignore")
+        data = bytearray()
+        while len(data) < size:
+            data += unit(chance).encode()
+        return data[:size].decode(errors="ignore")
 
     return build
 
@@ -122,6 +124,10 @@ HOSTILE = {
     ),
     "varied words and digits": _varied(
         lambda chance: "".join(chance.choices(ascii_lowercase, k=3)) + _digits(chance, " #######,")
+    ),
+    "lists after one cue": _varied(lambda chance: _digits(chance, "fax " + "#######," * 6)),
+    "a wide table of phones": lambda size: (
+        "tel," * 60 + "\n" + _varied(lambda chance: _digits(chance, "#######," * 60 + "\n"))(size)
     ),
     "varied groupings": _varied(
         lambda chance: _digits(chance, "".join(chance.choices(_GROUPS, k=4)) + "#,")

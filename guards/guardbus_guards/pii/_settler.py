@@ -11,6 +11,7 @@ from guardbus_guards.pii._rules import ANCHOR
 from guardbus_guards.pii._rules.cues import LOOKBACK
 from guardbus_guards.pii._scanner import Scanner
 from guardbus_guards.pii._spans import Match
+from guardbus_guards.pii._tables import Above, Tables
 from guardbus_guards.pii._view import View
 
 _EAGER = 256  # up to this many held characters, every chunk is worth a look
@@ -39,6 +40,7 @@ class Settler:
         self._length = 0
         self._next_look = 0
         self._beginning = Beginning()
+        self._above = Above()
 
     def feed(self, chunk: str) -> Settled:
         self._held.append(chunk)
@@ -59,14 +61,17 @@ class Settler:
         if cut is None:
             return _NOTHING
         end = view.raw_end(cut)
-        has_anchor = ANCHOR.search(view.data, self._context_in_view, cut)
-        matches = self._scanner.built_in(view) + custom if has_anchor else custom
+        matches = custom
+        if ANCHOR.search(view.data, self._context_in_view, cut):
+            view.tables = Tables(view.data, self._context_in_view, self._above)
+            matches = self._scanner.built_in(view) + custom
         matches = [match for match in matches if start <= match[0] < end]
         matches = self._scanner.settle(text, matches)
         beginning = self._beginning.followed_by(text[start:end])
         if beginning.may_be_json and self._waits_for_json(text, start, matches):
             return _NOTHING
 
+        self._above = self._above.followed_by(view.data[self._context_in_view : cut])
         kept = max(cut - LOOKBACK - self._reach, 0)
         self._context, self._context_in_view = text[view.raw_start(kept) : end], cut - kept
         self._held, self._length = [text[end:]], len(text) - end

@@ -7,6 +7,7 @@ import unicodedata
 
 from guardbus_guards.pii._escapes import INVISIBLES, JSON, NESTED_JSON, URL, Escapes, Offsets
 from guardbus_guards.pii._spans import Match
+from guardbus_guards.pii._tables import Tables
 
 # What a character outside ASCII folds to, when it has no ASCII twin. Rules spell these in patterns.
 LETTER = "\xe0"  # a letter or accent of a script that puts spaces between words
@@ -81,11 +82,13 @@ class View:
     With `exact`, only one level of JSON escapes is decoded.
     """
 
-    __slots__ = ("_offsets", "data", "last_cues", "text")
+    __slots__ = ("_offsets", "cues", "data", "may_have_tables", "tables", "text")
 
     def __init__(self, raw: str, *, exact: bool = False) -> None:
         self.text = raw
-        self.last_cues: tuple[int, dict[str, int]] = 0, {}
+        self.cues: dict[bytes | int, dict[str, int]] = {}  # what `cues.before` remembers
+        self.tables: Tables | None = None  # most texts are never asked for a column
+        self.may_have_tables = True
         self._offsets: list[Offsets] = []
         for escapes in (JSON,) if exact else (NESTED_JSON, URL):
             if escapes.first in self.text and escapes.may_be_in(self.text):
@@ -100,6 +103,13 @@ class View:
         if len(text) < len(self.text):
             self._offsets.insert(0, offsets)
         self.text = text
+
+    def column(self, offset: int) -> str:
+        """See `Tables.column`."""
+        if self.tables is None:
+            self.tables = Tables(self.data)
+            self.may_have_tables = bool(self.tables.found)
+        return self.tables.column(offset)
 
     def in_raw(self, matches: list[Match]) -> list[Match]:
         """The same matches, in the raw text's offsets."""

@@ -135,6 +135,19 @@ def json_text(random):
     )
 
 
+def table(random):
+    def row(cells):
+        return separator.join(random.choice(cells) for _ in range(random.randint(1, 4)))
+
+    separator = random.choice([",", ";", "\t", " | "])
+    names = ["phone", "SSN", '"cell no"', "full name", "order", "x y " * random.randint(120, 126)]
+    cells = ["4155550132", "219099999", '"555 0132"', "(12) 34567", "", "Ann Lee", '"a, b"', '"']
+    cells += [names[-1], text(random, 3)]
+    lines = [row(names if random.random() < 0.15 else cells) for _ in range(random.randint(1, 12))]
+    whole = random.choice(["\n", "\r\n"]).join([row(names[:4]), *lines])
+    return whole if random.random() < 0.8 else json.dumps(whole)
+
+
 def any_text(random):
     pick = random.random()
     if pick < 0.6:

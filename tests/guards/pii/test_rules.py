@@ -131,6 +131,10 @@ VALUES = {
         "Tel «020 7946 0958» 94105 Main St",
         "(«020 7946 0958») 24 hours",
         "Tel «415) 555 0132»",
+        "caller=«442079460958»",
+        "txt «415 5550132»",
+        "Your phone number, please?\nUser: Sure, it's «4155550132».",
+        "«011 44 20 7946 0958»",
         "телефон «9161234567» и «+79161234568»",
     ],
     "CREDIT_CARD": [
@@ -366,6 +370,10 @@ LOOK_ALIKES = [
     "libz.so.1.1.34.8",
     "Driver 31.12.4.2",
     "9495::65",
+    "tcp 0 0 1415 555 0132",
+    "Customer number: 0132283616",
+    "https://example.com/item/0132283616",
+    "My phone bill was 1234567 yen",
     "Message-ID: <2786100890.8474@mail.example.com>",
 ]
 
@@ -385,8 +393,11 @@ def test_a_look_alike_is_left_alone(text):
     assert found(PII(), text) == []
 
 
-def test_an_address_in_a_contact_list_explains_the_number_after_it():
-    assert found(PII(kinds=["PHONE"]), "ann@example.org, 4155550132") == [("PHONE", "4155550132")]
+@pytest.mark.parametrize(
+    "text", ["ann@example.org, 4155550132", "('ann@example.org', '4155550132')"]
+)
+def test_an_address_in_a_contact_list_explains_the_number_after_it(text):
+    assert found(PII(kinds=["PHONE"]), text) == [("PHONE", "4155550132")]
 
 
 def test_thirteen_digits_that_are_a_barcode_too_need_the_word_card():

@@ -3,7 +3,8 @@
 Rules read a `View`. They jump to anchors (an `@`, a digit, a long token) at C speed, and judge in
 Python only what they find there. Every rule keeps these limits, on which the stream gate relies:
 
-- It reads at most `cues.LOOKBACK` characters before the word in which a value starts.
+- It reads at most `cues.LOOKBACK` characters before the word in which a value starts, apart
+  from a table's header, which the gate carries along (see `_tables.py`).
 - A value crosses no break (see `_cuts.py`), unless the rule's module reports it as `unbroken`,
   together with how far past it the rule reads.
 """

@@ -10,6 +10,7 @@ from operator import itemgetter
 from typing import TypeAlias
 
 from guardbus_guards.pii._rules import words
+from guardbus_guards.pii._tables import UNNAMED
 from guardbus_guards.pii._view import View
 
 Cues: TypeAlias = dict[str, int]  # a list's name in `words` -> how many words stand in between
@@ -17,6 +18,7 @@ FAR = 99  # the distance of a cue that is not there
 LOOKAHEAD = 20
 LOOKBACK = 80  # the most that any rule reads before the word in which a value starts
 _WINDOW = 56
+_REMEMBERED = 1024
 _LISTED = 2  # how many "or" and "and" may stand between a cue and a number of its list
 
 _LISTS = {
@@ -137,12 +139,16 @@ def _read(names: tuple[str, ...]) -> tuple[Cues, int]:
 
 def before(view: View, start: int) -> Cues:
     """The cues in front of the number at `start`, back to the number before it. Do not change."""
-    if start == view.last_cues[0]:  # several rules may ask about one number
-        return view.last_cues[1]
     low = start - _WINDOW if start > _WINDOW else 0
+    if view.may_have_tables and (column := view.column(start)):
+        if column != UNNAMED:
+            return {column: 0}
+        low = max(view.data.rfind(b"\n", low, start), low)  # the other headers say nothing of it
     window = view.data[low:start].translate(_WORDS_AND_NUMBERS).rstrip(b" 0")
-    if not window:
-        return _NO_CUES
+    # The rows of a log or a list differ in their digits alone, and several rules may ask about one.
+    key = window if window.isascii() else start
+    if (cues := view.cues.get(key)) is not None:
+        return cues
     cues = _NO_CUES
     listed = 0
     while window:
@@ -156,7 +162,9 @@ def before(view: View, start: int) -> Cues:
         if distance or listed == _LISTED:  # otherwise it is a list, and one cue serves all of it
             break
         window, listed = window.rstrip(b" 0"), listed + 1
-    view.last_cues = start, cues
+    if len(view.cues) == _REMEMBERED:
+        view.cues.clear()
+    view.cues[key] = cues
     return cues
 
 

@@ -78,16 +78,15 @@ def _names_another_thing(key: bytes) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _edges(before: bytes, after: bytes) -> tuple[int, bool, bool, bool]:
-    """What the characters on both sides say about a run.
+def _opening(before: bytes) -> tuple[int, bool, bool]:
+    """What the characters before a run say about it.
 
-    How many of them are its opening plus or bracket, whether there is a plus, and whether its
-    start and its end are joined to something else.
+    How many of them are its opening plus or bracket, whether there is a plus, and whether they
+    join it to something else.
     """
     found = _OPENING.search(before)
     opening = found[0] if found else b""
-    joined = bool(_JOINED_BEFORE.search(before)), bool(_JOINED_AFTER.match(after))
-    return len(opening), b"+" in opening, *joined
+    return len(opening), b"+" in opening, bool(_JOINED_BEFORE.search(before))
 
 
 def _free_start(view: View, shape: bytes, start: int, end: int) -> int:
@@ -133,11 +132,11 @@ def _judge_run(view: View, shape: bytes, start: int, end: int, found: list[Match
         if usual and usual.end() >= end:
             found.append((start - 1, usual.end(), "PHONE"))
             return
-    opening, plus, joined_before, joined_after = _edges(
-        shape[start - 4 if start > 4 else 0 : start], shape[end : end + 5]
-    )
-    if joined_after and (end := _free_end(view, shape, start, end)) - start < SHORTEST:
-        return
+    if _JOINED_AFTER.match(shape[end : end + 5]):
+        end = _free_end(view, shape, start, end)
+        if end - start < SHORTEST:
+            return
+    opening, plus, joined_before = _opening(shape[start - 4 if start > 4 else 0 : start])
     if plus and (phone := phones.international(view, start - opening, end)):
         found.append(phone)
         start = phone[1]
@@ -156,6 +155,8 @@ def _judge_crowded_run(
 ) -> list[Match]:
     """Judge each run once in its surroundings. A model in a loop can repeat one all day."""
     surroundings = view.text[start - LOOKBACK : end + LOOKBACK]
+    if view.may_have_tables:
+        surroundings += view.column(start)
     if (matches := seen.get(surroundings)) is None:
         found: list[Match] = []
         _judge_run(view, shape, start, end, found)

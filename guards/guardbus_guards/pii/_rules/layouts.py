@@ -42,14 +42,15 @@ _CARD = re.compile(
 _SSN = re.compile(rb"000[ .-]{0,3}00[ .-]{0,3}0000|000([ -])000\1(?:000)")
 _FLOAT = re.compile(rb"0{13,19}\.0")
 _FOUR = re.compile(rb"0000")
-# An area code starts the next value, and any other bracket parts two.
-_LIST_SEPARATOR = re.compile(rb"(\(0[0 -]{0,7}+\))|\(|\)|/|  | [/-] ")
+# A value in a list. An area code starts the next one, and so does a slash or a wider gap.
+_LISTED = re.compile(rb"(?:\(0[0 -]{0,7}+\)|0(?=(?:[ .-]?+0){6}))(?:[ .-]?+0++)++")
 # Usual groupings, which a cue word makes a phone number whatever numbers come after them.
 _LEADING = re.compile(rb"(?:(?:\(0{2,5}\)|0{3,5}) 0{3,4} 0{3,4}|00000 0{5,6}|00(?: 00){4})(?= 0)")
 _REPEATED = re.compile(rb"(.{8,17}?)(?: \1)+")
 # A phone number has any grouping but a row of single digits, and brackets around its area at most.
-_SINGLE_DIGITS = re.compile(rb"0(?<!00)[ .]0[ .]0(?!0)")
-_BRACKETS = re.compile(rb"(?:[^()]*+\(0[0 -]{0,7}+\)|000++\))?[^()]*+")
+_PHONE = re.compile(
+    rb"(?=(?:[^()]*+\(0[0 -]{0,7}+\)|000++\))?[^()]*+\Z)(?:[^0]*+(?!0[ .]0[ .]0(?!0))0++)++"
+)
 _FOR_BARE, _FOR_GROUPED = (phones.judge_by_cues,), (phones.judge,)
 _CLOSING = ord(")")
 SHORTEST = 7  # characters of any value
@@ -59,11 +60,12 @@ _LONGEST_REMEMBERED = 64
 _REMEMBERED = 4096
 
 
-@lru_cache(maxsize=2048)  # a long list repeats its parts
 def _judges(shape: bytes) -> tuple[Judge, ...]:
     digits = shape.count(b"0")
     judges: tuple[Judge, ...] = ()
-    if digits <= _LONGEST_PHONE and _BRACKETS.fullmatch(shape) and not _SINGLE_DIGITS.search(shape):
+    if digits < SHORTEST or len(shape) > _LONGEST_PART:
+        return judges
+    if digits <= _LONGEST_PHONE and _PHONE.fullmatch(shape):
         judges = _FOR_BARE if digits == len(shape) else _FOR_GROUPED
     if digits == 9 and _SSN.fullmatch(shape):
         return ssns.judge, *judges
@@ -74,40 +76,31 @@ def _judges(shape: bytes) -> tuple[Judge, ...]:
     return judges
 
 
-def _piece(shape: bytes, start: int, end: int) -> list[Piece]:
-    """The value in a part that may have separators at its ends, if it can be one."""
-    if end - start > _LONGEST_PART or shape.count(b"0", start, end) < SHORTEST:
-        return []
+_judges_in_list = lru_cache(maxsize=2048)(_judges)  # a long list repeats its parts
+
+
+def _between(shape: bytes, start: int, end: int) -> list[Piece]:
+    """What no distinct layout claims is one value, or else a list of values."""
     part = shape[start:end].lstrip(b" )./-")
     if part[:1] == b"(" and _CLOSING not in part:
         part = part[1:]
     start = end - len(part)
     part = part.rstrip(b" ()./-")
-    judges = _judges(part)
-    return [(start, start + len(part), judges)] if judges else []
-
-
-def _between(shape: bytes, start: int, end: int) -> list[Piece]:
-    """What no distinct layout claims is one value, or else a list of values."""
-    if end - start < SHORTEST:
-        return []
-    if pieces := _piece(shape, start, end):
-        return pieces
-    if end - start > 2 * SHORTEST and (repeated := _REPEATED.fullmatch(shape, start, end)):
-        width = len(repeated[1])
-        return [
-            (offset + low, offset + high, judges)
-            for low, high, judges in _piece(repeated[1], 0, width)
-            for offset in range(start, end, width + 1)
-        ]
-    if leading := _LEADING.match(shape, start, end):
-        pieces.append((start, leading.end(), (phones.judge_leading,)))
-    for separator in _LIST_SEPARATOR.finditer(shape, start, end):
-        low, high = separator.span()
-        if low - start >= SHORTEST:
-            pieces += _piece(shape, start, low)
-        start = low if separator.lastindex else high
-    return pieces + _piece(shape, start, end) if end - start >= SHORTEST else pieces
+    if judges := _judges(part):
+        return [(start, start + len(part), judges)]
+    pieces: list[Piece] = []
+    if len(part) > 2 * SHORTEST:
+        if repeated := _REPEATED.fullmatch(part):
+            width = len(repeated[1])
+            judges = _judges(repeated[1])
+            offsets = range(start, start + len(part), width + 1) if judges else ()
+            return [(offset, offset + width, judges) for offset in offsets]
+        if leading := _LEADING.match(shape, start, end):
+            pieces.append((start, leading.end(), (phones.judge_leading,)))
+    for listed in _LISTED.finditer(shape, start, end):
+        if judges := _judges_in_list(listed[0]):
+            pieces.append((*listed.span(), judges))
+    return pieces
 
 
 def _cards_among_fours(shape: bytes, start: int, end: int) -> Iterator[Piece]:
@@ -127,9 +120,11 @@ def _address_judges(shape: bytes) -> tuple[Judge, ...]:
 
 
 def _split(shape: bytes) -> list[Piece]:
+    if not _MAY_BE_DISTINCT.search(shape):
+        return _between(shape, 0, len(shape))
     pieces: list[Piece] = []
     done = 0
-    for distinct in _DISTINCT.finditer(shape) if _MAY_BE_DISTINCT.search(shape) else ():
+    for distinct in _DISTINCT.finditer(shape):
         start, end = distinct.span()
         if start - done >= SHORTEST:
             pieces += _between(shape, done, start)
@@ -138,9 +133,9 @@ def _split(shape: bytes) -> list[Piece]:
         elif distinct.lastgroup == "fours":
             pieces += _cards_among_fours(shape, start, end)
         elif distinct.lastgroup != "other":
-            pieces += _piece(shape, start, end)
+            pieces.append((start, end, _judges_in_list(distinct[0])))
         done = end
-    return pieces + _between(shape, done, len(shape))
+    return pieces + _between(shape, done, len(shape)) if len(shape) - done >= SHORTEST else pieces
 
 
 class _Pieces(dict[bytes, Sequence[Piece]]):

@@ -52,6 +52,7 @@ _NATIONAL = re.compile(
     """,
     re.VERBOSE,
 )
+_EXIT_CODE = re.compile(rb"(?!\d{6}|.{0,3}\.)(?:00|011)")
 _SWEDISH = re.compile(rb"0[1-9]\d{0,2}-\d{2,3}(?: \d\d){1,2}")
 # No label outweighs these: "Orders: (415) 555-0132" names a department.
 _UNMISTAKABLE = re.compile(rb"\([2-9]\d\d\) ?\d{3}-\d{4}|1-8\d\d-\d{3}-\d{4}")
@@ -80,17 +81,23 @@ _BARE_LOOK_ALIKE = re.compile(
     """,
     re.VERBOSE,
 )
-_NOT_DIGITS = bytes(byte for byte in range(256) if not bytes([byte]).isdigit())
+_NOT_DIGITS = b" ()+./-\x96"  # all that a run can hold
 _HYPHENS = bytes.maketrans(b"\x96", b"-")
 _SIGNED_AMOUNT = re.compile(rb"\+ ?(?:\d{1,3}(?:[ .]\d{3})+|\d+)(?:\.\d+)?")
-# A trunk prefix, unless it is a padded id after its label or in a file's name, or a Chinese mobile.
+# A trunk prefix, unless it is a padded id after its label or in a path, or a Chinese mobile.
 _BARE_NATIONAL = re.compile(
-    rb"(?:0[1-9]\d{9}|(?<![a-z]{3} )0[1-9]\d{8}|(?<=\xe1)1[3-9]\d{9})(?!\d|\.[a-z])"
+    rb"(?<![a-z]/)(?:0[1-9]\d{9}|(?<![a-z]{3} )0[1-9]\d{8}|(?<=\xe1)1[3-9]\d{9})"
 )
-# What a signature or a contact list has before a number: an address, a name, or an initial.
-_AFTER_EMAIL = re.compile(rb"@[\w.-]+\.[a-z]+(?: (?:or|and)(?: on| at)? | ?[,;|/\t] ?)\Z")
-_AFTER_NAME = re.compile(rb" [A-Z][a-z]++ at \Z")
-_AFTER_INITIAL = re.compile(rb"(?<=[pfmtPFMT]: )(?<![^ \n].: )")
+_FILE_ENDING = re.compile(rb"\.[a-z]")
+# What a signature or a contact list has before a number.
+_INTRODUCTION = re.compile(
+    rb"""(?:
+      @[\w.-]+\.[a-z]+ (?:\ (?:or|and)(?:\ on|\ at)?\ | (["']?)\ ?[,;|/\t]\ ?\1)  # an address
+    | \ [A-Z][a-z]++\ at\                                                       # a name
+    | :\ (?<=[pfmtPFMT]:\ ) (?<![^\ \n].:\ )                                    # an initial
+    ) \Z""",
+    re.VERBOSE,
+)
 _AFTER_NOUN = re.compile(rb" (?!from |and |was |via )[a-z_]{3,}+[ (]\Z")  # "payment 4155550132"
 _PHONE_CUES = frozenset({"phone", "call", "owner", "help"})
 _OTHER_LABELS = frozenset({"thing", "id", "account", "version"})
@@ -159,11 +166,11 @@ def _without_next_number(value: bytes) -> bytes:
     return value
 
 
-def _is_plain_international(value: bytes, digits: bytes, fit: int | None) -> bool:
+def _is_plain_international(value: bytes, digits: bytes, fit: int | None, *, signed: bool) -> bool:
     """Whether this is surely no signed amount or coordinate."""
     if len(value) == len(digits) + 1:
         return fit is not None and abs(fit) < len(digits) - 9 and not digits.endswith(b"000000")
-    if not _SIGNED_AMOUNT.fullmatch(value):
+    if not signed:
         if len(digits) >= 10:
             return not digits.startswith(b"0")
         return fit is not None and -1 <= fit <= 0
@@ -183,41 +190,37 @@ def international(view: View, start: int, end: int) -> Match | None:
         fit = _fit(digits)
     if not 7 <= len(digits) <= 15:
         return None
-    is_plain = (fit is not None or len(digits) > 9) and _is_plain_international(value, digits, fit)
+    signed = _SIGNED_AMOUNT.fullmatch(value) is not None
+    is_plain = _is_plain_international(value, digits, fit, signed=signed)
     if not (is_plain or _is_cued(cues.before(view, start + 1), 2)):
         return None
     end = start + len(value)
-    if _SIGNED_AMOUNT.fullmatch(value) and amounts.has_unit(view, start, end):
+    if signed and amounts.has_unit(view, start, end):
         return None
     start += value.startswith(b"(") and b")" not in value
     return start, extended(view.data, end), "PHONE"
 
 
-def _is_plain(value: bytes, digits: bytes) -> bool:
+def _is_plain(value: bytes, digits: int) -> bool:
     """Whether the way that the digits are grouped is enough."""
-    if len(digits) <= 13 and _NATIONAL.fullmatch(value):
-        if len(digits) > 9 or (len(digits) == 9 and not value[:4].isdigit()):
+    if digits <= 13 and _NATIONAL.fullmatch(value):
+        if digits > 9 or (digits == 9 and not value[:4].isdigit()):
             return not _SERIES.fullmatch(value)
         return value[:1] == b"(" or bool(_SWEDISH.fullmatch(value))
-    if value[:1] != b"0":
+    if digits <= 10 or not (exit_code := _EXIT_CODE.match(value)):
         return False
-    exit_code = 2 if digits.startswith(b"00") else 3 if digits.startswith(b"011") else 0
-    if not exit_code or value[:6].isdigit() or b"." in value[:4]:
-        return False
-    return len(digits) > 10 and _fit(digits[exit_code:]) == 0
+    return _fit(_digits(value[exit_code.end() :])) == 0
 
 
-def _has_other_signs(data: bytes, start: int, end: int, other: int) -> bool:
-    """What stands in for a cue word, when another label stands `other` words away."""
-    if other == FAR and (bare := _BARE_NATIONAL.match(data, start)) and bare.end() == end:
-        return True
+def _has_other_signs(data: bytes, start: int, end: int, near: Cues) -> bool:
+    """What stands in for a cue word, unless another label stands near."""
+    other = near.get("other", FAR)
+    if other == FAR and data[start] in b"01" and _BARE_NATIONAL.fullmatch(data, start, end):
+        is_labelled = near.get("number") == 0 and _PHONE_CUES.isdisjoint(near)
+        if not is_labelled and not _FILE_ENDING.match(data, end):
+            return True
     low = start - 32 if start > 32 else 0
-    return other > 2 and bool(
-        EXTENSION.match(data, end)
-        or _AFTER_INITIAL.match(data, start)
-        or _AFTER_EMAIL.search(data, low, start)
-        or _AFTER_NAME.search(data, low, start)
-    )
+    return other > 2 and bool(EXTENSION.match(data, end) or _INTRODUCTION.search(data, low, start))
 
 
 def _is_suggested(data: bytes, start: int, end: int, digits: int, near: Cues) -> bool:
@@ -227,21 +230,21 @@ def _is_suggested(data: bytes, start: int, end: int, digits: int, near: Cues) ->
     if not 9 < digits < 12:
         return _is_cued(near, 1 + (digits >= 9) + 2 * (digits < end - start))
     # Most countries' numbers have this length and few counts do, so a cue reaches further.
-    if _is_cued(near, 4) and (
+    if _is_cued(near, 9) and (
         digits < end - start
         or _is_cued(near, 2)
         or not _AFTER_NOUN.search(data, max(start - 24, 0), start)
     ):
         return True
-    return _is_invited(near) or _has_other_signs(data, start, end, near.get("other", FAR))
+    return _is_invited(near) or _has_other_signs(data, start, end, near)
 
 
 def judge(view: View, start: int, end: int) -> str | None:
     """For digits in groups, without a plus."""
     value = view.data[start:end].translate(_HYPHENS)
-    digits = value.translate(None, _NOT_DIGITS)
-    if len(digits) < 8 or not _is_plain(value, digits):
-        return judge_by_cues(view, start, end, len(digits))
+    digits = len(value.translate(None, _NOT_DIGITS))
+    if digits < (8 if value[0] in b"0(" else 9) or not _is_plain(value, digits):
+        return judge_by_cues(view, start, end, digits)
     if _UNMISTAKABLE.fullmatch(value):
         return "PHONE"
     if cues.nearest(view, start) in _OTHER_LABELS and "phone" not in cues.around(view, start, end):
@@ -252,23 +255,23 @@ def judge(view: View, start: int, end: int) -> str | None:
 
 def judge_by_cues(view: View, start: int, end: int, digits: int = 0) -> str | None:
     """For a format that says nothing. `digits` counts them, unless nothing stands between them."""
-    data = view.data
-    look_alike, digits = (_LOOK_ALIKE, digits) if digits else (_BARE_LOOK_ALIKE, end - start)
+    digits = digits or end - start
     near = cues.around(view, start, end)
-    if digits > 7 and view.text.endswith(_ICONS, 0, start):
+    if not view.text.isascii() and digits > 7 and view.text.endswith(_ICONS, 0, start):
         near = {"phone": 0}
-    elif digits < 10 and _PHONE_CUES.isdisjoint(near):
+    elif not 9 < digits < 12 and _PHONE_CUES.isdisjoint(near):
         return None
     is_named = near.get("phone") == 0
     if is_named and digits >= 10:
         return None if amounts.is_money(view, start, end) else "PHONE"
-    if not (is_named or _is_suggested(data, start, end, digits, near)):
+    if not (is_named or _is_suggested(view.data, start, end, digits, near)):
         return None
     if amounts.has_unit(view, start, end):
         return None
     if is_named and digits >= 8:
         return "PHONE"
-    return None if look_alike.fullmatch(data[start:end].translate(_HYPHENS)) else "PHONE"
+    look_alike = _LOOK_ALIKE if digits < end - start else _BARE_LOOK_ALIKE
+    return None if look_alike.fullmatch(view.data[start:end].translate(_HYPHENS)) else "PHONE"
 
 
 def judge_leading(view: View, start: int, end: int) -> str | None:
