@@ -77,7 +77,7 @@ def _run(topic: str, quick: bool) -> list[dict]:
             return process.submit(measure, topic, quick).result()
     except Exception as error:  # the other topics are still worth having
         traceback.print_exc()
-        return [{"failed": f"{type(error).__name__}: {error}"}]
+        return [{"crashed": f"{type(error).__name__}: {error}"}]
 
 
 def _summary(topics: dict[str, list[dict]]) -> str:
@@ -90,7 +90,7 @@ def _summary(topics: dict[str, list[dict]]) -> str:
 def _is_broken(topic: str, rows: list[dict]) -> bool:
     """A missed ratio may be the machine's doing. A heavy import or a leftover hold is not."""
     exact = topic in ("imports", "soak")
-    return any("failed" in row or (exact and row.get("met") is False) for row in rows)
+    return any("crashed" in row or (exact and row.get("met") is False) for row in rows)
 
 
 def main(arguments: list[str] | None = None) -> int:

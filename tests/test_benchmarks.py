@@ -135,7 +135,8 @@ def test_the_soak_tells_a_leak_from_a_cache_that_fills_and_empties():
     ("topic", "row", "status"),
     [
         ("dispatch", {"ratio": 9, "met": False}, 0),
-        ("dispatch", {"failed": "KeyError"}, 1),
+        ("dispatch", {"crashed": "KeyError"}, 1),
+        ("soak", {"runs": 400, "failed": 14}, 0),
         ("soak", {"left": "holds", "met": False}, 1),
     ],
 )
