@@ -10,7 +10,7 @@ from hashlib import blake2b
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Literal, TypeAlias, get_args
 
-from guardbus_guards.pii._json import Edit
+from guardbus_guards.pii._edits import Edit
 from guardbus_guards.pii._values import canonical, decoded
 
 # Least strict first. Where matches overlap, the strictest decides.

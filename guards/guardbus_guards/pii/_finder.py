@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 from anyio import to_thread
 
 from guardbus import GuardFailed
-from guardbus_guards.pii import _json
+from guardbus_guards.pii import _edits, _json
 from guardbus_guards.pii._config import is_async
-from guardbus_guards.pii._json import Edit
+from guardbus_guards.pii._edits import Edit
 from guardbus_guards.pii._memo import Memo, fingerprint
 from guardbus_guards.pii._scanner import Scanner
 from guardbus_guards.pii._spans import Match, is_kind
@@ -80,7 +80,7 @@ class Finder:
     def _scanned(self, unseen: Unseen, detected: Mapping[str, list[Match]]) -> list[list[Edit]]:
         find = self._scanner.find
         return [
-            _json.edits(text, find(text, label=label, detected=detected.get(text, ())))
+            _edits.edits(text, find(text, label=label, detected=detected.get(text, ())))
             for label, text in unseen
         ]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from hashlib import blake2b
 
-from guardbus_guards.pii._json import Edit
+from guardbus_guards.pii._edits import Edit
 
 _CAPACITY = 25_000  # texts plus matches, in each generation: about 3 MB
 

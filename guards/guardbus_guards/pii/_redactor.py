@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import Any, TypeAlias
 
 from guardbus import Deny, Event, Flag, Rewrite, ToolCall, Verdict
-from guardbus_guards.pii import _json
+from guardbus_guards.pii import _edits
 from guardbus_guards.pii._actions import BLOCKED, Actions
 from guardbus_guards.pii._finder import Field, Finder, Found
 from guardbus_guards.pii._vault import Vault
@@ -156,7 +156,7 @@ class Redactor:
         for field in dict.fromkeys(fields):
             text = changed.get(field, field[1])
             matches = [m for m in vault.recall(text) if self.actions.of(m[2]) == "pseudonymize"]
-            if edits := _json.edits(text, matches):
+            if edits := _edits.edits(text, matches):
                 pseudonyms = await vault.pseudonyms(self.actions.to_pseudonymize(text, edits))
                 changed[field] = self.actions.apply(text, edits, pseudonyms)
                 kinds.update(edit.kind for edit in edits)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from guardbus_guards.pii import _json
+from guardbus_guards.pii import _edits
 from guardbus_guards.pii._cuts import cuts
-from guardbus_guards.pii._json import Beginning, Edit
+from guardbus_guards.pii._edits import Edit
+from guardbus_guards.pii._json import Beginning
 from guardbus_guards.pii._rules import ANCHOR
 from guardbus_guards.pii._rules.cues import LOOKBACK
 from guardbus_guards.pii._scanner import Scanner
@@ -76,7 +77,7 @@ class Settler:
         self._context, self._context_in_view = text[view.raw_start(kept) : end], cut - kept
         self._held, self._length = [text[end:]], len(text) - end
         self._beginning = beginning
-        edits = _json.plain_edits(text, matches)
+        edits = _edits.plain_edits(text, matches)
         return Settled(
             text[start:end], [Edit(low - start, high - start, *rest) for low, high, *rest in edits]
         )
@@ -103,6 +104,6 @@ class Settler:
         for match in matches:
             before = before.followed_by(text[start : match[0]])
             start = match[0]
-            if _json.differs_in_json(text, match, before):
+            if _edits.differs_in_json(text, match, before):
                 return True
         return False

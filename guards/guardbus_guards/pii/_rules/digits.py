@@ -14,6 +14,7 @@ from string import ascii_lowercase, ascii_uppercase, digits
 from guardbus_guards.pii._rules import cues, ibans, ips, layouts, phones
 from guardbus_guards.pii._rules.cues import LOOKBACK
 from guardbus_guards.pii._rules.layouts import SHORTEST
+from guardbus_guards.pii._rules.vocabulary import meanings
 from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import DASH, View, translated
 
@@ -73,7 +74,7 @@ _PLUS, _COLON, _DOT, _DASH = f"+:.{DASH}".encode("latin-1")
 
 def _names_another_thing(key: bytes) -> bool:
     """For a JSON key such as "order_id" or "timestamp"."""
-    names = [name for word in key.split(b"_") if word.isalpha() for name in cues.meanings(word)]
+    names = [name for word in key.split(b"_") if word.isalpha() for name in meanings(word)]
     return bool(names) and names[-1] in ("id", "thing") and _NAMED.isdisjoint(names)
 
 

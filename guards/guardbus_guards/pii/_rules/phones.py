@@ -3,36 +3,12 @@
 from __future__ import annotations
 
 import re
-from functools import cache
 
-from guardbus_guards.pii._rules import amounts, cues
+from guardbus_guards.pii._rules import amounts, countries, cues
 from guardbus_guards.pii._rules.cues import FAR, Cues
 from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import View
 
-# Digits after the calling code, for subscriber numbers. Smaller countries get the last range.
-_CODES_BY_LENGTH = {
-    (8, 8): "45 47 65 216 230 356 357 370 371 502 503 504 505 506 591 852 853 965 968 973 974",
-    (8, 9): "32 36 56 51 212 233 254 255 256 359 380 381 385 386 420 421 886 966 971 972",
-    (9, 9): "27 33 34 40 41 48 61 94 351 998",
-    (8, 10): "31 60 63 64 66 82",
-    (7, 10): "46 353",
-    (9, 10): "20 44 81 84 92",
-    (10, 10): "1 7 30 57 58 90 91 98",
-    (10, 11): "52 54 55",
-    (8, 12): "39 62 86",
-    (7, 13): "43 49",
-}
-_LENGTHS = {
-    code: lengths for lengths, codes in _CODES_BY_LENGTH.items() for code in codes.encode().split()
-}
-_OTHER_LENGTHS = (6, 10)
-_CALLING_CODE = re.compile(
-    rb"""[17] | 2[07] | 3[0-469] | 4[013-9] | 5[1-8] | 6[0-6] | 8[1246] | 9[0-58]
-    | 21[12368] | 2[2-6]\d | 29[017-9] | 3[578]\d | 42[013] | 5[09]\d | 6[78]\d | 69[0-2]
-    | 80[08] | 85[02356] | 8[78]\d | 9[679]\d""",
-    re.VERBOSE,
-)
 # Formats that are enough by themselves.
 _NATIONAL = re.compile(
     rb"""
@@ -122,22 +98,6 @@ def extended(data: bytes, end: int) -> int:
     return extension.end() if extension else end
 
 
-def _fit(digits: bytes) -> int | None:
-    """By how many digits a number with its calling code is too long (or, below 0, too short)."""
-    if (country := _country(digits[:3])) is None:
-        return None
-    code, shortest, longest = country
-    length = len(digits) - code - (digits[code : code + 1] == b"0")  # as in +44 (0)20
-    return length - longest if length > longest else min(length - shortest, 0)
-
-
-@cache
-def _country(head: bytes) -> tuple[int, int, int] | None:
-    """The length of the calling code, and the fewest and most digits after it."""
-    code = _CALLING_CODE.match(head)
-    return (code.end(), *_LENGTHS.get(code[0], _OTHER_LENGTHS)) if code else None
-
-
 def _is_cued(near: Cues, reach: int) -> bool:
     """Whether a phone word stands within `reach` words, and nearer than any other label."""
     if _PHONE_CUES.isdisjoint(near):
@@ -161,7 +121,7 @@ def _is_invited(near: Cues) -> bool:
 def _without_next_number(value: bytes) -> bytes:
     """Cut an overlong international number at the last space that gives it the right length."""
     for word in reversed(list(_WORD_END.finditer(value))):
-        if _fit(_digits(value[: word.end()])) == 0:
+        if countries.fit(_digits(value[: word.end()])) == 0:
             return value[: word.end()]
     return value
 
@@ -183,11 +143,11 @@ def international(view: View, start: int, end: int) -> Match | None:
     """For a run that starts with a plus. Other numbers may follow the phone number in it."""
     value = view.data[start : end if end - start < 40 else start + 40]
     digits = value.translate(None, _NOT_DIGITS)
-    fit = _fit(digits) if len(digits) > 9 or len(value) > len(digits) + 1 else None
+    fit = countries.fit(digits) if len(digits) > 9 or len(value) > len(digits) + 1 else None
     if fit and fit > 0:
         value = _without_next_number(value)
         digits = _digits(value)
-        fit = _fit(digits)
+        fit = countries.fit(digits)
     if not 7 <= len(digits) <= 15:
         return None
     signed = _SIGNED_AMOUNT.fullmatch(value) is not None
@@ -209,7 +169,7 @@ def _is_plain(value: bytes, digits: int) -> bool:
         return value[:1] == b"(" or bool(_SWEDISH.fullmatch(value))
     if digits <= 10 or not (exit_code := _EXIT_CODE.match(value)):
         return False
-    return _fit(_digits(value[exit_code.end() :])) == 0
+    return countries.fit(_digits(value[exit_code.end() :])) == 0
 
 
 def _has_other_signs(data: bytes, start: int, end: int, near: Cues) -> bool:
