@@ -88,10 +88,11 @@ class Redactor:
 
         async def verdict() -> Verdict:
             found = await self.finder.scan(known, unseen) if unseen else known
-            counted = fields_of(event, reply) if reply else fields
-            return self._denial(_count(counted, found)) or await self._rewrite(
-                event, walk, fields, found, vault, recall=recall
-            )
+            if self.actions.uses("block"):
+                counted = fields_of(event, reply) if reply else fields
+                if denial := self._denial(_count(counted, found)):
+                    return denial
+            return await self._rewrite(event, walk, fields, found, vault, recall=recall)
 
         return verdict()
 

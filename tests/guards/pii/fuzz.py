@@ -72,6 +72,7 @@ GLUE = [
     " (mobile)",
     "ssh ",
     " is my ssn",
+    " as your number",
     " EUR",
     " extension 4",
     " x",

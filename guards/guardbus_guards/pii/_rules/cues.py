@@ -30,8 +30,9 @@ _NO_CUES: Cues = {}
 _SPACE = ord(" ")
 TRAILING = re.compile(
     rb"""(?i) (?=[\ (-][a-z(]) (?:
-      (?:\ ?\(|[\ -]) (?P<phone>mobile|cell|phone|tel|fax|office|home|work) (?!\ ?[a-z:=])
-    | \ is\ (?:my|his|her|the)\ (?P<word>[a-z]{3,9})
+      (?:\ ?\(|[\ -]) (?:mobile|cell|phone|tel|fax|office|home|work) (?!\ ?[a-z:=])
+    | \ [ia]s\ (?:my|his|her|y?our)\ number\b
+    | \ [ia]s\ (?:my|his|her|y?our|the)\ (?P<word>[a-z]{3,9})
     )""",
     re.VERBOSE,
 )
@@ -118,5 +119,5 @@ def around(view: View, start: int, end: int) -> Cues:
     """The cues before a number, and one as in "... (mobile)" or "... is my SSN"."""
     cues = before(view, start)
     if trailing := TRAILING.match(view.data, end):
-        return {**cues, "phone" if trailing["phone"] else meanings(trailing["word"])[0]: 0}
+        return {**cues, meanings(trailing["word"])[0] if trailing["word"] else "phone": 0}
     return cues

@@ -230,8 +230,9 @@ def judge_by_cues(view: View, start: int, end: int, digits: int = 0) -> str | No
         return None
     if is_named and digits >= 8:
         return "PHONE"
-    look_alike = _LOOK_ALIKE if digits < end - start else _BARE_LOOK_ALIKE
-    return None if look_alike.fullmatch(view.data[start:end].translate(_HYPHENS)) else "PHONE"
+    if digits == end - start:
+        return None if _BARE_LOOK_ALIKE.fullmatch(view.data, start, end) else "PHONE"
+    return None if _LOOK_ALIKE.fullmatch(view.data[start:end].translate(_HYPHENS)) else "PHONE"
 
 
 def judge_leading(view: View, start: int, end: int) -> str | None:
