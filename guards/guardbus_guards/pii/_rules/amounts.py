@@ -8,8 +8,7 @@ from guardbus_guards.pii._view import View
 
 _SIGNS = tuple(sign + space for sign in (*"$€£¥₹₩", "Rp") for space in ("", " "))
 _CURRENCIES = frozenset(
-    b"""usd eur gbp chf jpy inr rub sek pln vnd idr cad aud cny krw brl mxn nok dkk czk huf kr
-    euro euros dollars pounds yen yuan rupees rupiah pesos francs""".split()
+    b"usd eur euro euros gbp chf jpy inr rub sek pln vnd idr kr dollars".split()
 )
 _UNITS = _CURRENCIES | frozenset(
     b"""% kb mb gb tb kib mib gib tib bytes ms ns hz khz mhz ghz km mm kg sq tonnes times units

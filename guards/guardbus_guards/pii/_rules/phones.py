@@ -60,15 +60,14 @@ _BARE_LOOK_ALIKE = re.compile(
 _NOT_DIGITS = b" ()+./-\x96"  # all that a run can hold
 _HYPHENS = bytes.maketrans(b"\x96", b"-")
 _SIGNED_AMOUNT = re.compile(rb"\+ ?(?:\d{1,3}(?:[ .]\d{3})+|\d+)(?:\.\d+)?")
-# A trunk prefix, unless it is a padded id after its label or in a path, or a Chinese mobile.
+# A trunk prefix, unless it is a padded id after its label or in a file's name, or a Chinese mobile.
 _BARE_NATIONAL = re.compile(
-    rb"(?<![a-z]/)(?:0[1-9]\d{9}|(?<![a-z]{3} )0[1-9]\d{8}|(?<=\xe1)1[3-9]\d{9})"
+    rb"(?:0[1-9]\d{9}|(?<![a-z]{3} )0[1-9]\d{8}|(?<=\xe1)1[3-9]\d{9})(?!\d|\.[a-z])"
 )
-_FILE_ENDING = re.compile(rb"\.[a-z]")
 # What a signature or a contact list has before a number.
 _INTRODUCTION = re.compile(
     rb"""(?:
-      @[\w.-]+\.[a-z]+ (?:\ (?:or|and)(?:\ on|\ at)?\ | (["']?)\ ?[,;|/\t]\ ?\1)  # an address
+      @[\w.-]+\.[a-z]+ (?:\ (?:or|and)(?:\ on|\ at)?\ | \ ?[,;|/\t]\ ?)           # an address
     | \ [A-Z][a-z]++\ at\                                                       # a name
     | :\ (?<=[pfmtPFMT]:\ ) (?<![^\ \n].:\ )                                    # an initial
     ) \Z""",
@@ -172,13 +171,10 @@ def _is_plain(value: bytes, digits: int) -> bool:
     return countries.fit(_digits(value[exit_code.end() :])) == 0
 
 
-def _has_other_signs(data: bytes, start: int, end: int, near: Cues) -> bool:
-    """What stands in for a cue word, unless another label stands near."""
-    other = near.get("other", FAR)
-    if other == FAR and data[start] in b"01" and _BARE_NATIONAL.fullmatch(data, start, end):
-        is_labelled = near.get("number") == 0 and _PHONE_CUES.isdisjoint(near)
-        if not is_labelled and not _FILE_ENDING.match(data, end):
-            return True
+def _has_other_signs(data: bytes, start: int, end: int, other: int) -> bool:
+    """What stands in for a cue word, when another label stands `other` words away."""
+    if other == FAR and (bare := _BARE_NATIONAL.match(data, start)) and bare.end() == end:
+        return True
     low = start - 32 if start > 32 else 0
     return other > 2 and bool(EXTENSION.match(data, end) or _INTRODUCTION.search(data, low, start))
 
@@ -196,7 +192,7 @@ def _is_suggested(data: bytes, start: int, end: int, digits: int, near: Cues) ->
         or not _AFTER_NOUN.search(data, max(start - 24, 0), start)
     ):
         return True
-    return _is_invited(near) or _has_other_signs(data, start, end, near)
+    return _is_invited(near) or _has_other_signs(data, start, end, near.get("other", FAR))
 
 
 def judge(view: View, start: int, end: int) -> str | None:

@@ -11,7 +11,7 @@ PHONE = """
     telephon* telefon* telefoon* telefaan teléfono* telepon* telefòn* telefun* tālrun* mobile
     mobiles mobil mobiln* mobilt* mobiel* móvil* movel telemóvel* celular* cellulare* cel portable
     handy handyn* festnetz* rufnummer* durchwahl natel gsm msisdn landline hotline helpline
-    caller callee whatsapp recapito viber sms voicemail pager callback fone fono puhelin* puh
+    whatsapp recapito viber sms voicemail pager callback fone fono puhelin* puh
     matkapuhelin* komórk* sími*
     kontaknommer selfoon* foon ffôn fón simu ponsel hp telepono thoại động sđt đt ekwentị waya
     ucingo тел моб телефон* мобильн* мобільн* мобилен* сотов* факс* τηλ τηλέφων* κινητό* ტელეფონ*
@@ -22,7 +22,7 @@ PHONE = """
 """
 
 CALL = """
-    answering desk notify txt comunic*
+    answering desk notify comunic*
     call calls called calling dial dialed dialled ring text texted contact* reach reached
     reachable llam* comuniq* appel* joindre joignable anruf* ruf rufen erreich* kontakt* chiam*
     contatt* ligue ligar liga contato bel bellen bereik* zadzwoń* dzwoń* volej* zavol* hívj*
