@@ -117,7 +117,10 @@ def nearest(view: View, start: int) -> str:
 
 def around(view: View, start: int, end: int) -> Cues:
     """The cues before a number, and one as in "... (mobile)" or "... is my SSN"."""
-    cues = before(view, start)
+    return with_trailing(before(view, start), view, end)
+
+
+def with_trailing(cues: Cues, view: View, end: int) -> Cues:
     if trailing := TRAILING.match(view.data, end):
         return {**cues, meanings(trailing["word"])[0] if trailing["word"] else "phone": 0}
     return cues

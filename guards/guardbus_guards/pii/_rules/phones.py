@@ -212,7 +212,9 @@ def judge(view: View, start: int, end: int) -> str | None:
 def judge_by_cues(view: View, start: int, end: int, digits: int = 0) -> str | None:
     """For a format that says nothing. `digits` counts them, unless nothing stands between them."""
     digits = digits or end - start
-    near = cues.around(view, start, end)
+    near = cues.before(view, start)
+    if near.get("phone") != 0:
+        near = cues.with_trailing(near, view, end)
     if not view.text.isascii() and digits > 7 and view.text.endswith(_ICONS, 0, start):
         near = {"phone": 0}
     elif not 9 < digits < 12 and _PHONE_CUES.isdisjoint(near):
