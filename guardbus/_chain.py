@@ -105,8 +105,12 @@ class Chain:
         return list(dict.fromkeys(link.name for link in links))
 
 
+def _source_of(guard: Guard) -> object:
+    return guard.__wrapped__ if isinstance(guard, FunctionGuard) else type(guard)
+
+
 def name_of(guard: Guard) -> str:
-    source = guard.__wrapped__ if isinstance(guard, FunctionGuard) else type(guard)
+    source = _source_of(guard)
     return guard.guard_options.name or getattr(source, "__name__", type(source).__name__)
 
 
@@ -114,7 +118,7 @@ def _slots(guards: Sequence[Guard]) -> list[str]:
     """Guards share state by its type, except twins and shadows, which get slots of their own."""
     twins: defaultdict[object, list[int]] = defaultdict(list)
     for position, guard in enumerate(guards):
-        source = guard.__wrapped__ if isinstance(guard, FunctionGuard) else type(guard)
+        source = _source_of(guard)
         twins[getattr(source, "__code__", source), guard.guard_options.shadow].append(position)
     slots = ["shadow:" if guard.guard_options.shadow else "" for guard in guards]
     for positions in twins.values():

@@ -28,9 +28,12 @@ def failure_of(
     if isinstance(error, Overrun):
         reason = f"it took over {timeout:g} s. Speed it up, or allow more with .using(timeout=)."
         return GuardFailed(reason, guard=guard, hook=hook)
-    fix = "Remove the cause." if isinstance(error, OSError) else "Fix it."
-    if could_skip and isinstance(error, OSError):  # to skip a plain bug is to switch the guard off
+    if not isinstance(error, OSError):  # to skip a plain bug is to switch the guard off
+        fix = "Fix it."
+    elif could_skip:
         fix = "Remove the cause, or let runs go on without the guard with .using(fail_open=True)."
+    else:
+        fix = "Remove the cause."
     failure = GuardFailed(f"it raised {_account_of(error)}. {fix}", guard=guard, hook=hook)
     failure.__cause__ = _without_message(error)
     return failure

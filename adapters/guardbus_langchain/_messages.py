@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from langchain_core.messages import (
@@ -30,8 +30,14 @@ _USAGE = ("token_usage", "usage", "guardbus")
 def strings_of(message: BaseMessage) -> tuple[list[str], list[str], list[str]]:
     """Its text parts, its reasoning, and its other strings."""
     found: tuple[list[str], list[str], list[str]] = [], [], []
-    map_fields(message, Changes(*map(_collecting, found)))
+    map_fields(message, Changes(*map(collecting, found)))
     return found
+
+
+def filled_strings_of(message: BaseMessage) -> tuple[list[str], list[str], list[str]]:
+    """As `strings_of`, without the empty text parts, which a rewrite passes over."""
+    parts, reasoning, extras = strings_of(message)
+    return [part for part in parts if part], reasoning, extras
 
 
 def calls_of(message: BaseMessage) -> tuple[ToolCall, ...]:
@@ -67,8 +73,7 @@ def rewritten(
     calls: Sequence[ToolCall] = (),
 ) -> M:
     """`message` with these strings and calls, and no copy of its old ones. Images stay."""
-    old_parts, old_reasoning, old_extras = strings_of(message)
-    old_parts = [part for part in old_parts if part]
+    old_parts, old_reasoning, old_extras = filled_strings_of(message)
     same_calls = tuple(calls) == calls_of(message)
     if same_calls and (old_parts, old_reasoning, old_extras) == ([*parts], [*reasoning], [*extras]):
         return message
@@ -127,7 +132,7 @@ def _host_call(call: ToolCall) -> dict[str, Any]:
     return {"name": call.name, "args": thaw(call.args), "id": call.id, "type": "tool_call"}
 
 
-def _collecting(found: list[str]) -> Change:
+def collecting(found: list[str]) -> Callable[[str], str]:
     def collect(text: str) -> str:
         found.append(text)
         return text

@@ -22,7 +22,7 @@ from pydantic import TypeAdapter
 from guardbus import ConfigError, ModelCall, ModelResult, ToolCall, Usage
 from guardbus.adapter import TextParts
 
-from ._messages import calls_of, rewritten, strings_of
+from ._messages import calls_of, filled_strings_of, rewritten, strings_of
 from ._run import GraphRun
 
 Unparsed = (StructuredOutputValidationError, MultipleStructuredOutputsError)
@@ -108,7 +108,7 @@ def _written(reply: Reply, result: ModelResult) -> Reply:
     calls, old_calls = [*result.tool_calls, *answers], calls_of(old)
     if len(calls) == len(old_calls) and all(call in calls for call in old_calls):
         calls = list(old_calls)
-    old_parts = TextParts([part for part in strings_of(old)[0] if part])
+    old_parts = TextParts(filled_strings_of(old)[0])
     parts, extras = old_parts.split(text, result.extras)
     new = rewritten(old, parts, result.reasoning, extras, calls)
     if result.finish_reason not in (None, _finish_reason(old)):

@@ -13,7 +13,7 @@ from langgraph.types import Command
 from guardbus import ToolCall, ToolResult
 from guardbus.adapter import map_strings, thaw
 
-from ._messages import calls_of, rewritten, strings_of
+from ._messages import calls_of, collecting, filled_strings_of, rewritten
 
 #: A `ToolMessage`, a `Command` that holds one, or a list of both.
 Returned = Any
@@ -64,7 +64,7 @@ class ToolOutput:
             return [new for _ in old if (new := next(extras, None)) is not None]
 
         def write(message: BaseMessage) -> BaseMessage:
-            old_parts, reasoning, others = _strings(message)
+            old_parts, reasoning, others = filled_strings_of(message)
             new_parts = parts if self._answers(message) else take(old_parts) or ["[removed]"]
             new = rewritten(message, new_parts, take(reasoning), take(others), calls_of(message))
             if old_artifact := _artifact_strings(message):
@@ -78,7 +78,7 @@ class ToolOutput:
         return isinstance(message, ToolMessage) and message.tool_call_id == self._call.id
 
     def _note(self, message: BaseMessage) -> BaseMessage:
-        parts, reasoning, others = _strings(message)
+        parts, reasoning, others = filled_strings_of(message)
         if self._answers(message) and isinstance(message, ToolMessage):
             self.answer, self._parts, parts = message, self._parts + parts, []
         self._extras += [*parts, *reasoning, *others, *_artifact_strings(message)]
@@ -99,19 +99,9 @@ class ToolOutput:
         return returned
 
 
-def _strings(message: BaseMessage) -> tuple[list[str], list[str], list[str]]:
-    parts, reasoning, others = strings_of(message)
-    return [part for part in parts if part], reasoning, others
-
-
 def _artifact_strings(message: BaseMessage) -> list[str]:
     found: list[str] = []
-
-    def note(text: str) -> str:
-        found.append(text)
-        return text
-
-    map_strings(getattr(message, "artifact", None), note)
+    map_strings(getattr(message, "artifact", None), collecting(found))
     return found
 
 

@@ -16,6 +16,7 @@ from guardbus.adapter import Paused
 from ._arguments import as_object, decode
 from ._call import Call
 from ._items import new_call_id
+from ._reply import with_output
 from ._state import Notes, Pause
 from ._tools import GuardedTool, guard_of
 from ._values import as_text
@@ -72,9 +73,7 @@ class Calls:
             else item
             for item in response.output
         ]
-        return ModelResponse(
-            output, response.usage, response.response_id, response.request_id, response.raw_usage
-        )
+        return with_output(response, output)
 
     async def close_batch(self) -> None:
         """Unwind the calls that the SDK did not invoke after all."""

@@ -51,6 +51,10 @@ def write_reply(result: ModelResult, read: ModelResult | None) -> ModelResponse:
     if read and result.source is read.source and _content(result) == _content(read):
         return cast(ModelResponse, response)
     output = _write_output([read_item(item) for item in response.output], result)
+    return with_output(response, output)
+
+
+def with_output(response: ModelResponse, output: list[Any]) -> ModelResponse:
     return ModelResponse(
         output, response.usage, response.response_id, response.request_id, response.raw_usage
     )

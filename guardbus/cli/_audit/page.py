@@ -84,9 +84,7 @@ def _times(spent: Sequence[Spent]) -> Markup:
         (
             name(row.guard),
             name(row.hook),
-            f"{row.calls:,}",
-            *map(time, (row.p50, row.p95, row.p99, row.total)),
-            f"{row.total / whole:.0%}",
+            *row.figures(whole, time),
             tag("i", class_="bar", style=f"width:{row.total / spent[0].total:.2%}"),
         )
         for row in spent

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -49,6 +49,11 @@ class Spent(NamedTuple):
     p95: int
     p99: int
     total: int
+
+    def figures(self, whole: int, written: Callable[[float], str]) -> list[str]:
+        """Its calls, its times as `written`, and its share of `whole`."""
+        times = map(written, (self.p50, self.p95, self.p99, self.total))
+        return [f"{self.calls:,}", *times, f"{self.total / whole:.0%}"]
 
 
 @dataclass(slots=True)

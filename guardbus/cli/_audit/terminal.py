@@ -41,15 +41,6 @@ def _found(findings: Counter[Finding]) -> str:
 
 def _spent(spent: list[Spent]) -> str:
     whole = sum(row.total for row in spent)
-    rows = [
-        [
-            row.guard,
-            row.hook,
-            f"{row.calls:,}",
-            *map(duration, (row.p50, row.p95, row.p99, row.total)),
-            f"{row.total / whole:.0%}",
-        ]
-        for row in spent
-    ]
+    rows = [[row.guard, row.hook, *row.figures(whole, duration)] for row in spent]
     header = ["guard", "hook", "calls", "p50", "p95", "p99", "total", "share"]
     return table(header, rows, align="<<>>>>>>")
