@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from datetime import date, time, timedelta
 from enum import Enum
 from numbers import Number
@@ -16,6 +16,18 @@ _TEXTLESS = (type(None), Number, bytes, bytearray, date, time, timedelta, Enum)
 
 # Keys that look like this name a field. Any other key, such as an address, is data.
 _is_field_name = re.compile(r"[A-Za-z_-]{0,40}(?:\d{1,3}[A-Za-z_-]{0,40})?").fullmatch
+
+
+class Refused(RuntimeError):
+    """A value cannot be read in full, or cannot take a rewrite. The event is denied with `code`."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
 
 
 def _refuse(self: object, *args: object, **kwargs: object) -> NoReturn:
@@ -94,6 +106,17 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if not isinstance(value, str) and (names := _field_names(value)):
         return _map_fields(value, names, change)
     return _map_text(value, str(value), change)
+
+
+def unread_in(value: Any) -> tuple[str, ...]:
+    """The class name of each part of `value` that cannot be read."""
+    if isinstance(value, (bytes, bytearray, Iterator, AsyncIterator)):
+        return (type(value).__name__,)
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        return tuple(name for item in value for name in unread_in(item))
+    return ()
 
 
 def _map_text(value: Any, text: str, change: Callable[[str], str]) -> Any:
