@@ -3,8 +3,8 @@
 import pytest
 from agent_hooks.ctk import load_vectors, run_vector
 
+from guardbus_contract.leaks import holds
 from guardbus_guards import AgentHooks
-from tests.leaks import holds
 
 from .harness import Harness, ListHarness, is_incremental
 

@@ -21,7 +21,7 @@ from guardbus import (
     ToolResult,
 )
 from guardbus.adapter import WITHHELD, Turn, serialised_returns
-from tests.contract.support import NO, allows, crashes, hooked
+from guardbus_contract.support import NO, allows, crashes, hooked
 
 from .support import CALL, Tool, call
 

@@ -22,7 +22,7 @@ from guardbus import (
     ToolResult,
 )
 from guardbus.adapter import NotStarted, Turn
-from tests.contract.support import NO, allows, crashes, hooked
+from guardbus_contract.support import NO, allows, crashes, hooked
 
 from .support import CALL, Tool, call
 

@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from guardbus import GuardFailed
-from tests.contract.support import hooked
+from guardbus_contract.support import hooked
 
 from .support import Tool, call
 

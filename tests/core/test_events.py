@@ -24,7 +24,7 @@ from guardbus import (
     ToolResult,
 )
 from guardbus.adapter import Messages
-from tests.contract.support import SECRET
+from guardbus_contract.support import SECRET
 
 CALL = ToolCall("note", {"to": {"cc": [SECRET]}, "priority": 2, "on": date(2030, 1, 2)})
 MESSAGE = Message(

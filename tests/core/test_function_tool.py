@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from guardbus import Bus, ConfigError, Denied, Rewrite
-from tests.contract.support import NO, SECRET, allows, blocks_secret, hooked, redacts_secret
+from guardbus_contract.support import NO, SECRET, allows, blocks_secret, hooked, redacts_secret
 
 pytestmark = pytest.mark.anyio
 

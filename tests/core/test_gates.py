@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from guardbus import Bus, ConfigError, GuardFailed, HoldBack, ModelCall, PassThrough
 from guardbus.adapter import Turn
-from tests.contract.support import allows, crashes, hooked
+from guardbus_contract.support import allows, crashes, hooked
 
 WORD = re.compile(r"\bab{1,3}\b")
 TEXTS = st.text("ab x", max_size=40)

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from guardbus import Bus, Denied, GuardFailed, Input, Output, Question
-from tests.contract.support import NO, hooked
+from guardbus_contract.support import NO, hooked
 
 from .support import CALL, Tool
 

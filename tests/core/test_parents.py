@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 from guardbus import Bus
-from tests.contract.support import allows, hooked
+from guardbus_contract.support import allows, hooked
 
 from .support import CALL
 

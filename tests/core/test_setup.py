@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from guardbus import Bus, ConfigError, Denied, Guard, HoldBack, Input, Output, ToolCall, guard
-from tests.contract.support import NO, allows, hooked
+from guardbus_contract.support import NO, allows, hooked
 
 from .support import check
 

@@ -21,7 +21,7 @@ from guardbus import (
     guard,
 )
 from guardbus.testing import assert_fired, check, converse, every_chunking
-from tests.contract.support import NO, SECRET, allows, blocks_secret, crashes, hooked
+from guardbus_contract.support import NO, SECRET, allows, blocks_secret, crashes, hooked
 
 from .support import CALL, Tool, call
 

@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel, ConfigDict
 
 from guardbus import Bus, ConfigError, Guard, Output, guard
-from tests.contract.support import allows, hooked
+from guardbus_contract.support import allows, hooked
 
 pytestmark = pytest.mark.anyio
 

@@ -11,11 +11,11 @@ import pytest
 from agent_framework import Agent
 
 from guardbus import Bus, Deny, ToolCall, guard
+from guardbus_contract.leaks import holds
 from guardbus_guards import PII, Aiceberg, Retry, SpendCap, Timeout, ToolAmount
 from guardbus_guards.aiceberg.standin import StandIn
 from guardbus_maf import denial, middleware, tag
 from guardbus_maf.testing import ScriptedClient
-from tests.leaks import holds
 from tests.openai_server import API_KEY, OpenAIServer, Reply
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -8,10 +8,10 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy
 
 from guardbus import Ask, Bus, ConfigError, Denied, Deny, Guard, GuardFailed, Input, ToolCall, guard
+from guardbus_contract.support import Tools, crashes, hooked
 from guardbus_guards import SpendCap, Tokens, ToolCalls
 from guardbus_langchain import answer, denial, middleware
 from guardbus_langchain.testing import ScriptedModel
-from tests.contract.support import Tools, crashes, hooked
 
 from .support import NO, SECRET, Ends, Forbid, Redact, build, holds, run, stored, texts
 

@@ -13,7 +13,7 @@ from agent_framework import (
 )
 
 from guardbus import ToolCall
-from tests.contract.support import Tools
+from guardbus_contract.support import Tools
 
 from .support import guarded, history, run
 

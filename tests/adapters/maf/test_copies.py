@@ -10,11 +10,11 @@ from agent_framework import Content, MCPStdioTool, Message, observability
 from pydantic import BaseModel
 
 from guardbus import Ask, Bus, HoldBack, ModelResult, Rewrite, ToolCall
+from guardbus_contract.leaks import holds
+from guardbus_contract.support import SECRET, allows, blocks_secret, hooked, redacts_secret
 from guardbus_guards import PII
 from guardbus_maf import answer, denial
 from guardbus_maf.testing import ScriptedClient
-from tests.contract.support import SECRET, allows, blocks_secret, hooked, redacts_secret
-from tests.leaks import holds
 
 from .support import guarded, history, run
 

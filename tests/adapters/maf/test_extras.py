@@ -8,9 +8,9 @@ import pytest
 from agent_framework import ChatResponseUpdate, Content, Message
 
 from guardbus import Rewrite, ToolCall
+from guardbus_contract.leaks import holds
+from guardbus_contract.support import NO, SECRET, allows, blocks_secret, hooked, redacts_secret
 from guardbus_maf import denial
-from tests.contract.support import NO, SECRET, allows, blocks_secret, hooked, redacts_secret
-from tests.leaks import holds
 
 from .support import Verbatim, guarded, run
 

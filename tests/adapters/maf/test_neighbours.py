@@ -20,10 +20,8 @@ from agent_framework.exceptions import UserInputRequiredException
 from pydantic import BaseModel
 
 from guardbus import ConfigError, Denied, Rewrite, ToolCall
-from guardbus_maf import denial
-from guardbus_maf.testing import ScriptedClient
-from tests.contract.drivers.maf import entries
-from tests.contract.support import (
+from guardbus_contract.leaks import holds
+from guardbus_contract.support import (
     NO,
     SECRET,
     Tools,
@@ -33,7 +31,9 @@ from tests.contract.support import (
     redacts_secret,
     texts,
 )
-from tests.leaks import holds
+from guardbus_maf import denial
+from guardbus_maf.testing import ScriptedClient
+from tests.contract.drivers.maf import entries
 
 from .support import guarded, run
 

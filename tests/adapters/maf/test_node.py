@@ -14,9 +14,9 @@ from agent_framework import (
 from pydantic import BaseModel
 
 from guardbus import Bus, ConfigError
+from guardbus_contract.leaks import holds
+from guardbus_contract.support import SECRET, allows, hooked, redacts_secret
 from guardbus_maf import GuardNode
-from tests.contract.support import SECRET, allows, hooked, redacts_secret
-from tests.leaks import holds
 
 pytestmark = pytest.mark.anyio
 

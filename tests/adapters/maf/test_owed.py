@@ -4,10 +4,10 @@ import pytest
 from agent_framework import ChatResponseUpdate, chat_middleware
 
 from guardbus import Ask, Bus, ToolCall
+from guardbus_contract.support import SECRET, Tools, allows, blocks_secret, hooked, texts
 from guardbus_maf import answer
 from guardbus_maf.testing import ScriptedClient
 from tests.contract.drivers.maf import entries
-from tests.contract.support import SECRET, Tools, allows, blocks_secret, hooked, texts
 
 from .support import guarded, run
 

@@ -17,9 +17,7 @@ from agent_framework import (
 )
 
 from guardbus import Ask, Bus, ConfigError, Deny, HoldBack, Rewrite, ToolCall
-from guardbus_maf import answer
-from tests.contract.drivers.maf import entries
-from tests.contract.support import (
+from guardbus_contract.support import (
     NO,
     SECRET,
     Tools,
@@ -29,6 +27,8 @@ from tests.contract.support import (
     redacts_secret,
     texts,
 )
+from guardbus_maf import answer
+from tests.contract.drivers.maf import entries
 
 from .support import guarded, history, run
 

@@ -12,11 +12,8 @@ from openai import AsyncOpenAI
 from pydantic import BaseModel
 
 from guardbus import Ask, Bus, ConfigError, Deny, GuardFailed, HoldBack, ToolCall, Usage
-from guardbus_guards import PII, Timeout
-from guardbus_maf import answer, denial
-from tests import openai_server
-from tests.adapters.maf.support import guarded, history, run
-from tests.contract.support import (
+from guardbus_contract.leaks import holds
+from guardbus_contract.support import (
     NO,
     SECRET,
     Tools,
@@ -25,7 +22,10 @@ from tests.contract.support import (
     hooked,
     redacts_secret,
 )
-from tests.leaks import holds
+from guardbus_guards import PII, Timeout
+from guardbus_maf import answer, denial
+from tests import openai_server
+from tests.adapters.maf.support import guarded, history, run
 from tests.openai_server import API_KEY, PATIENCE, OpenAIServer, Reply, sealed
 
 pytestmark = pytest.mark.anyio

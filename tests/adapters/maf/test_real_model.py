@@ -14,10 +14,10 @@ from agent_framework.openai import OpenAIChatCompletionClient
 from openai import AsyncOpenAI
 
 from guardbus import Bus, PassThrough
+from guardbus_contract.leaks import holds
+from guardbus_contract.support import hooked
 from guardbus_guards import PII, SpendCap, ToolCalls
 from tests.adapters.maf.support import guarded, history, run
-from tests.contract.support import hooked
-from tests.leaks import holds
 
 VARIABLE = "GUARDBUS_TEST_MODEL_URL"
 URL = os.environ.get(VARIABLE, "")

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from guardbus import GuardFailed, HoldBack, ToolCall
+from guardbus_contract.support import NO, SECRET, Tools, allows, blocks_secret, hooked
 from guardbus_guards import PII
 from guardbus_maf import denial
 from guardbus_maf.testing import ScriptedClient
-from tests.contract.support import NO, SECRET, Tools, allows, blocks_secret, hooked
 
 from .support import guarded, history, run
 

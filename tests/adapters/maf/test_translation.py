@@ -15,9 +15,8 @@ from agent_framework import (
 )
 
 from guardbus import ConfigError, Deny, Rewrite, ToolCall, Usage
-from guardbus_maf import denial, tag
-from tests.contract.drivers.maf import entries
-from tests.contract.support import (
+from guardbus_contract.leaks import holds
+from guardbus_contract.support import (
     NO,
     SECRET,
     Tools,
@@ -28,7 +27,8 @@ from tests.contract.support import (
     redacts_secret,
     texts,
 )
-from tests.leaks import holds
+from guardbus_maf import denial, tag
+from tests.contract.drivers.maf import entries
 
 from .support import guarded, history, run
 

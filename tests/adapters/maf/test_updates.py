@@ -15,8 +15,8 @@ from agent_framework import (
 )
 
 from guardbus import Ask, Bus, Denied, Deny, GuardFailed, HoldBack, ToolCall
+from guardbus_contract.support import NO, SECRET, Tools, allows, blocks_secret, hooked
 from guardbus_guards import PII
-from tests.contract.support import NO, SECRET, Tools, allows, blocks_secret, hooked
 
 from .support import Verbatim, guarded, history, run
 

@@ -24,9 +24,17 @@ from agent_framework import (
 from agent_framework.exceptions import MiddlewareException
 
 from guardbus import Bus, ConfigError, Rewrite, ToolCall
+from guardbus_contract.support import (
+    NO,
+    SECRET,
+    Tools,
+    allows,
+    blocks_secret,
+    hooked,
+    redacts_secret,
+)
 from guardbus_maf import denial, middleware, tag, verify
 from guardbus_maf.testing import ScriptedClient
-from tests.contract.support import NO, SECRET, Tools, allows, blocks_secret, hooked, redacts_secret
 
 from .support import guarded, run
 

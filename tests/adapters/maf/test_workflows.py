@@ -5,9 +5,8 @@ from agent_framework import AgentExecutor, WorkflowBuilder
 from agent_framework.orchestrations import ConcurrentBuilder, HandoffBuilder, SequentialBuilder
 
 from guardbus import Bus, ToolCall
-from guardbus_maf import GuardNode, denial
-from tests.contract.drivers.maf import entries
-from tests.contract.support import (
+from guardbus_contract.leaks import holds
+from guardbus_contract.support import (
     NO,
     SECRET,
     Tools,
@@ -16,7 +15,8 @@ from tests.contract.support import (
     hooked,
     redacts_secret,
 )
-from tests.leaks import holds
+from guardbus_maf import GuardNode, denial
+from tests.contract.drivers.maf import entries
 
 from .support import guarded
 

@@ -9,8 +9,8 @@ from agents import Agent, Model, function_tool
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 from guardbus import Bus, Deny, Guard, Rewrite
+from guardbus_contract import leaks
 from guardbus_openai_agents import GuardedRunner
-from tests import leaks
 
 SECRET = "hunter2"
 

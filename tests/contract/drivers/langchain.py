@@ -10,9 +10,9 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
+from guardbus_contract.driver import Entry, Reply, with_next_part_as
 from guardbus_langchain import answer, denial, middleware
 from guardbus_langchain.testing import ScriptedModel
-from tests.contract.driver import Entry, Reply, with_next_part_as
 
 IMAGE = {"type": "image", "base64": "AAAA", "mime_type": "image/png"}
 KINDS = {"human": "user", "ai": "assistant", "system": "system"}

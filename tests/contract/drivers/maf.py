@@ -3,9 +3,9 @@ from contextlib import asynccontextmanager
 
 from agent_framework import Agent, AgentSession, Content
 
+from guardbus_contract.driver import Entry, Reply, with_next_part_as
 from guardbus_maf import answer, denial, middleware, tag
 from guardbus_maf.testing import ScriptedClient
-from tests.contract.driver import Entry, Reply, with_next_part_as
 
 
 def entries(messages):

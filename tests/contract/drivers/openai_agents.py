@@ -21,8 +21,8 @@ from pydantic import BaseModel
 
 from guardbus import ToolCall
 from guardbus.adapter import thaw
+from guardbus_contract.driver import NEXT_PART, Entry, Reply
 from guardbus_openai_agents import GuardedRunner, answer, approval_request, denial
-from tests.contract.driver import NEXT_PART, Entry, Reply
 
 USAGE = {"requests": 1, "input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
 

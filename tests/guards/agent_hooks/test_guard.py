@@ -24,8 +24,8 @@ from guardbus import (
     ToolResult,
 )
 from guardbus.testing import converse
+from guardbus_contract.leaks import holds
 from guardbus_guards import AgentHooks
-from tests.leaks import holds
 
 from .support import SECRET, At, RefundLimit, points, redact, refund_desk, transform
 

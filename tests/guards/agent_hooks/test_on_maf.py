@@ -9,11 +9,11 @@ from agent_framework import Agent, Content, Message
 from agent_hooks import ALLOW, Verdict
 
 from guardbus import Bus, GuardFailed, ToolCall
+from guardbus_contract.leaks import holds
 from guardbus_guards import PII, AgentHooks, Retry
 from guardbus_maf import middleware
 from guardbus_maf.testing import ScriptedClient
 from tests.contract.drivers.maf import DRIVERS
-from tests.leaks import holds
 
 from .support import SECRET, At, RefundLimit, deny_secret, points, redact, refund_desk, transform
 

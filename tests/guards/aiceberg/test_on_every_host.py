@@ -3,14 +3,14 @@
 import pytest
 
 from guardbus import Bus, ToolCall, guard
-from tests.contract import conftest as contract
-from tests.contract.support import SECRET, Tools, error_codes, texts
+from guardbus_contract.support import SECRET, Tools, error_codes, texts
+from tests.contract import hosts
 
 from .support import all_closed_once
 
 pytestmark = pytest.mark.anyio
 
-anyio_backend, host = contract.anyio_backend, contract.host
+anyio_backend, host = hosts.anyio_backend, hosts.host
 
 
 def lookup(query):

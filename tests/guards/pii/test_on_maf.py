@@ -6,8 +6,8 @@ import logging
 import pytest
 
 from guardbus import ToolCall
+from guardbus_contract.leaks import holds
 from guardbus_guards import PII
-from tests.leaks import holds
 
 from .support import CARD, EMAIL, bus_of
 

@@ -6,11 +6,8 @@ from dataclasses import dataclass
 import pytest
 
 from guardbus import Bus, GuardFailed, Rewrite, ToolCall
+from guardbus_contract.support import NO, Tools, allows, crashes, hooked
 from guardbus_guards import ModelCalls, SpendCap
-
-from .support import NO, Tools, allows, crashes, hooked
-
-pytestmark = pytest.mark.anyio
 
 DELEGATE = ToolCall("clerk", {"task": "go"})
 

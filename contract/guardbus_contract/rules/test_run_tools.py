@@ -1,10 +1,5 @@
-import pytest
-
 from guardbus import Bus
-
-from .support import Tools, hooked
-
-pytestmark = pytest.mark.anyio
+from guardbus_contract.support import Tools, hooked
 
 
 async def test_the_run_knows_its_tools_by_the_first_model_call(host):

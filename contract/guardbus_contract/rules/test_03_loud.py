@@ -5,11 +5,8 @@ from dataclasses import replace
 import pytest
 
 from guardbus import Bus, ConfigError, GuardFailed, Rewrite, ToolCall
+from guardbus_contract.support import Tools, allows, hooked
 from guardbus_guards import SpendCap, ToolAmount
-
-from .support import Tools, allows, hooked
-
-pytestmark = pytest.mark.anyio
 
 SCRIPT = [[ToolCall("lookup", {"query": "q"}), ToolCall("refund", {"amount": 5})], "Done."]
 

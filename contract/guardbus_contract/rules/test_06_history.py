@@ -6,10 +6,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from guardbus import Bus, GuardFailed, ToolCall
-
-from .support import NO, SECRET, Tools, blocks_secret, hooked, is_paired, texts
-
-pytestmark = pytest.mark.anyio
+from guardbus_contract.support import NO, SECRET, Tools, blocks_secret, hooked, is_paired, texts
 
 HOOKS = ["before_model", "after_model", "on_output", "before_batch", "before_tool", "reserve"]
 HOOKS += ["after_tool", "after_batch"]

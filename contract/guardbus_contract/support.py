@@ -1,38 +1,45 @@
+"""The guards, tools and questions that the rules share."""
+
 import json
 from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
-from guardbus import Deny, Guard, Rewrite
+from guardbus import Deny, Guard, Rewrite, Run
+from guardbus_contract.driver import Entry
 
 SECRET = "PLAN-ORCHID"
 NO = Deny("not_allowed", "That is not allowed.")
 
 
-def hooked(name="hooked", **hooks):
+def hooked(name: str = "hooked", **hooks: Callable[..., Any]) -> Guard:
     """A guard whose hooks are the given functions."""
-    return type(name, (Guard,), {hook: staticmethod(call) for hook, call in hooks.items()})()
+    kind: type[Guard] = type(name, (Guard,), {k: staticmethod(call) for k, call in hooks.items()})
+    return kind()
 
 
-def blocks_secret(event, run):
+def blocks_secret(event: Any, run: Run) -> Deny | None:
     return NO if any(SECRET in text for text in event.texts()) else None
 
 
-def redacts_secret(event, run):
+def redacts_secret(event: Any, run: Run) -> Rewrite:
     return Rewrite(event.map_text(lambda text: text.replace(SECRET, "[X]")))
 
 
-def allows(*arguments):
+def allows(*arguments: object) -> None:
     return None
 
 
-def crashes(*arguments):
+def crashes(*arguments: object) -> NoReturn:
     raise KeyError(SECRET)
 
 
 class Tools:
     """Tools that note each time that their body is entered."""
 
-    def __init__(self):
-        ran = self.ran = []
+    def __init__(self) -> None:
+        self.ran: list[tuple[Any, ...]] = []
+        ran = self.ran
 
         async def lookup(query: str) -> str:
             """Look something up."""
@@ -57,15 +64,15 @@ class Tools:
         self.all = [lookup, refund, dossier, broken]
 
 
-def texts(entries, kind):
+def texts(entries: Sequence[Entry], kind: str) -> list[str]:
     return [entry.text for entry in entries if entry.kind == kind]
 
 
-def error_codes(entries):
+def error_codes(entries: Sequence[Entry]) -> list[str]:
     results = [text for text in texts(entries, "result") if text.startswith('{"error"')]
     return [json.loads(text)["error"]["code"] for text in results]
 
 
-def is_paired(entries):
+def is_paired(entries: Sequence[Entry]) -> bool:
     calls = Counter(entry.call_id for entry in entries if entry.kind == "call")
     return calls == Counter(entry.call_id for entry in entries if entry.kind == "result")

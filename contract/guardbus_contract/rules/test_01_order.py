@@ -2,13 +2,8 @@
 
 from dataclasses import replace
 
-import pytest
-
 from guardbus import Bus, Rewrite, ToolCall
-
-from .support import NO, Tools, hooked, texts
-
-pytestmark = pytest.mark.anyio
+from guardbus_contract.support import NO, Tools, hooked, texts
 
 HOOKS = ["on_start", "on_input", "on_memory", "before_model", "after_model", "on_output"]
 HOOKS += ["before_batch", "before_tool", "after_tool", "after_batch", "on_error"]

@@ -7,10 +7,7 @@ from dataclasses import replace
 import pytest
 
 from guardbus import Approval, Ask, Bus, ConfigError, GuardFailed, Rewrite, ToolCall
-
-from .support import NO, Tools, crashes, error_codes, hooked, is_paired, texts
-
-pytestmark = pytest.mark.anyio
+from guardbus_contract.support import NO, Tools, crashes, error_codes, hooked, is_paired, texts
 
 REFUND = ToolCall("refund", {"amount": 840}, "c1")
 LARGE = Ask("large", "A large refund.")

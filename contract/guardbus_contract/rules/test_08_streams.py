@@ -6,9 +6,7 @@ import re
 import pytest
 
 from guardbus import Bus, GuardFailed, HoldBack, PassThrough, ToolCall
-from guardbus_guards import PII
-
-from .support import (
+from guardbus_contract.support import (
     NO,
     SECRET,
     Tools,
@@ -19,8 +17,7 @@ from .support import (
     redacts_secret,
     texts,
 )
-
-pytestmark = pytest.mark.anyio
+from guardbus_guards import PII
 
 OPENING = "Here is a long and harmless opening, which goes on for well over sixty-four characters. "
 

@@ -6,11 +6,8 @@ import traceback
 import pytest
 
 from guardbus import Bus, GuardFailed, ToolCall
-from tests.leaks import holds
-
-from .support import SECRET, Tools, blocks_secret, crashes, hooked, redacts_secret
-
-pytestmark = pytest.mark.anyio
+from guardbus_contract.leaks import holds
+from guardbus_contract.support import SECRET, Tools, blocks_secret, crashes, hooked, redacts_secret
 
 PATHS = {
     "input": ("on_input", f"about {SECRET}", ["Done."]),

@@ -3,13 +3,10 @@
 import pytest
 
 from guardbus import Bus, GuardFailed, ToolCall
+from guardbus_contract.driver import NEXT_PART
+from guardbus_contract.leaks import holds
+from guardbus_contract.support import Tools, allows, hooked, texts
 from guardbus_guards import PII
-from tests.leaks import holds
-
-from .driver import NEXT_PART
-from .support import Tools, allows, hooked, texts
-
-pytestmark = pytest.mark.anyio
 
 OPENING = "Here is a long and harmless opening, which goes on for well over sixty-four characters. "
 CARD = "5555 5555 5555 4444"

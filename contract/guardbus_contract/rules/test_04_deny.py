@@ -6,10 +6,7 @@ from dataclasses import replace
 import pytest
 
 from guardbus import Bus, Denied, Rewrite, ToolCall
-
-from .support import NO, Tools, error_codes, hooked, texts
-
-pytestmark = pytest.mark.anyio
+from guardbus_contract.support import NO, Tools, error_codes, hooked, texts
 
 REFUND = ToolCall("refund", {"amount": 5})
 

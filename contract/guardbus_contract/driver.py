@@ -15,12 +15,12 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from guardbus import Deny
+from guardbus import Bus, Deny
 
 NEXT_PART = object()
 
 
-def with_next_part_as(piece, script):
+def with_next_part_as(piece: object, script: list[Any]) -> list[Any]:
     """`script` with the host's own way of keeping two texts apart."""
     return [
         [piece if each is NEXT_PART else each for each in step] if isinstance(step, list) else step
@@ -89,5 +89,13 @@ class Driver(Protocol):
     #: False if the host can only buffer. `explain` and the docs must say so.
     incremental: bool
 
-    def agent(self, bus, script, tools=(), *, instructions=None, **options) -> Agent:
+    def agent(
+        self,
+        bus: Bus | None,
+        script: Any,
+        tools: Any = (),
+        *,
+        instructions: str | None = None,
+        **options: Any,
+    ) -> Agent:
         """`tools` are plain functions, and `options` the adapter's. No bus means no adapter."""

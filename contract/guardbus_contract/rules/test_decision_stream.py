@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from guardbus import (
     Bus,
     Denied,
@@ -15,11 +13,8 @@ from guardbus import (
     ToolCall,
     ToolReply,
 )
+from guardbus_contract.driver import Entry
 from guardbus_guards import PII, Retry, SpendCap, Timeout, ToolAmount
-
-from .driver import Entry
-
-pytestmark = pytest.mark.anyio
 
 # These very objects serve every host.
 CHAIN = [
@@ -103,9 +98,8 @@ async def test_the_records_equal_those_of_a_loop_without_a_framework(host):
     assert [record for record in records if record not in gates] == await records_of(by_hand)
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
-async def test_those_records_hold_the_refusals_and_the_redactions(anyio_backend):
-    records = await records_of(by_hand)
+async def test_those_records_hold_the_refusals_and_the_redactions(host):
+    records = await records_of(on_framework(host))
     assert [(r.run_id, r.hook, r.guard, r.verdict) for r in records if r.verdict != "allow"] == [
         (0, "on_input", "PII", "rewrite"),
         (0, "reserve", "SpendCap", "deny"),

@@ -3,10 +3,7 @@
 import pytest
 
 from guardbus import Bus, Message, ToolCall
-
-from .support import Tools, allows, hooked
-
-pytestmark = pytest.mark.anyio
+from guardbus_contract.support import Tools, allows, hooked
 
 
 async def translations(host, monkeypatch, hook, turns):

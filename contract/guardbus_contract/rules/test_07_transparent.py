@@ -3,10 +3,7 @@
 import pytest
 
 from guardbus import Bus, HoldBack, Rewrite, ToolCall
-
-from .support import SECRET, Tools, allows, hooked
-
-pytestmark = pytest.mark.anyio
+from guardbus_contract.support import SECRET, Tools, allows, hooked
 
 CHECKS = ["on_input", "on_memory", "before_model", "after_model", "on_output", "before_batch"]
 CHECKS += ["before_tool", "after_tool", "after_batch", "on_error"]

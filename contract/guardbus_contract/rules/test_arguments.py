@@ -1,21 +1,12 @@
 """Guards see numbers and truth values as the tool will get them, however the model spelt them."""
 
-import math
 from dataclasses import replace
 
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
 from guardbus import Ask, Bus, Rewrite, ToolCall
-from guardbus.adapter import DeclaredArguments
+from guardbus_contract.support import NO, Tools, allows, error_codes, hooked
 
-from .support import NO, Tools, allows, crashes, error_codes, hooked
-
-pytestmark = pytest.mark.anyio
-
-WORDS = ["True", "FALSE", "yes", "No", "on", "off", "t", "N", "1", " 840 ", "1_000", "1e999", "nan"]
 SENT = {"amount": "840", "force": "yes", "order": "007", "lines": [{"price": "1.5"}]}
 TYPED = {"amount": 840, "force": True, "order": "007", "lines": [{"price": 1.5}]}
 
@@ -71,20 +62,3 @@ async def test_an_approval_shows_the_number_and_covers_the_call(host):
     assert agent.arguments_of(request) == {"amount": 840}
     await agent.resume(conversation.reloaded(), [request], True)
     assert (tools.ran, error_codes(agent.requests[-1])) == ([("refund", 840)], [])
-
-
-@pytest.mark.parametrize("kind", [int, float, bool])
-@given(text=st.text("0123456789 \t_.eE+-tTrufalsyYnNoO", max_size=5) | st.sampled_from(WORDS))
-def test_whatever_pydantic_reads_as_a_number_or_a_truth_value_is_shown_so(kind, text):
-    try:
-        parsed = TypeAdapter(kind).validate_python(text)
-    except ValueError:
-        parsed = None
-    arguments = DeclaredArguments({"a": [text]}, lambda _: {"a": [parsed]})
-    unread = parsed is None or not math.isfinite(parsed)
-    assert arguments.args == {"a": [text if unread else parsed]}
-    assert arguments.restore(arguments.args) == {"a": [text]}
-
-
-def test_ordinary_text_is_not_parsed_twice():
-    assert DeclaredArguments({"note": "Order 7", "amount": 5}, crashes).args["amount"] == 5

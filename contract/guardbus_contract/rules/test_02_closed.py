@@ -6,10 +6,7 @@ import time
 import pytest
 
 from guardbus import Bus, GuardFailed, ToolCall
-
-from .support import NO, SECRET, Tools, crashes, hooked
-
-pytestmark = pytest.mark.anyio
+from guardbus_contract.support import NO, SECRET, Tools, crashes, hooked
 
 SCRIPT = [ToolCall("refund", {"amount": 5}), "Done."]
 BEFORE_THE_TOOL = ["on_start", "on_input", "on_memory", "before_model", "around_model"]

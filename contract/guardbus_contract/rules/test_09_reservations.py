@@ -8,10 +8,7 @@ from dataclasses import replace
 import pytest
 
 from guardbus import Ask, Bus, Fail, Guard, GuardFailed, Ok, Rewrite, ToolCall
-
-from .support import NO, Tools, allows, crashes, error_codes, hooked, texts
-
-pytestmark = pytest.mark.anyio
+from guardbus_contract.support import NO, Tools, allows, crashes, error_codes, hooked, texts
 
 REFUND = ToolCall("refund", {"amount": 5})
 

@@ -7,9 +7,10 @@ from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, Method
 _CODE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, CodeType, FrameType)
 
 
-def holds(root, secret):
+def holds(root: object, secret: str) -> bool:
     """Whether `secret` is in any string or bytes that can be reached from `root` through data."""
-    seen, waiting = set(), [root]
+    seen: set[int] = set()
+    waiting = [root]
     while waiting:
         value = waiting.pop()
         if id(value) in seen or isinstance(value, (*_CODE, logging.Logger)):

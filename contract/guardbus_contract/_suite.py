@@ -1,0 +1,52 @@
+"""Makes a pytest class of the rules. It needs no plugin, conftest or pytest setting."""
+
+import asyncio
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
+from typing import Any
+
+import pytest
+
+from guardbus_contract.driver import Driver
+
+Test = Callable[..., Any]
+
+_RULES = "guardbus_contract.rules"
+pytest.register_assert_rewrite(_RULES)
+
+
+def suite(drivers: Iterable[Driver]) -> type:
+    """A test class that runs every rule on each of `drivers`. Give it a name in a test file."""
+    drivers = list(drivers)
+    tests = {}
+    for name, rule in _rules():
+        argument = next(iter(inspect.signature(rule).parameters))
+        hosts = [driver for driver in drivers if driver.streamed or argument == "host"]
+        if hosts:
+            on_each = pytest.mark.parametrize(argument, hosts, ids=lambda host: host.name)
+            tests[name] = staticmethod(on_each(_blocking(rule)))
+    return type("TestContract", (), {"__test__": True, **tests})
+
+
+def _rules() -> Iterator[tuple[str, Test]]:
+    for found in pkgutil.iter_modules(importlib.import_module(_RULES).__path__):
+        for name, rule in vars(importlib.import_module(f"{_RULES}.{found.name}")).items():
+            if name.startswith("test_"):
+                yield name, rule
+
+
+def _blocking(rule: Test) -> Test:
+    """A plain function, so that it matters not which async plugin the project uses."""
+
+    @wraps(rule)
+    def test(**arguments: Any) -> None:
+        lost: list[dict[str, Any]] = []
+        with asyncio.Runner() as runner:
+            runner.get_loop().set_exception_handler(lambda _, report: lost.append(report))
+            runner.run(rule(**arguments))
+        assert not lost, f"An error in a task or callback reached nobody: {lost}"
+
+    return test
