@@ -1,7 +1,7 @@
 """Time limits for async hooks, at almost no cost to those that never suspend.
 
 A cancel scope must be open before a hook takes its first step, or the hook's own scopes would
-nest wrongly. Setting a deadline is the dear part, so one scope is opened for a whole pass, and
+nest wrongly. Setting a deadline is slow, so one scope is opened for a whole pass, and
 gets its deadline only when a hook really waits.
 """
 
@@ -10,18 +10,16 @@ from __future__ import annotations
 import math
 import types
 from collections.abc import Awaitable, Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from time import perf_counter_ns
 from typing import Any
 
 import anyio
 
+from guardbus._types.errors import Overrun
+
 _current: ContextVar[Watch | None] = ContextVar("watch", default=None)
-
-
-class Overrun(Exception):
-    """A hook took longer than its guard's time limit."""
 
 
 class Watch:
@@ -61,6 +59,18 @@ class Watch:
         if self._scope is not None:
             self._scope.__exit__(None, None, None)
 
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        started = perf_counter_ns()
+        self._questions += 1
+        self._arm()
+        try:
+            yield
+        finally:
+            self._questions -= 1
+            self.excused += perf_counter_ns() - started
+            self._arm()
+
     def _arm(self) -> None:
         if self._scope is not None:
             left = (self._due + self.excused - perf_counter_ns()) / 1e9
@@ -81,19 +91,7 @@ def _resume(steps: Generator[Any, Any, Any], waiting_for: Any) -> Generator[Any,
             return finished.value
 
 
-@contextmanager
-def clock_stopped() -> Iterator[None]:
+def clock_stopped() -> AbstractContextManager[None]:
     """Time in this block does not count against the limit of the hook that is running."""
     watch = _current.get()
-    if watch is None:
-        yield
-        return
-    started = perf_counter_ns()
-    watch._questions += 1
-    watch._arm()
-    try:
-        yield
-    finally:
-        watch._questions -= 1
-        watch.excused += perf_counter_ns() - started
-        watch._arm()
+    return watch.stopped() if watch else nullcontext()

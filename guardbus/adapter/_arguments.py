@@ -1,11 +1,18 @@
-"""A tool call's arguments in the types in which the tool will get them."""
+"""A tool call's arguments as the tool will get them, and whether a rewrite of them fits."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from guardbus._types.messages import ToolCall
+from guardbus._types.values import thaw
+from guardbus.adapter._schemas import Schema, adds_undeclared
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 # All that a lax parser may take for a number or a truth value, and a little more.
 _SPELT_OUT = re.compile(r"[\d\s_.e+-]+|true|false|yes|no|on|off|[tfyn]", re.IGNORECASE)
@@ -33,6 +40,50 @@ class DeclaredArguments:
             return dict(checked)
         restored: dict[str, Any] = _restored(checked, self.args, self._sent)
         return restored
+
+
+class Arguments(DeclaredArguments):
+    """The arguments that the model `sent` to a tool. Give guards `args`, and the tool `restore`.
+
+    `schema` is the tool's pydantic model, or its JSON schema, or None if it takes anything. A host
+    that does not parse arguments with that model also gives `parse`, which returns them as the
+    tool would get them, and raises `ValueError` or `TypeError` if they do not fit.
+    """
+
+    def __init__(
+        self,
+        sent: Mapping[str, Any],
+        schema: type[BaseModel] | Schema | None,
+        parse: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
+    ) -> None:
+        self._schema = schema
+        self._parse = parse
+        super().__init__(sent, self._parsed)
+
+    def accepts(self, call: ToolCall) -> bool:
+        """Whether the tool would act on all of a rewritten call. Pass it to `Turn.tool`.
+
+        If the model's own arguments did not fit either, the host tells the model so, as usual.
+        """
+        schema = self._schema.model_json_schema() if isinstance(self._schema, type) else self._schema
+        if adds_undeclared(self.args, call.args, schema or {}):
+            return False
+        return self.fits(call.args) or not self.fits(self.args)
+
+    def fits(self, args: Mapping[str, Any]) -> bool:
+        """Whether the host will parse `args`, which are as guards see them."""
+        return self._parsed(self.restore(args)) is not None
+
+    def _parsed(self, args: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        plain = {name: thaw(value) for name, value in args.items()}
+        try:
+            if self._parse is not None:
+                return self._parse(plain)
+            if isinstance(self._schema, type):
+                return self._schema.model_validate(plain).model_dump(by_alias=True, warnings=False)
+        except (ValueError, TypeError):
+            return None
+        return args
 
 
 def _spells_out(value: Any) -> bool:

@@ -1,10 +1,11 @@
-"""Lists the public API. Run it as a module to rewrite api.txt."""
+"""Lists the public API. Run it as a module to add what is new to api.txt."""
 
 import argparse
 import dataclasses
 import dis
 import importlib
 import inspect
+import re
 from itertools import pairwise
 from pathlib import Path
 
@@ -29,6 +30,7 @@ MODULES = [
 # Users are handed these, and never build one, so their constructors are free to change.
 HANDED_OUT = {
     *("Account", "Balance", "BusMiddleware", "Checked", "GuardedStream", "Hold", "Listener"),
+    *("Closing", "PendingTool", "Visitor"),
     *("Notice", "Question", "Release", "Run", "Transcript"),
 }
 
@@ -118,5 +120,20 @@ def surface():
     yield from commands(_parser())
 
 
+def name_of(line):
+    """A command's name ends at its first option."""
+    return re.match(r"\$[\w ]*|[\w.]+", line)[0].strip()
+
+
+def recorded():
+    return SNAPSHOT.read_text(encoding="utf-8").splitlines()
+
+
 if __name__ == "__main__":
-    SNAPSHOT.write_text("\n".join(surface()) + "\n", encoding="utf-8")
+    lines, place = recorded(), 0
+    for line in surface():
+        if line not in lines:
+            namesakes = [at for at, old in enumerate(lines) if name_of(old) == name_of(line)]
+            lines.insert(namesakes[-1] + 1 if namesakes else place, line)
+        place = lines.index(line) + 1
+    SNAPSHOT.write_text("\n".join(lines) + "\n", encoding="utf-8")

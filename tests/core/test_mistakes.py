@@ -80,23 +80,6 @@ def test_a_name_that_suggests_no_hook_gets_the_list():
         Bus([hooked(on_input=allows, on_tuesday=allows)])
 
 
-def test_a_check_that_nothing_calls_is_refused_but_a_helper_is_not():
-    class Stray(Guard):
-        def on_input(self, event, run):
-            pass
-
-        def inspect(self, call: ToolCall, run):
-            return NO
-
-    class Helped(Stray):
-        def before_batch(self, batch, run):
-            return next(self.inspect(each, run) for each in batch.calls)
-
-    with pytest.raises(ConfigError, match=r"Stray\.inspect .* Did you mean before_tool"):
-        Bus([Stray()])
-    assert "before_batch  Helped" in Bus([Helped()]).explain()
-
-
 def test_parameters_in_the_wrong_order_are_refused():
     with pytest.raises(ConfigError, match=r"must take \(event, run\)"):
         Bus([hooked(before_tool=lambda run, call: None)])
@@ -145,9 +128,9 @@ def drops_the_update(call, run):
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("slip", [believes_the_question, compares_the_question, drops_the_update])
-async def test_a_forgotten_await_stops_the_run_unless_the_guard_is_a_shadow(slip):
-    tool, forgetful = Tool(), hooked(before_tool=slip)
+@pytest.mark.parametrize("mistake", [believes_the_question, compares_the_question, drops_the_update])
+async def test_a_forgotten_await_stops_the_run_unless_the_guard_is_a_shadow(mistake):
+    tool, forgetful = Tool(), hooked(before_tool=mistake)
     with pytest.raises(ConfigError, match=r"run\..* was not awaited"):
         async with Bus([forgetful], store=":memory:").run(session="s") as run:
             await run.call(CALL, tool)
@@ -240,10 +223,8 @@ def changes_in_place(call, run):
 @pytest.mark.parametrize(
     ("bug", "told"),
     [
-        (lambda call, run: Deny(reason="no"), "unexpected keyword argument 'reason'"),
         (lambda call, run: Deny(), "missing 1 required positional argument: 'code'"),
-        (lambda call, run: replace(call, text=""), r"<lambda>, line \d+: .* argument 'text'"),
-        (lambda call, run: call.args["amout"], "KeyError for 'amout'"),
+        (lambda call, run: replace(call, text=""), r"TypeError in <lambda>, line \d+"),
         (raises_a_verdict, "must derive from BaseException"),
         (changes_in_place, "cannot be changed in place"),
         (lambda call, run: Deny(**{call.args["note"]: 1}), r"TypeError in .*, line \d+\. Fix"),

@@ -6,8 +6,7 @@ import re
 import traceback
 from types import FrameType
 
-from guardbus._engine.deadline import Overrun
-from guardbus._types.errors import GuardFailed
+from guardbus._types.errors import AdapterFailed, GuardFailed, Overrun
 
 # Python's own complaints that name nothing but functions, parameters and types.
 _is_about_code = re.compile(
@@ -16,7 +15,6 @@ _is_about_code = re.compile(
     r"|'\w+' object is not (callable|iterable|subscriptable)"
     r"|[\w.<>]+\(\) (missing \d+ required [\w' ,:-]+|takes [\w ]+ given)"
 ).fullmatch
-_unexpected_keyword = re.compile(r"[\w.<>]+\(\) got an unexpected keyword argument '(\w+)'").match
 
 
 def failure_of(
@@ -39,7 +37,19 @@ def failure_of(
     return failure
 
 
+def adapter_failure(error: Exception, reader: object) -> AdapterFailed:
+    """For an exception in `reader`, the adapter's function or codec that translates messages."""
+    module = getattr(getattr(reader, "func", reader), "__module__", None) or "in use"
+    failure = AdapterFailed(
+        f"The adapter {module.partition('.')[0]} could not translate a message, so no guard could "
+        f"check it: it raised {_account_of(error)}. Fix the adapter, or report this to its authors."
+    )
+    failure.__cause__ = _without_message(error)
+    return failure
+
+
 def _account_of(error: Exception) -> str:
+    """Its type, and where it was raised."""
     account = type(error).__name__
     frames = list(traceback.walk_tb(error.__traceback__))
     foreign = [(frame, line) for frame, line in frames if not _is_the_cores(frame)]
@@ -47,28 +57,14 @@ def _account_of(error: Exception) -> str:
         return account
     # The guard's own line says more than one deep in a library.
     frame, line = [each for each in foreign if each[0].f_globals is foreign[0][0].f_globals][-1]
-    in_source = _names_in(frame)  # a name that stands there is no content
-    name = error.args[0] if type(error) is KeyError and error.args else getattr(error, "name", None)
-    if isinstance(name, str) and name in in_source:
-        account += f" for {name!r}"
     account += f" in {frame.f_code.co_qualname}, line {line}"
-    if type(error) is TypeError:
-        message = str(error)
-        if (keyword := _unexpected_keyword(message)) and keyword[1] in in_source:
-            account += f": {keyword[0]}"
-        elif _is_about_code(message) or _is_the_cores(frames[-1][0]):
-            account += f": {message.rstrip('.')}"
+    if type(error) is TypeError and (_is_about_code(str(error)) or _is_the_cores(frames[-1][0])):
+        account += f": {str(error).rstrip('.')}"
     return account
 
 
 def _is_the_cores(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith("guardbus._")
-
-
-def _names_in(frame: FrameType) -> set[object]:
-    code = frame.f_code
-    keywords = (name for group in code.co_consts if isinstance(group, tuple) for name in group)
-    return {*code.co_names, *code.co_consts, *keywords}
+    return str(frame.f_globals.get("__name__")).startswith(("guardbus._", "guardbus.adapter."))
 
 
 def _without_message(error: Exception) -> Exception:

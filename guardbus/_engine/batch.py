@@ -1,0 +1,63 @@
+"""The state of the tool calls that one reply asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from guardbus._types.errors import Denied
+from guardbus._types.events import ToolResult
+from guardbus._types.messages import ToolCall
+
+
+class Batch:
+    """The calls of the last reply, and their results so far.
+
+    With `adopts_strays`, calls that follow no reply form a batch too, as in a resumed run.
+    """
+
+    def __init__(self, *, adopts_strays: bool) -> None:
+        self._adopts_strays = adopts_strays
+        self._announced = False
+        self._calls: list[ToolCall] = []
+        self._results: list[ToolResult | None] = []
+        #: The tools that a guard hid from the model that made the calls.
+        self.withdrawn: frozenset[str] = frozenset()
+        #: Why every call is refused.
+        self.refusal: Denied | None = None
+        self.refused_in_a_row = 0
+
+    def open(self, calls: Sequence[ToolCall]) -> None:
+        self._calls, self._results, self._announced = list(calls), [None] * len(calls), True
+
+    def restrict(self, withdrawn: Collection[str] = (), refusal: Denied | None = None) -> None:
+        self.withdrawn = self.withdrawn.union(withdrawn)
+        self.refusal = refusal or self.refusal
+
+    def add_result(self, call: ToolCall, result: ToolResult) -> bool:
+        """Whether it was the last that the batch waited for."""
+        if not self._announced:
+            if self._adopts_strays:
+                self._calls.append(call)
+                self._results.append(result)
+            return False
+        waiting = [index for index, noted in enumerate(self._results) if noted is None]
+        # Some providers give no ids, or the same one twice.
+        same_tool = [index for index in waiting if self._calls[index].name == call.name]
+        same_id = [index for index in same_tool if self._calls[index].id == call.id]
+        if places := same_id or same_tool:
+            self._results[places[0]] = result
+        return bool(places) and len(waiting) == 1
+
+    def close(self) -> list[ToolResult]:
+        """A result for every call. Nothing is restricted afterwards."""
+        refusal, self.refusal, self.withdrawn = self.refusal, None, frozenset()
+        if not self._calls:
+            return []
+        results = [
+            result or ToolResult(call, error=refusal or LookupError("The tool did not run."))
+            for call, result in zip(self._calls, self._results, strict=True)
+        ]
+        self._calls, self._results, self._announced = [], [], False
+        refused = all(isinstance(result.error, Denied) for result in results)
+        self.refused_in_a_row = self.refused_in_a_row + 1 if refused else 0
+        return results

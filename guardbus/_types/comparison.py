@@ -1,0 +1,22 @@
+"""Tells whether a guard changed a value. `==` cannot: to it, 1, 1.0 and True are the same."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from guardbus._types.messages import ToolCall
+
+
+def identical(left: Any, right: Any) -> bool:
+    """Whether two values or tool calls are equal, with the same types at every depth."""
+    if left is right:
+        return True
+    if isinstance(left, ToolCall) and isinstance(right, ToolCall):
+        return (left.name, left.id) == (right.name, right.id) and identical(left.args, right.args)
+    if isinstance(left, Mapping) and isinstance(right, Mapping):
+        return left.keys() == right.keys() and all(identical(left[k], right[k]) for k in left)
+    if isinstance(left, (list, tuple)) and isinstance(right, (list, tuple)):
+        return len(left) == len(right) and all(map(identical, left, right))
+    # An array or a table compares cell by cell, and so counts as changed.
+    return type(left) is type(right) and (left == right) is True

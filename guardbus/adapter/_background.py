@@ -1,0 +1,102 @@
+"""Work in a task of its own, for a host that calls back later, or that reads a stream.
+
+Around hooks hold deadlines, and a deadline cannot stay open across a `yield` or between two
+callbacks. Nor can a task group, so the adapter's `spawn` starts the task.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Generic, TypeVar
+
+import anyio
+
+from guardbus._types.errors import ConfigError
+from guardbus.adapter._host import Host
+
+T = TypeVar("T")
+
+
+class Background(Generic[T]):
+    """Runs `work`, and calls `on_done` when it has ended in any way."""
+
+    _value: T
+
+    def __init__(
+        self, host: Host | None, work: Callable[[], Awaitable[T]], on_done: Callable[[], None]
+    ) -> None:
+        if host is None or host.spawn is None:
+            raise ConfigError("This needs a task. Declare Host(..., spawn=asyncio.create_task).")
+        self._scope = anyio.CancelScope()
+        self._ended = anyio.Event()
+        self._started = False
+        self._error: BaseException | None = None
+        self.done = False
+        self._task = host.spawn(self._run(work, on_done))  # kept, or asyncio may collect it
+
+    async def _run(self, work: Callable[[], Awaitable[T]], on_done: Callable[[], None]) -> None:
+        self._started = True
+        with self._scope:
+            try:
+                if self._scope.cancel_called:
+                    raise ConfigError("This call was given up before it began.")
+                self._value = await work()
+            except BaseException as error:  # it belongs to whoever waits for the result
+                self._error = error
+            finally:
+                self.done = True
+                self._ended.set()
+                on_done()
+
+    def result(self) -> T:
+        """What the work gave or raised, once it is `done`."""
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+    async def wait(self) -> T:
+        """As `result`, when the work has ended. If the wait is cancelled, so is the work."""
+        try:
+            if not self.done:
+                await self._ended.wait()
+        finally:
+            await self.cancel()
+        return self.result()
+
+    async def cancel(self) -> None:
+        """Stop the work if it is still going, and let it settle its reservations."""
+        if not self.done:
+            self._scope.cancel()
+            if self._started:
+                with anyio.CancelScope(shield=True):
+                    await self._ended.wait()
+
+
+async def relayed(
+    host: Host | None, produce: Callable[[Callable[[T], None]], Awaitable[object]]
+) -> AsyncGenerator[T]:
+    """All that `produce` sends, and then its error."""
+    items: deque[T] = deque()  # unbounded, so that a slow reader does not use up a time limit
+    arrival: anyio.Event | None = None
+
+    def wake() -> None:
+        if arrival is not None:
+            arrival.set()
+
+    def send(item: T) -> None:
+        items.append(item)
+        wake()
+
+    producer = Background(host, lambda: produce(send), wake)
+    new_event = type(anyio.Event())  # finding the event loop again for each chunk is slow
+    try:
+        while items or not producer.done:
+            if items:
+                yield items.popleft()
+            else:
+                arrival = new_event()
+                await arrival.wait()
+    finally:
+        await producer.cancel()
+    producer.result()

@@ -1,0 +1,223 @@
+"""Reaches every string of a provider's structure, whether or not its shape is known.
+
+A string is passed over only if its key is listed here, it stands where the protocol puts such
+keys, and it looks like a token.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from operator import is_
+from typing import Any, Protocol
+from urllib.parse import quote_from_bytes, unquote_to_bytes
+
+from guardbus._types.values import Refused, map_strings, unread_in
+from guardbus.adapter._files import text_file
+
+DROPPED: Any = object()
+MAX_DEPTH = 100
+
+# Signed or sealed by the provider, which wants them back as they are. They stand at any depth.
+_SEALS = {"signature", "thought_signature", "thoughtSignature", "encrypted_content"}
+_SEALS |= {"encrypted_index", "fingerprint", "system_fingerprint"}
+_MEDIA_TYPE_KEYS = ("mime_type", "media_type", "mimeType", "mediaType", "content_type")
+# These stand in a block itself, and in the parts of it that have a type.
+_PROTOCOL = {"type", "kind", "id", "status", "role", "phase", "detail", "format", "source_type"}
+_PROTOCOL |= {"call_id", "tool_call_id", "tool_use_id", "item_id", "response_id", "file_id"}
+_PROTOCOL |= {"container_id", "approval_request_id", "ttl", *_MEDIA_TYPE_KEYS}
+# Under these is the application's data, in which "id" may be anything.
+_JSON = {"data", "json", "structuredContent", "structured_content"}
+_PAYLOADS = {"input", "args", "arguments", "metadata", "_meta", *_JSON}
+
+_MEDIA = {"image", "image_url", "input_image", "audio", "input_audio", "video", "media", "file"}
+_MEDIA |= {"input_file", "document", "inline_data", "inlineData", "file_data", "resource"}
+_ENCODED = {"base64", "data", "blob", "bytes", "file_data", "b64_json"}
+_LINKS = {"url", "uri", "image_url", "file_url", "file_uri", "fileUri"}
+_NAMES = {"filename", "name", "title"}
+
+_is_token = re.compile(r"[\w./:+=;|-]*", re.ASCII).fullmatch
+_is_base64 = re.compile(r"[\w+/\r\n-]+=*\s*", re.ASCII).fullmatch
+_is_word = re.compile(r"[A-Za-z_]{1,40}").fullmatch
+_data_uri = re.compile(r"data:([\w.+-]+/[^,\s]{1,200}?|)(;base64)?,", re.I).match
+_LONG_NUMBER = 10**6  # anything shorter identifies nobody
+
+
+class Strings(Protocol):
+    """The part of a `Visitor` that this walk uses."""
+
+    def extra(self, text: str) -> str | None: ...
+    def reference(self, text: str) -> str | None: ...
+    def unread(self, media_type: str) -> None: ...
+
+
+class BlockWalk:
+    """Each method gives its value back, a changed copy of it, or `DROPPED`."""
+
+    def __init__(self, strings: Strings, protocol: Collection[str]) -> None:
+        self._strings = strings
+        self._protocol = protocol
+
+    def block(self, value: Any, *, partly: bool = False) -> Any:
+        if isinstance(value, Mapping):
+            return self._mapping(value, 0, "", is_data=False, is_block=True, partly=partly)
+        return self._value(value, 0, "", is_data=False)
+
+    def data(self, value: Any) -> Any:
+        return self._value(value, 0, "", is_data=True)
+
+    def file(self, data: Any, media_type: str) -> Any:
+        if isinstance(data, str) and (uri := _data_uri(data)):
+            header, body, media_type = uri[0], data[uri.end() :], uri[1] or media_type
+            content = body if uri[2] else unquote_to_bytes(body)
+            if (changed := self._opened(content, media_type)) is content or changed is DROPPED:
+                return data if changed is content else DROPPED
+            return header + (changed if uri[2] else quote_from_bytes(changed))
+        if isinstance(data, str) and not _is_base64(data):
+            self._strings.unread(media_type)
+            return _or_dropped(self._strings.reference(data))
+        return self._opened(data, media_type)
+
+    def _opened(self, data: str | bytes, media_type: str) -> Any:
+        if (file := text_file(data, media_type)) is None:
+            self._strings.unread(media_type.partition(";")[0] or "application/octet-stream")
+            return data
+        text = self._strings.extra(file.text)
+        return DROPPED if text is None else data if text == file.text else file.encode(text)
+
+    def _value(self, value: Any, depth: int, media: str, *, is_data: bool) -> Any:
+        """`media` is the type of the attachment that `value` is part of, if any."""
+        if isinstance(value, str):
+            if _data_uri(value):
+                return self.file(value, media)
+            return _or_dropped(self._strings.extra(value))
+        if value is None or type(value) in (bool, float):
+            return value
+        if type(value) is int:
+            text = str(value) if is_data and _LONG_NUMBER <= abs(value) < 10**40 else ""
+            changed = self._strings.extra(text)
+            return value if changed == text else _or_dropped(changed)
+        if type(value) is bytes:
+            return self._opened(value, media)
+        if depth > MAX_DEPTH:
+            message = f"This is nested over {MAX_DEPTH} deep, and cannot be checked."
+            raise Refused("too_deep", message)
+        if _is_plain(value, dict):
+            return self._mapping(value, depth, media, is_data=is_data, is_block="type" in value)
+        if _is_plain(value, list) or type(value) is tuple:
+            items = [self._value(item, depth + 1, media, is_data=is_data) for item in value]
+            if any(item is DROPPED for item in items):
+                return DROPPED
+            if all(map(is_, items, value)):
+                return value
+            return tuple(items) if type(value) is tuple else items
+        return self._object(value)
+
+    def _mapping(
+        self,
+        mapping: Mapping[Any, Any],
+        depth: int,
+        media: str,
+        *,
+        is_data: bool,
+        is_block: bool,
+        partly: bool = False,
+    ) -> Any:
+        media = _media_type(mapping, media)
+        walked, same, whole = {}, True, True
+        if media and not is_data and mapping.get("file_id"):
+            self._strings.unread(media)
+        for key, value in mapping.items():
+            new_key = key if isinstance(key, str) and _is_word(key) else self._key(key)
+            if not is_data and self._is_protocol(key, value, in_block=is_block):
+                new = value
+            else:
+                new = self._member(mapping, key, depth + 1, media, is_data=is_data)
+            if new is DROPPED or new_key is DROPPED:
+                same = whole = False
+                continue
+            if new_key is not key and (new_key in walked or new_key in mapping):
+                new_key = f"{new_key} ({len(walked) + 1})"  # two keys, one placeholder
+            walked[new_key] = new
+            same = same and new is value and new_key is key
+        return mapping if same else walked if whole or partly else DROPPED
+
+    def _is_protocol(self, key: Any, value: Any, *, in_block: bool) -> bool:
+        if in_block and key in self._protocol:
+            return True
+        listed = key in _SEALS or (in_block and key in _PROTOCOL)
+        return listed and isinstance(value, str) and _is_token(value) is not None
+
+    def _member(
+        self, mapping: Mapping[Any, Any], key: Any, depth: int, media: str, *, is_data: bool
+    ) -> Any:
+        value = mapping[key]
+        if media and isinstance(value, (str, bytes)) and value:
+            spelt_out = "text" in (mapping.get("type"), mapping.get("source_type"))
+            encoded = isinstance(value, bytes) or _is_base64(value)
+            if key in _LINKS or (key in _ENCODED and encoded and not spelt_out):
+                return self.file(value, media)
+            if key in _NAMES and isinstance(value, str):
+                return _or_dropped(self._strings.reference(value))
+        if key in _JSON and not is_data and (text := _as_json(value)):
+            return self._json(value, text)
+        if not media and key in _MEDIA and isinstance(value, Mapping):
+            media = key.removeprefix("input_").removesuffix("_url")
+        return self._value(value, depth, media, is_data=is_data or key in _PAYLOADS)
+
+    def _json(self, value: Any, text: str) -> Any:
+        """As one text, as the model gets it, so that a key can say what its value is."""
+        if (changed := self._strings.extra(text)) is None or changed == text:
+            return DROPPED if changed is None else value
+        try:
+            return json.loads(changed)
+        except ValueError:
+            pass  # its message quotes the text
+        raise Refused("cannot_rewrite", "A rewrite has left structured data that is not JSON.")
+
+    def _key(self, key: Any) -> Any:
+        walked = self._object({key: None})
+        return walked if walked is DROPPED else next(iter(walked))
+
+    def _object(self, value: Any) -> Any:
+        found: dict[str, Any] = {}
+        map_strings(value, lambda text: found.setdefault(text, text))
+        for kind in unread_in(value):
+            self._strings.unread(kind)
+        changed = {text: self._strings.extra(text) for text in found}
+        if None in changed.values():
+            return DROPPED
+        return value if changed == found else map_strings(value, lambda t: changed.get(t) or t)
+
+
+def _media_type(mapping: Mapping[Any, Any], outer: str) -> str:
+    """What kind of attachment `mapping` is or is part of, as exactly as it says; or ""."""
+    for key in _MEDIA_TYPE_KEYS:
+        if isinstance(declared := mapping.get(key), str) and "/" in declared:
+            return declared if _is_token(declared.replace("; ", ";").replace('"', "")) else "file"
+    kind = mapping.get("type")
+    if isinstance(kind, str) and kind in _MEDIA:
+        return kind.removeprefix("input_").removesuffix("_url")
+    return outer
+
+
+def _as_json(value: Any) -> str:
+    """A dict or list as JSON, if that says all of it and no file is in it; or else ""."""
+    if not isinstance(value, (dict, list)):
+        return ""
+    try:
+        text = json.dumps(value, ensure_ascii=False)
+        has_files = '"data:' in text or any(f'"{key}": ' in text for key in _MEDIA_TYPE_KEYS)
+        return "" if has_files or json.loads(text) != value else text
+    except (TypeError, ValueError, RecursionError):
+        return ""
+
+
+def _is_plain(value: object, kind: type) -> bool:
+    """Any other subclass is walked as an object, which keeps its type."""
+    return type(value) is kind or (isinstance(value, kind) and "guardbus" in type(value).__module__)
+
+
+def _or_dropped(text: str | None) -> Any:
+    return DROPPED if text is None else text

@@ -1,0 +1,159 @@
+"""Translates a host's messages into events, and the checked events back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from functools import wraps
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from guardbus._types.comparison import identical
+from guardbus._types.error_summary import adapter_failure
+from guardbus._types.errors import ConfigError, GuardFailed
+from guardbus._types.events import ModelCall, ModelResult, ToolResult, Usage
+from guardbus._types.messages import Message, Messages, ToolCall
+from guardbus._types.values import Refused
+from guardbus.adapter._results import as_text
+from guardbus.adapter._text_parts import TextParts
+from guardbus.adapter._visitor import Reader, Visitor, Writer
+
+M = TypeVar("M")
+C = TypeVar("C")
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_OF_A_MESSAGE = frozenset({"parts", "reasoning", "references", "tool_calls", "tool_replies"})
+_OF_A_REPLY = frozenset({"parts", "reasoning", "tool_calls"})
+_OF_A_RESULT = frozenset({"parts", "references"})
+
+
+def _blaming_the_adapter(method: Callable[Concatenate[C, P], T]) -> Callable[Concatenate[C, P], T]:
+    """Otherwise a codec's bug would pass for a failure of the model or tool, and be retried."""
+
+    @wraps(method)
+    def translate(codec: C, /, *positional: P.args, **named: P.kwargs) -> T:
+        try:
+            return method(codec, *positional, **named)
+        except Refused as refused:
+            if method.__name__.startswith("read"):  # the event is denied
+                raise
+            failure = GuardFailed(f"A rewrite cannot be applied. {refused.message}")
+        except (GuardFailed, ConfigError):
+            raise
+        except Exception as error:
+            failure = adapter_failure(error, codec)
+        raise failure  # out here, since the original may quote content
+
+    return translate
+
+
+class Codec(ABC, Generic[M]):
+    """How one framework's messages look. Define `role`, `map` and `add`; the rest follows.
+
+    If one of those three raises, the run stops with a `GuardFailed` that names the adapter.
+    """
+
+    @abstractmethod
+    def role(self, message: M) -> str:
+        """ "system", "user", "assistant" or "tool"."""
+
+    @abstractmethod
+    def map(self, message: M, visit: Visitor) -> M | None:
+        """Hand every part of `message` to `visit`, and give the message with what comes back.
+
+        Never change `message` itself. Give None if nothing is left of it.
+        """
+
+    @abstractmethod
+    def add(self, message: M | None, added: Message) -> list[M]:
+        """`message`, if any, followed by the text parts, tool calls and tool replies in `added`."""
+
+    def view(self, messages: Sequence[M]) -> Messages[M]:
+        """`messages` for an event. Each is translated only when a guard looks at it."""
+        return Messages(messages, self.read)
+
+    def restore(self, view: Messages[M], checked: Sequence[Message]) -> list[M]:
+        """What the guards made of `view`, as the host's messages. Unchanged ones are the same."""
+        written: Callable[[Message], Any] = lambda message: _Several(self._write(message))  # noqa: E731
+        restored = view.restore(checked, written)
+        if checked is view:
+            return restored
+        return [one for each in restored for one in (each if type(each) is _Several else [each])]
+
+    def read(self, message: M) -> Message:
+        """One message in neutral terms. Override it only to read the commonest ones faster."""
+        found: Any = self._reader([message], _OF_A_MESSAGE).found
+        return Message(self.role(message), source=message, **found)
+
+    @_blaming_the_adapter
+    def read_reply(
+        self, call: ModelCall, reply: Sequence[M], usage: Usage | None = None, **about: Any
+    ) -> ModelResult:
+        """The messages of one `reply` as an event. `about` are further fields of `ModelResult`."""
+        found: Any = self._reader(reply, _OF_A_REPLY).found
+        parts = TextParts(found.pop("parts", ()))
+        found["extras"] += parts.extras
+        return ModelResult(call, parts.text, usage=usage, **found, **about)
+
+    @_blaming_the_adapter
+    def write_reply(self, reply: Sequence[M], result: ModelResult) -> Sequence[M]:
+        """`reply` as the guards left it in `result`: `reply` itself if they changed nothing."""
+        reader = self._reader(reply, _OF_A_REPLY)
+        parts, extras = TextParts(reader.found["parts"]).split(result.text, result.extras)
+        wanted = Message(
+            "assistant",
+            parts,
+            tool_calls=result.tool_calls,
+            reasoning=result.reasoning,
+            extras=extras,
+        )
+        return self._rewritten(reply, _OF_A_REPLY, reader, wanted)
+
+    @_blaming_the_adapter
+    def read_result(
+        self, call: ToolCall, output: Sequence[M], error: Exception | None = None
+    ) -> ToolResult:
+        """A tool's `output` as an event. Its value is its text, or a list of its text parts."""
+        found: Any = self._reader(output, _OF_A_RESULT).found
+        parts = found.pop("parts", ())
+        return ToolResult(call, parts if len(parts) > 1 else "".join(parts), error, **found)
+
+    @_blaming_the_adapter
+    def write_result(self, output: Sequence[M], result: ToolResult) -> Sequence[M]:
+        """`output` as the guards left it in `result`: `output` itself if they changed nothing."""
+        reader, value = self._reader(output, _OF_A_RESULT), result.value
+        several = len(reader.found["parts"]) > 1 and isinstance(value, list)
+        parts = [as_text(part) for part in (value if several else [value])]
+        wanted = Message("tool", parts, extras=result.extras, references=result.references)
+        return self._rewritten(output, _OF_A_RESULT, reader, wanted)
+
+    @_blaming_the_adapter
+    def _write(self, wanted: Message) -> Sequence[M]:
+        source = wanted.source
+        if source is None or self.role(source) != wanted.role:
+            return self.add(None, wanted)
+        return self._rewritten([source], _OF_A_MESSAGE, self._reader([source], _OF_A_MESSAGE), wanted)
+
+    def _reader(self, messages: Sequence[M], fields: Collection[str]) -> Reader:
+        reader = Reader(fields)
+        for message in messages:
+            self.map(message, reader)
+        return reader
+
+    def _rewritten(
+        self, messages: Sequence[M], fields: Collection[str], reader: Reader, wanted: Message
+    ) -> Sequence[M]:
+        found = reader.found
+        if [*filter(None, wanted.parts)] == found["parts"] and all(
+            identical(getattr(wanted, name), found[name]) for name in {*fields, "extras"} - {"parts"}
+        ):
+            return messages
+        writer = Writer(fields, reader, wanted)
+        written = [new for old in messages if (new := self.map(old, writer)) is not None]
+        if added := writer.additions():
+            written[-1:] = self.add(written[-1] if written else None, added)
+        return written
+
+
+class _Several(list[Any]):
+    """The host's messages for one of ours."""

@@ -1,0 +1,53 @@
+"""Attachments as text, and back."""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from guardbus._types.values import Refused
+
+MAX_FILE_BYTES = 32 * 2**20
+
+# A PDF may look like text, but its words are packed, and its offsets do not survive a rewrite.
+_is_binary = re.compile(r"(image|audio|video|font)\b(?!.*\+xml)|application/pdf", re.I).match
+_control_code = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]").search
+_charset = re.compile(r"charset=\"?([\w-]+)", re.I).search
+
+
+class TextFile(NamedTuple):
+    text: str
+    encode: Callable[[str], str | bytes]  # to the form that the file came in
+
+
+def text_file(data: str | bytes, media_type: str) -> TextFile | None:
+    """None if the file holds no text. A `str` is base64.
+
+    Media types are often wrong, so a file of any type is text if it reads as text.
+    """
+    if _is_binary(media_type):
+        return None
+    if (len(data) * 3 // 4 if isinstance(data, str) else len(data)) > MAX_FILE_BYTES:
+        limit = f"{MAX_FILE_BYTES // 2**20} MB"
+        raise Refused("too_large", f"An attachment is over {limit}, and cannot be checked.")
+    try:
+        raw = base64.urlsafe_b64decode(data + "==") if isinstance(data, str) else data
+        declared = _charset(media_type)
+        encoding = declared[1] if declared else json.detect_encoding(raw)
+        text = raw.decode(encoding, "surrogateescape")  # other 8-bit text keeps its bytes
+    except (ValueError, LookupError):
+        return None
+    if "\0" in text if media_type.startswith("text/") else _control_code(text):
+        return None
+
+    def encode(changed: str) -> str | bytes:
+        try:
+            written = changed.encode(encoding, "surrogateescape")
+        except UnicodeError:
+            raise Refused("cannot_rewrite", f"A rewritten file does not fit {encoding}.") from None
+        return base64.b64encode(written).decode() if isinstance(data, str) else written
+
+    return TextFile(text, encode)

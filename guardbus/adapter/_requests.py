@@ -1,0 +1,70 @@
+"""What the guards changed in a request to the model, in the host's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from guardbus._types.comparison import identical
+from guardbus._types.errors import GuardFailed
+from guardbus._types.events import ModelCall, Tool
+from guardbus._types.values import thaw
+
+T = TypeVar("T")
+
+
+def request_changes(
+    before: ModelCall,
+    after: ModelCall,
+    tools: Sequence[T],
+    describe: Callable[[T, str, dict[str, Any]], T | None],
+) -> dict[str, Any]:
+    """Those of "instructions", "model", "max_tokens" and "tools" that differ, with new values.
+
+    `tools` are the host's, one for each of `before.tools`. They come back in the order that the
+    guards left. `describe(tool, description, parameters)` gives a copy of one that shows the model
+    that description and schema, or None if there can be no such copy.
+
+    Raises `GuardFailed` if a guard added a tool, or changed one that `describe` cannot copy.
+    """
+    changes = {
+        name: getattr(after, name)
+        for name in ("instructions", "model", "max_tokens")
+        if getattr(after, name) != getattr(before, name)
+    }
+    if after.tools is not before.tools:
+        offered = _offered(before.tools, after.tools, tools, describe)
+        if len(offered) != len(tools) or any(a is not b for a, b in zip(offered, tools, strict=True)):
+            changes["tools"] = offered
+    return changes
+
+
+def _offered(
+    before: Sequence[Tool],
+    after: Sequence[Tool],
+    tools: Sequence[T],
+    describe: Callable[[T, str, dict[str, Any]], T | None],
+) -> list[T]:
+    unplaced: dict[str, list[tuple[Tool, T]]] = {}
+    for old, tool in zip(before, tools, strict=True):
+        unplaced.setdefault(old, []).append((old, tool))  # a provider's own tools may share a name
+    offered = []
+    for new in after:
+        if new not in unplaced:
+            raise _unapplied(f"tools can be withdrawn or changed, but {new.name!r} was added")
+        if not unplaced[new]:
+            continue
+        old, tool = unplaced[new].pop(0)
+        # A bare name stands for the tool as it was.
+        description, parameters = new.description or old.description, new.parameters or old.parameters
+        if description == old.description and identical(parameters, old.parameters):
+            offered.append(tool)
+        elif (changed := describe(tool, description, thaw(parameters))) is not None:
+            offered.append(changed)
+        else:
+            raise _unapplied(f"{new.name!r} is one of the tools that the provider defines")
+    return offered
+
+
+def _unapplied(why: str) -> GuardFailed:
+    return GuardFailed(f"A rewrite of the model call cannot be applied: {why}.")

@@ -1,0 +1,68 @@
+"""Finds the arguments that a tool does not declare, and that its host would drop unnoticed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+from guardbus._types.events import ModelCall, ModelResult
+
+Schema: TypeAlias = Mapping[str, Any]
+
+
+def adds_undeclared(before: Any, after: Any, schema: Schema) -> bool:
+    """Whether `after` has more undeclared arguments than `before`, at any depth."""
+    count = _undeclared(after, schema, schema)
+    return count > 0 and count > _undeclared(before, schema, schema)
+
+
+def misfit_call(request: ModelCall, raw: object, checked: ModelResult) -> str | None:
+    """The name of a tool whose call in a reply got an undeclared argument from a guard."""
+    sent = {call.id: call.args for call in getattr(raw, "tool_calls", ())}
+    schemas = {tool.name: tool.parameters for tool in request.tools}
+    for call in checked.tool_calls:
+        if adds_undeclared(sent.get(call.id, {}), call.args, schemas.get(call.name, {})):
+            return call.name
+    return None
+
+
+def _undeclared(value: Any, schema: Any, root: Schema) -> int:
+    if not isinstance(value, (Mapping, list, tuple)):
+        return 0
+    kind = "object" if isinstance(value, Mapping) else "array"
+    counts = (
+        _undeclared_members(value, each, root)
+        for each in _alternatives(schema, root, frozenset())
+        if kind in each.get("type", kind)
+    )
+    return min(counts, default=0)
+
+
+def _undeclared_members(value: Any, schema: Schema, root: Schema) -> int:
+    if not isinstance(value, Mapping):
+        return sum(_undeclared(item, schema.get("items"), root) for item in value)
+    declared = schema.get("properties", {})
+    # JSON Schema allows other keys by default, but a tool that lists its own does not use them.
+    is_open = "properties" not in schema or "patternProperties" in schema
+    others = schema.get("additionalProperties", is_open)
+    return sum(
+        _undeclared(item, declared.get(key, others), root)
+        if key in declared or others is not False
+        else 1
+        for key, item in value.items()
+    )
+
+
+def _alternatives(schema: Any, root: Schema, followed: frozenset[str]) -> Iterator[Schema]:
+    if not isinstance(schema, Mapping):
+        return
+    if (reference := schema.get("$ref")) and reference not in followed:
+        target: Any = root
+        for step in reference.split("/")[1:]:
+            target = target.get(step, {})
+        yield from _alternatives(target, root, followed | {reference})
+    elif "properties" not in schema and (options := schema.get("anyOf") or schema.get("oneOf")):
+        for option in options:
+            yield from _alternatives(option, root, followed)
+    else:
+        yield schema
