@@ -65,7 +65,9 @@ class Arguments(DeclaredArguments):
 
         If the model's own arguments did not fit either, the host tells the model so, as usual.
         """
-        schema = self._schema.model_json_schema() if isinstance(self._schema, type) else self._schema
+        schema = (
+            self._schema.model_json_schema() if isinstance(self._schema, type) else self._schema
+        )
         if adds_undeclared(self.args, call.args, schema or {}):
             return False
         return self.fits(call.args) or not self.fits(self.args)

@@ -125,7 +125,8 @@ class BlockWalk:
         partly: bool = False,
     ) -> Any:
         media = _media_type(mapping, media)
-        walked, same, whole = {}, True, True
+        walked: dict[Any, Any] = {}
+        same = whole = True
         if media and not is_data and mapping.get("file_id"):
             self._strings.unread(media)
         for key, value in mapping.items():

@@ -55,7 +55,7 @@ class Codec(ABC, Generic[M]):
 
     @abstractmethod
     def role(self, message: M) -> str:
-        """ "system", "user", "assistant" or "tool"."""
+        """Who speaks: "system", "user", "assistant" or "tool"."""
 
     @abstractmethod
     def map(self, message: M, visit: Visitor) -> M | None:
@@ -74,8 +74,8 @@ class Codec(ABC, Generic[M]):
 
     def restore(self, view: Messages[M], checked: Sequence[Message]) -> list[M]:
         """What the guards made of `view`, as the host's messages. Unchanged ones are the same."""
-        written: Callable[[Message], Any] = lambda message: _Several(self._write(message))  # noqa: E731
-        restored = view.restore(checked, written)
+        mixed: Messages[Any] = view  # one of ours may become several of the host's
+        restored = mixed.restore(checked, lambda message: _Several(self._write(message)))
         if checked is view:
             return restored
         return [one for each in restored for one in (each if type(each) is _Several else [each])]
@@ -87,7 +87,7 @@ class Codec(ABC, Generic[M]):
 
     @_blaming_the_adapter
     def read_reply(
-        self, call: ModelCall, reply: Sequence[M], usage: Usage | None = None, **about: Any
+        self, /, call: ModelCall, reply: Sequence[M], usage: Usage | None = None, **about: Any
     ) -> ModelResult:
         """The messages of one `reply` as an event. `about` are further fields of `ModelResult`."""
         found: Any = self._reader(reply, _OF_A_REPLY).found
@@ -132,7 +132,9 @@ class Codec(ABC, Generic[M]):
         source = wanted.source
         if source is None or self.role(source) != wanted.role:
             return self.add(None, wanted)
-        return self._rewritten([source], _OF_A_MESSAGE, self._reader([source], _OF_A_MESSAGE), wanted)
+        return self._rewritten(
+            [source], _OF_A_MESSAGE, self._reader([source], _OF_A_MESSAGE), wanted
+        )
 
     def _reader(self, messages: Sequence[M], fields: Collection[str]) -> Reader:
         reader = Reader(fields)
@@ -145,7 +147,8 @@ class Codec(ABC, Generic[M]):
     ) -> Sequence[M]:
         found = reader.found
         if [*filter(None, wanted.parts)] == found["parts"] and all(
-            identical(getattr(wanted, name), found[name]) for name in {*fields, "extras"} - {"parts"}
+            identical(getattr(wanted, name), found[name])
+            for name in {*fields, "extras"} - {"parts"}
         ):
             return messages
         writer = Writer(fields, reader, wanted)

@@ -34,7 +34,9 @@ def request_changes(
     }
     if after.tools is not before.tools:
         offered = _offered(before.tools, after.tools, tools, describe)
-        if len(offered) != len(tools) or any(a is not b for a, b in zip(offered, tools, strict=True)):
+        if len(offered) != len(tools) or any(
+            a is not b for a, b in zip(offered, tools, strict=True)
+        ):
             changes["tools"] = offered
     return changes
 
@@ -56,7 +58,10 @@ def _offered(
             continue
         old, tool = unplaced[new].pop(0)
         # A bare name stands for the tool as it was.
-        description, parameters = new.description or old.description, new.parameters or old.parameters
+        description, parameters = (
+            new.description or old.description,
+            new.parameters or old.parameters,
+        )
         if description == old.description and identical(parameters, old.parameters):
             offered.append(tool)
         elif (changed := describe(tool, description, thaw(parameters))) is not None:

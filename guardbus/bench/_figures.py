@@ -53,4 +53,3 @@ class Figures(_Frozen):
     turn: Timing
     hooks: tuple[HookTiming, ...]
     remarks: tuple[Remark, ...] = ()
-

@@ -128,7 +128,9 @@ def drops_the_update(call, run):
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("mistake", [believes_the_question, compares_the_question, drops_the_update])
+@pytest.mark.parametrize(
+    "mistake", [believes_the_question, compares_the_question, drops_the_update]
+)
 async def test_a_forgotten_await_stops_the_run_unless_the_guard_is_a_shadow(mistake):
     tool, forgetful = Tool(), hooked(before_tool=mistake)
     with pytest.raises(ConfigError, match=r"run\..* was not awaited"):
