@@ -74,6 +74,6 @@ async def test_arguments_that_do_not_fit_stop_the_run(arguments):
         await send("hello")
 
 
-def test_a_plain_function_is_refused():
-    with pytest.raises(ConfigError, match="async function"):
-        Bus([hooked(on_input=allows)]).tool(print)
+def test_only_a_function_can_be_a_tool():
+    with pytest.raises(ConfigError, match="goes on a function"):
+        Bus([hooked(on_input=allows)]).tool("refund")

@@ -52,12 +52,12 @@ def of_tool_result(result: ToolResult) -> str:
     else:
         value = _plain(result.value)
         text = value if isinstance(value, str) else _json(value)
-    return _lines([text, *result.extras])
+    return _lines([text, *result.extras, *result.references])
 
 
 def _said(message: Message) -> str:
     calls = (_json(_tool_call(call)) for call in message.tool_calls)
-    return _lines([*message.reasoning, message.text, *calls, *message.extras])
+    return _lines([*message.reasoning, message.text, *calls, *message.extras, *message.references])
 
 
 def _labelled(message: Message) -> str:

@@ -108,16 +108,17 @@ def tool_result(result: ToolResult, change: Change) -> ToolResult:
         return result.map_text(_unlabelled(change))
     value = _value(result.value, change, "", 0)
     extras = [change("", extra) for extra in result.extras]
-    if value is result.value and extras == list(result.extras):
+    references = [change("", each) for each in result.references]
+    if value is result.value and extras + references == [*result.extras, *result.references]:
         return result
-    return replace(result, value=value, extras=extras)
+    return replace(result, value=value, extras=extras, references=references)
 
 
 def words(speech: Speech, change: Change) -> Speech:
     """All but its tool calls."""
     if not speech.tool_calls:
         return speech.map_text(_unlabelled(change))
-    if not (speech.text or speech.reasoning or speech.extras):
+    if not (speech.text or speech.reasoning or speech.extras or getattr(speech, "references", ())):
         return speech
     bare = replace(speech, tool_calls=())
     changed = bare.map_text(_unlabelled(change))
@@ -136,7 +137,8 @@ def calls(speech: Speech, change: Change, tools: frozenset[str] | None = None) -
 
 
 def _message(message: Message, change: Change) -> Message:
-    if message.tool_calls or message.tool_replies or message.reasoning or message.extras:
+    others = message.reasoning or message.extras or message.references
+    if message.tool_calls or message.tool_replies or others:
         return calls(words(message, change), change)
     # Most of a history is plain text, which this reads several times faster than `map_text`.
     for part in message.parts:
