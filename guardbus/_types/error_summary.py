@@ -39,7 +39,8 @@ def failure_of(
 
 def adapter_failure(error: Exception, reader: object) -> AdapterFailed:
     """For an exception in `reader`, the adapter's function or codec that translates messages."""
-    module = getattr(getattr(reader, "func", reader), "__module__", None) or "in use"
+    owner = getattr(reader, "__self__", None) or getattr(reader, "func", reader)
+    module = getattr(owner, "__module__", None) or "in use"
     failure = AdapterFailed(
         f"The adapter {module.partition('.')[0]} could not translate a message, so no guard could "
         f"check it: it raised {_account_of(error)}. Fix the adapter, or report this to its authors."

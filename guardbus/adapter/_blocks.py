@@ -37,10 +37,10 @@ _ENCODED = {"base64", "data", "blob", "bytes", "file_data", "b64_json"}
 _LINKS = {"url", "uri", "image_url", "file_url", "file_uri", "fileUri"}
 _NAMES = {"filename", "name", "title"}
 
-_is_token = re.compile(r"[\w./:+=;|-]*", re.ASCII).fullmatch
+_is_token = re.compile(r'([\w./:+=|-]*)(; ?charset="?[\w-]+"?)?', re.ASCII).fullmatch
 _is_base64 = re.compile(r"[\w+/\r\n-]+=*\s*", re.ASCII).fullmatch
 _is_word = re.compile(r"[A-Za-z_]{1,40}").fullmatch
-_data_uri = re.compile(r"data:([\w.+-]+/[^,\s]{1,200}?|)(;base64)?,", re.I).match
+_data_uri = re.compile(r"data:([\w.+-]+/[^,\n]{1,300}?|)(;base64)?,", re.I).match
 _LONG_NUMBER = 10**6  # anything shorter identifies nobody
 
 
@@ -69,15 +69,23 @@ class BlockWalk:
 
     def file(self, data: Any, media_type: str) -> Any:
         if isinstance(data, str) and (uri := _data_uri(data)):
-            header, body, media_type = uri[0], data[uri.end() :], uri[1] or media_type
-            content = body if uri[2] else unquote_to_bytes(body)
-            if (changed := self._opened(content, media_type)) is content or changed is DROPPED:
-                return data if changed is content else DROPPED
-            return header + (changed if uri[2] else quote_from_bytes(changed))
+            return self._uri(data, uri, media_type)
         if isinstance(data, str) and not _is_base64(data):
             self._strings.unread(media_type)
             return _or_dropped(self._strings.reference(data))
         return self._opened(data, media_type)
+
+    def _uri(self, data: str, uri: re.Match[str], media_type: str) -> Any:
+        body, is_base64 = data[uri.end() :], bool(uri[2])
+        # Its media type may be followed by anything, such as the file's name.
+        header = uri[0] if _is_token(uri[1]) else self._strings.reference(uri[0])
+        content = body if is_base64 else unquote_to_bytes(body)
+        changed = self._opened(content, uri[1] or media_type)
+        if header is None or changed is DROPPED:
+            return DROPPED
+        if changed is content:
+            return data if header == uri[0] else header + body
+        return header + (changed if is_base64 else quote_from_bytes(changed))
 
     def _opened(self, data: str | bytes, media_type: str) -> Any:
         if (file := text_file(data, media_type)) is None:
@@ -104,7 +112,8 @@ class BlockWalk:
             message = f"This is nested over {MAX_DEPTH} deep, and cannot be checked."
             raise Refused("too_deep", message)
         if _is_plain(value, dict):
-            return self._mapping(value, depth, media, is_data=is_data, is_block="type" in value)
+            is_block = bool(media) or "type" in value
+            return self._mapping(value, depth, media, is_data=is_data, is_block=is_block)
         if _is_plain(value, list) or type(value) is tuple:
             items = [self._value(item, depth + 1, media, is_data=is_data) for item in value]
             if any(item is DROPPED for item in items):
@@ -196,7 +205,7 @@ def _media_type(mapping: Mapping[Any, Any], outer: str) -> str:
     """What kind of attachment `mapping` is or is part of, as exactly as it says; or ""."""
     for key in _MEDIA_TYPE_KEYS:
         if isinstance(declared := mapping.get(key), str) and "/" in declared:
-            return declared if _is_token(declared.replace("; ", ";").replace('"', "")) else "file"
+            return declared if _is_token(declared) else "file"
     kind = mapping.get("type")
     if isinstance(kind, str) and kind in _MEDIA:
         return kind.removeprefix("input_").removesuffix("_url")

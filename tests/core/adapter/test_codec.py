@@ -68,6 +68,7 @@ def encoded(text, encoding="utf-8"):
         lambda text: {"type": "input_file", "file_data": f"data:text/yaml;base64,{encoded(text)}"},
         lambda text: {"type": "input_file", "file_data": encoded(text, "utf-8-sig")},
         lambda text: {"type": "image", "url": f"data:image/svg+xml;base64,{encoded(text)}"},
+        lambda text: {"url": f"data:text/csv;name={text} list.csv;base64,{encoded(text)}"},
         lambda text: {"document": {"format": "csv", "source": {"bytes": text.encode()}}},
         lambda text: {"source": {"type": "text", "media_type": "text/plain", "data": text}},
     ],
@@ -102,12 +103,16 @@ def test_ids_and_signatures_are_not_shown():
         ({"file_data": f"data:application/pdf;base64,{encoded('%PDF')}"}, "application/pdf"),
         ({"mime_type": "application/zip", "data": encoded("PK\3\4abc")}, "application/zip"),
         ({"mime_type": "text/csv; charset=unknown", "data": encoded("a")}, "text/csv"),
-        ({"type": "novel", "rows": iter([1])}, "list_iterator"),
     ],
 )
 def test_what_holds_no_text_is_listed_and_survives_new_text(block, unread):
     assert CODEC.read([block]).unread == (unread,)
     assert rewritten(["old", block], lambda m: replace(m, parts=["new"])) == ["new", block]
+
+
+def test_an_iterator_is_listed_and_not_used_up():
+    rows = iter([1])
+    assert (CODEC.read([{"rows": rows}]).unread, list(rows)) == (("list_iterator",), [1])
 
 
 def test_a_citation_goes_when_the_text_is_set_without_a_look_at_it():
@@ -130,7 +135,9 @@ def test_calls_take_the_order_that_guards_left_and_keep_their_own_signatures():
     a, b = result.tool_calls
     calls = [ToolCall("find", {}, "new"), replace(b, args={"n": True}), a]
     [written] = CODEC.write_reply(reply, replace(result, tool_calls=calls))
-    assert repr(written) == repr([("new", {}, None), "text", ("b", {"n": True}, "sig-b"), reply[0][0]])
+    assert repr(written) == repr(
+        [("new", {}, None), "text", ("b", {"n": True}, "sig-b"), reply[0][0]]
+    )
 
 
 def test_a_result_keeps_its_parts_apart():

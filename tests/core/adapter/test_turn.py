@@ -134,7 +134,9 @@ async def test_a_snapshot_carries_withdrawn_tools_over_any_number_of_pauses():
 
 
 async def test_closing_withholds_only_the_results_that_were_the_tools_own():
-    refuses = hooked(before_tool=lambda c, run: NO if c.id == "no" else None, before_model=lambda *_: NO)
+    refuses = hooked(
+        before_tool=lambda c, run: NO if c.id == "no" else None, before_model=lambda *_: NO
+    )
     turn = Turn(Bus([refuses]))
     assert not turn.closing().stored
     await turn.tool(CALL, Body())
