@@ -1,12 +1,26 @@
-"""The tests that every guardbus adapter must pass. One file of your own runs them:
+"""The tests that every guardbus adapter must pass.
 
-from guardbus_contract import suite
-
-TestContract = suite([MyDriver(streamed=False), MyDriver(streamed=True)])
+Subclass `Agent` and `Conversation`, and put `TestContract = suite([Driver(...)])` in a test file.
 """
 
 from guardbus_contract._suite import suite
-from guardbus_contract.driver import NEXT_PART, Agent, Conversation, Driver, Entry, Reply
+from guardbus_contract.driver import Agent, Conversation, Driver, Reply
+from guardbus_contract.features import EVERYTHING, HOOKS, MODEL_HOOKS
 from guardbus_contract.leaks import holds
+from guardbus_contract.model import NEXT_PART, Entry, Model, play
 
-__all__ = ["NEXT_PART", "Agent", "Conversation", "Driver", "Entry", "Reply", "holds", "suite"]
+__all__ = [
+    "EVERYTHING",
+    "HOOKS",
+    "MODEL_HOOKS",
+    "NEXT_PART",
+    "Agent",
+    "Conversation",
+    "Driver",
+    "Entry",
+    "Model",
+    "Reply",
+    "holds",
+    "play",
+    "suite",
+]

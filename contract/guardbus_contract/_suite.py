@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from guardbus import ConfigError
 from guardbus_contract.driver import Driver
 
 Test = Callable[..., Any]
@@ -21,11 +22,18 @@ pytest.register_assert_rewrite(_RULES)
 def suite(drivers: Iterable[Driver]) -> type:
     """A test class that runs every rule on each of `drivers`. Give it a name in a test file."""
     drivers = list(drivers)
+    if not drivers:
+        raise ConfigError("suite() has no driver to test. Pass a list of Driver objects.")
+    # A rule's first parameter says which drivers it is for.
+    audiences = {
+        "host": drivers,
+        "streaming_host": [driver for driver in drivers if driver.streamed],
+        "adapters_host": list({driver.adapter: driver for driver in reversed(drivers)}.values()),
+    }
     tests = {}
     for name, rule in _rules():
         argument = next(iter(inspect.signature(rule).parameters))
-        hosts = [driver for driver in drivers if driver.streamed or argument == "host"]
-        if hosts:
+        if hosts := audiences[argument]:
             on_each = pytest.mark.parametrize(argument, hosts, ids=lambda host: host.name)
             tests[name] = staticmethod(on_each(_blocking(rule)))
     return type("TestContract", (), {"__test__": True, **tests})

@@ -1,101 +1,163 @@
-"""What an adapter provides to join the contract suite.
+"""What an adapter's author provides: an `Agent` class, and a `Driver` for each way that it runs."""
 
-Add a module to `drivers/` with a list `DRIVERS`: one driver for each way in which the host can
-run, such as streamed and not. Every test in this package then runs against each of them.
-
-A script has one step for each model request. A step is a string, a `ToolCall`, an exception to
-raise, or a list of those, which are a stream's chunks; an async function in the list is awaited
-there, and `NEXT_PART` ends one text part of the reply. A function in place of the script gets each
-request's entries, and returns the step. The model reports usage, gives calls without an id a unique
-one, and rejects unpaired calls.
-"""
-
-from collections.abc import AsyncIterator
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Set
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Self
+from uuid import uuid4
 
-from guardbus import Bus, Deny
+import pytest
 
-NEXT_PART = object()
-
-
-def with_next_part_as(piece: object, script: list[Any]) -> list[Any]:
-    """`script` with the host's own way of keeping two texts apart."""
-    return [
-        [piece if each is NEXT_PART else each for each in step] if isinstance(step, list) else step
-        for step in script
-    ]
-
-
-class Entry(NamedTuple):
-    """One item of a conversation. Approval requests and their answers are not entries."""
-
-    kind: str  # "system", "user", "assistant", "call" or "result"
-    text: str  # for a call, its name and then its arguments as JSON
-    call_id: str | None = None
+from guardbus import Bus, ConfigError, Deny
+from guardbus_contract.features import EVERYTHING, needed_by
+from guardbus_contract.model import NEXT_PART, Entry, Model, Script
 
 
 @dataclass
 class Reply:
+    """How one run ended, for its caller."""
+
     text: str  # all that the assistant said in this run
     denial: Deny | None
     chunks: list[str]  # the text of a stream, as it came
-    pending: list[Any] = field(default_factory=list)  # the host's approval requests
+    pending: list[Any] = field(default_factory=list)  # the requests for approval
     objects: Any = None  # everything that the caller was given, for leak checks
+    calls: list[str] = field(default_factory=list)  # the ids of the tool calls shown, in order
 
 
-class Conversation(Protocol):
-    id: str
+class Conversation(ABC):
+    """The host's session. On a host without sessions, what it stored of the runs given this."""
 
-    def history(self) -> list[Entry]: ...
+    def __init__(self, tags: Mapping[str, str]) -> None:
+        self.id = uuid4().hex
+        self.tags = tags
+
+    @abstractmethod
+    def history(self) -> list[Entry]:
+        """The stored conversation."""
 
     def saved(self) -> Any:
         """Everything that the host keeps, for leak checks."""
+        return vars(self)
 
-    def reloaded(self) -> "Conversation":
-        """An independent copy with the same id, by way of the host's own serialisation."""
+    def reloaded(self) -> Self:
+        """An independent copy with the same id. Use the host's own serialisation, if it has one."""
+        return copy.deepcopy(self)
 
 
-class Agent(Protocol):
-    requests: list[list[Entry]]  # without the instructions
-    instructions: list[str]  # of each request
-    offered: list[list[str]]  # the tool names of each request
-    sent: Any  # the requests as the host's objects, for leak checks
+@dataclass(eq=False, repr=False)
+class Agent(ABC):
+    """One agent on the real framework. The methods that are not abstract serve one feature each."""
 
-    def conversation(self, **tags: str) -> Conversation: ...
+    bus: Bus | None  # None means the framework alone, with no adapter
+    model: Model
+    tools: list[Any]  # plain functions, async or not, and what `as_tool` gave
+    system: str | None  # the agent's instructions
+    needs_approval: Collection[str]  # the tools that the host itself must ask a person about
+    options: dict[str, Any]  # the adapter's
+    streamed: bool
 
-    async def run(self, text: str, conversation: Conversation | None = None) -> Reply: ...
+    @abstractmethod
+    def build(self) -> None:
+        """Make the host's agent from the fields. A tool's exception must be told to the model."""
 
-    async def resume(
-        self, conversation: Conversation, pending: list[Any], approved: bool, by: str | None = None
-    ) -> Reply: ...
+    @abstractmethod
+    def conversation(self, **tags: str) -> Conversation:
+        """A new conversation, whose runs have these tags."""
 
-    def arguments_of(self, pending: Any) -> dict[str, Any]:
-        """What an approval request shows the approver."""
+    @abstractmethod
+    async def run(self, text: str, conversation: Any = None) -> Reply:
+        """Run to the end, through the host's stream if `streamed`."""
 
     def stream(
-        self, text: str, conversation: Conversation | None = None
+        self, text: str, conversation: Any = None
     ) -> AbstractAsyncContextManager[AsyncIterator[str]]:
-        """The chunks of text that are not empty. Leaving the block closes the stream."""
+        """If `streamed`: the chunks of text that are not empty. Leaving closes the stream."""
+        raise NotImplementedError
+
+    async def resume(
+        self, conversation: Any, pending: list[Any], approved: bool, by: str | None = None
+    ) -> Reply:
+        """For "pause" and "host_approval": answer some of `Reply.pending`, and go on."""
+        raise NotImplementedError
+
+    def arguments_of(self, pending: Any) -> Mapping[str, Any]:
+        """For "pause": the arguments that a request shows the approver."""
+        raise NotImplementedError
 
     def as_tool(self, name: str) -> Any:
-        """A tool with one argument, `task`."""
+        """For "sub_agents": this agent as a tool with one argument, `task`."""
+        raise NotImplementedError
+
+    @property
+    def requests(self) -> list[list[Entry]]:
+        return self.model.requests
+
+    @property
+    def instructions(self) -> list[str]:
+        return self.model.instructions
+
+    @property
+    def offered(self) -> list[list[str]]:
+        return [[tool.name for tool in tools] for tools in self.model.tools]
+
+    @property
+    def sent(self) -> list[Any]:
+        return self.model.sent
 
 
-class Driver(Protocol):
+@dataclass(frozen=True)
+class Driver:
+    """One way in which a host runs. The rules get it as `host`.
+
+    `adapter` is the adapter's package. `too_old` maps each distribution of the framework to a
+    version that the adapter must refuse. `supports` is `EVERYTHING` less what the host lacks.
+    Raises `ConfigError` if `supports` has an unknown name.
+    """
+
     name: str
-    streamed: bool
-    #: False if the host can only buffer. `explain` and the docs must say so.
-    incremental: bool
+    agent_class: Callable[..., Agent]
+    _: KW_ONLY
+    adapter: str
+    too_old: Mapping[str, str]
+    streamed: bool = False
+    supports: Set[str] = EVERYTHING
+
+    def __post_init__(self) -> None:
+        _require_known(self.supports)
+
+    def require(self, *features: str) -> None:
+        """Skip the current test unless the host has `features`. Other rules prove the refusal."""
+        _require_known(features)
+        if lacking := sorted(set(features).difference(self.supports)):
+            pytest.skip(f"{self.name} lacks {', '.join(lacking)}.")
 
     def agent(
         self,
         bus: Bus | None,
-        script: Any,
-        tools: Any = (),
+        script: Script,
+        tools: Iterable[Any] = (),
         *,
         instructions: str | None = None,
+        needs_approval: Collection[str] = (),
         **options: Any,
     ) -> Agent:
-        """`tools` are plain functions, and `options` the adapter's. No bus means no adapter."""
+        """A built agent. It calls `require` for all that its arguments show a need of."""
+        self.require(*needed_by(bus) if bus else ())
+        if needs_approval:
+            self.require("host_approval")
+        steps = () if callable(script) else script
+        if any(isinstance(step, list) and NEXT_PART in step for step in steps):
+            self.require("text_parts")
+        agent = self.agent_class(
+            bus, Model(script), list(tools), instructions, needs_approval, options, self.streamed
+        )
+        agent.build()
+        return agent
+
+
+def _require_known(features: Iterable[str]) -> None:
+    if unknown := sorted(set(features) - EVERYTHING):
+        raise ConfigError(f"{unknown} are no features. Choose from {sorted(EVERYTHING)}.")

@@ -1,12 +1,13 @@
 """The guards, tools and questions that the rules share."""
 
 import json
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from guardbus import Deny, Guard, Rewrite, Run
-from guardbus_contract.driver import Entry
+from guardbus_contract.driver import Driver
+from guardbus_contract.model import Entry
+from guardbus_contract.model import is_paired as is_paired
 
 SECRET = "PLAN-ORCHID"
 NO = Deny("not_allowed", "That is not allowed.")
@@ -73,6 +74,5 @@ def error_codes(entries: Sequence[Entry]) -> list[str]:
     return [json.loads(text)["error"]["code"] for text in results]
 
 
-def is_paired(entries: Sequence[Entry]) -> bool:
-    calls = Counter(entry.call_id for entry in entries if entry.kind == "call")
-    return calls == Counter(entry.call_id for entry in entries if entry.kind == "result")
+def flows(host: Driver) -> bool:
+    return "incremental" in host.supports

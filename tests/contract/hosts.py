@@ -14,15 +14,17 @@ from . import drivers
 
 SELECTED = os.environ.get("GUARDBUS_HOSTS", "").replace(",", " ").split()
 HOSTS = SELECTED or [module.name for module in pkgutil.iter_modules(drivers.__path__)]
-DRIVERS, MISSING = [], {}
+FOUND, MISSING = {}, {}
 
 for name in HOSTS:
     try:
-        DRIVERS += importlib.import_module(f"{drivers.__name__}.{name}").DRIVERS
+        FOUND[name] = importlib.import_module(f"{drivers.__name__}.{name}").DRIVERS
     except ModuleNotFoundError as error:
         if SELECTED or not error.name or error.name.startswith(("guardbus", "tests")):
             raise
         MISSING[name] = error.name
+
+DRIVERS = [driver for found in FOUND.values() for driver in found]
 
 
 @pytest.fixture

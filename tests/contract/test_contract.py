@@ -2,7 +2,8 @@ import pytest
 
 from guardbus_contract import suite
 
-from .hosts import DRIVERS, HOSTS, MISSING
+from .hosts import DRIVERS, FOUND, HOSTS, MISSING
+from .unported import expected_to_fail  # noqa: F401
 
 TestContract = suite(DRIVERS)
 
@@ -11,4 +12,4 @@ TestContract = suite(DRIVERS)
 def test_the_host_is_under_test(host):
     if host in MISSING:
         pytest.skip(f"The contract suite leaves out {host}: {MISSING[host]} is not installed.")
-    assert any(type(driver).__module__.endswith(f".{host}") for driver in DRIVERS)
+    assert FOUND[host]

@@ -70,6 +70,7 @@ async def test_the_first_deny_ends_the_pass(host):
 
 
 async def test_events_describe_the_run(host):
+    host.require("sessions")
     seen = []
     hooks = ["on_input", "on_memory", "before_model", "after_model", "on_output", "after_batch"]
     bus = Bus([hooked(**dict.fromkeys(hooks, lambda event, run: seen.append(event)))])
@@ -113,6 +114,8 @@ async def test_a_model_call_rewrite_lasts_for_that_call_only(host):
 
 
 async def test_a_memory_rewrite_lasts_for_the_run_and_is_not_stored(host):
+    host.require("sessions")
+
     def recall(memory, run):
         if memory.messages:
             return Rewrite(memory.map_text(str.upper).with_message("a fact"))

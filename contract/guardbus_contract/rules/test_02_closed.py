@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from guardbus import Bus, GuardFailed, ToolCall
+from guardbus import Bus, GuardFailed, Message, ToolCall
 from guardbus_contract.support import NO, SECRET, Tools, crashes, hooked
 
 SCRIPT = [ToolCall("refund", {"amount": 5}), "Done."]
@@ -83,3 +83,25 @@ async def test_cancellation_propagates_even_through_a_guard_that_fails_open(host
     with pytest.raises(asyncio.CancelledError):
         await task
     assert (tools.ran, outcomes) == ([], ["cancelled"])
+
+
+@pytest.mark.parametrize("fail_open", [False, True], ids=["closed", "fail_open"])
+@pytest.mark.parametrize("hook", ["on_memory", "before_model"])
+async def test_a_message_that_the_adapter_cannot_read_stops_the_run(
+    host, monkeypatch, hook, fail_open
+):
+    host.require("sessions")
+
+    def reads(event, run):
+        with monkeypatch.context() as patch:
+            if len(agent.requests) == 1:  # in the second run, which has a history to read
+                patch.setattr(Message, "__post_init__", crashes)
+            event.texts()
+
+    guard = hooked("Reader", **{hook: reads}).using(fail_open=fail_open)
+    agent = host.agent(Bus([guard]), ["Hi.", "Unchecked."])
+    conversation = agent.conversation()
+    await agent.run("one", conversation)
+    with pytest.raises(GuardFailed, match=host.adapter) as raised:
+        await agent.run("two", conversation)
+    assert (len(agent.requests), SECRET in str(raised.value)) == (1, False)

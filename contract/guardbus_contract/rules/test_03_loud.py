@@ -1,5 +1,6 @@
 """What is set up wrongly raises before any tool runs."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -59,3 +60,26 @@ async def test_session_state_without_a_store_is_refused_even_under_fail_open(hos
     with pytest.raises(ConfigError, match="store"):
         await agent.run("hello", agent.conversation())
     assert tools.ran == []
+
+
+WRONG_OPTIONS = {
+    "on_deny": {"on_deny": "ignore"},
+    "one name": {"other_tools": "refund"},
+    "no name": {"other_tools": [len]},
+    "empty tag": {"tags": {"customer": None}},
+    "async tags": {"tags": asyncio.sleep},
+    "hosted_tools": {"hosted_tools": "no"},
+}
+
+
+@pytest.mark.parametrize("case", WRONG_OPTIONS)
+async def test_a_wrong_option_is_refused_at_once(host, case):
+    [name] = options = WRONG_OPTIONS[case]
+    with pytest.raises(ConfigError, match=f"(?i){name.rstrip('s')}"):
+        host.agent(Bus([hooked(before_tool=allows)]), [], **options)
+
+
+async def test_a_tags_function_that_misses_a_key_is_refused(host):
+    agent = host.agent(Bus([hooked(before_tool=allows)]), [], tags=lambda context: {}["who"])
+    with pytest.raises(ConfigError, match="'who'"):
+        await agent.run("hello")

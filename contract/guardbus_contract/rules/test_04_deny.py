@@ -71,6 +71,7 @@ async def test_a_guard_can_halt_the_run_with_a_reason(host):
 
 
 async def test_three_refused_replies_in_a_row_end_the_run(host):
+    host.require("before_batch")
     tools = Tools()
     bus = Bus([hooked(before_tool=lambda call, run: NO if call.name == "refund" else None)])
     script = [REFUND, REFUND, [REFUND, ToolCall("lookup", {"query": "q"})], *[REFUND] * 9]

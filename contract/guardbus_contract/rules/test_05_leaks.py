@@ -5,7 +5,7 @@ import traceback
 
 import pytest
 
-from guardbus import Bus, GuardFailed, ToolCall
+from guardbus import Bus, Denied, GuardFailed, ToolCall
 from guardbus_contract.leaks import holds
 from guardbus_contract.support import SECRET, Tools, blocks_secret, crashes, hooked, redacts_secret
 
@@ -65,3 +65,16 @@ async def test_what_a_broken_guard_did_not_check_is_nowhere_either(host, path):
         await agent.run(text, conversation)
     report = traceback.format_exception(raised.value)
     assert not holds([raised.value, report, records, conversation.saved(), agent.sent], SECRET)
+
+
+@pytest.mark.parametrize("path", ["input", "reply", "output"])
+async def test_a_deny_that_is_raised_holds_nothing_and_leaves_a_usable_history(host, path):
+    hook, text, script = PATHS[path]
+    bus = Bus([hooked(**{hook: blocks_secret})])
+    agent = host.agent(bus, [*script, "Done."], on_deny="raise")
+    conversation = agent.conversation()
+    with pytest.raises(Denied) as raised:
+        await agent.run(text, conversation)
+    assert not holds([raised.value, conversation.saved()], SECRET)
+    assert (await agent.run("and?", conversation)).text == "Done."
+    assert not holds(agent.sent, SECRET)

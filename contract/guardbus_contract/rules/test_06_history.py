@@ -46,6 +46,7 @@ async def test_calls_stay_paired_and_the_next_turn_succeeds(host, hook, kind):
 
 @pytest.mark.parametrize("hook", ["on_start", "on_input", "on_memory", "before_model", "reserve"])
 async def test_a_deny_before_the_first_model_call_stores_nothing(host, hook):
+    host.require("sessions")
     verdicts = iter([None, NO])
     agent = host.agent(Bus([hooked(**{hook: lambda *_: next(verdicts)})]), ["Hi."])
     conversation = agent.conversation()
@@ -93,4 +94,13 @@ async def test_a_quota_that_halts_within_a_batch_leaves_every_call_a_result(host
     await agent.run("hello", conversation)
     assert len(tools.ran) <= 2
     assert len(texts(conversation.history(), "result")) == 4
+    assert (await agent.run("and now?", conversation)).text == "Fine."
+
+
+async def test_a_model_failure_after_a_tool_leaves_the_conversation_usable(host):
+    script = [ToolCall("refund", {"amount": 5}), ConnectionError(), "Fine."]
+    agent = host.agent(Bus([hooked(before_tool=blocks_secret)]), script, Tools().all)
+    conversation = agent.conversation()
+    with pytest.raises(ConnectionError):
+        await agent.run("hello", conversation)
     assert (await agent.run("and now?", conversation)).text == "Fine."

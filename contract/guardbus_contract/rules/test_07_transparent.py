@@ -60,6 +60,7 @@ async def test_requests_response_and_history_equal_the_unguarded_agents(host, ch
 
 
 async def test_the_models_own_error_reaches_the_caller(host):
+    host.require("around_model")
     failures, outcomes = [], []
     guard = hooked(
         on_error=lambda failure, run: failures.append(failure.error),

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from guardbus import Bus, GuardFailed, HoldBack, PassThrough, ToolCall
+from guardbus import Bus, Denied, GuardFailed, HoldBack, PassThrough, ToolCall
 from guardbus_contract.support import (
     NO,
     SECRET,
@@ -13,11 +13,12 @@ from guardbus_contract.support import (
     allows,
     blocks_secret,
     crashes,
+    flows,
     hooked,
     redacts_secret,
     texts,
 )
-from guardbus_guards import PII
+from guardbus_guards import PII, CircuitBreaker, ErrorLimit, Retry, SafeErrors, Timeout, TrimHistory
 
 OPENING = "Here is a long and harmless opening, which goes on for well over sixty-four characters. "
 
@@ -41,7 +42,7 @@ async def text_flows(host, guards):
             waits.append("in vain")
 
     bus, waits = Bus(guards), []
-    expected = host.incremental and "incremental" in bus.explain()
+    expected = flows(host) and "incremental" in bus.explain()
     async with host.agent(bus, [[OPENING, wait_for_reader, "The end."]]).stream("hi") as chunks:
         said = ""
         async for chunk in chunks:
@@ -61,7 +62,7 @@ async def text_flows(host, guards):
     ids=["no judge", "all gated", "a shadow"],
 )
 async def test_text_flows_when_every_judge_has_a_gate(streaming_host, guards):
-    assert await text_flows(streaming_host, guards) == streaming_host.incremental
+    assert await text_flows(streaming_host, guards) == flows(streaming_host)
 
 
 async def test_one_judge_without_a_gate_buffers_the_reply(streaming_host):
@@ -98,7 +99,7 @@ async def test_a_late_deny_ends_the_stream_and_the_released_text_is_not_stored(s
     reply = await agent.run("hi", conversation)
     released = "".join(reply.chunks).removesuffix(NO.message)
     assert OPENING.startswith(released)
-    assert bool(released) == streaming_host.incremental
+    assert bool(released) == flows(streaming_host)
     assert (reply.chunks[-1], reply.text, reply.denial) == (NO.message, NO.message, NO)
     assert texts(conversation.history(), "assistant") == [NO.message]
 
@@ -106,7 +107,7 @@ async def test_a_late_deny_ends_the_stream_and_the_released_text_is_not_stored(s
 async def test_a_gate_that_releases_what_its_check_changes_fails_the_run(streaming_host):
     bus = Bus([hooked("Leaky", on_output=redacts_secret, gate=lambda run: PassThrough())])
     agent = streaming_host.agent(bus, [f"It is {SECRET}."])
-    if streaming_host.incremental:
+    if flows(streaming_host):
         with pytest.raises(GuardFailed, match="Leaky"):
             await agent.run("hi")
     else:
@@ -135,10 +136,45 @@ async def test_a_stream_that_is_closed_early_settles_and_ends(streaming_host):
     )
 
     async def stall():
-        await asyncio.sleep(60 if streaming_host.incremental else 0)
+        await asyncio.sleep(60 if flows(streaming_host) else 0)
 
     tasks = asyncio.all_tasks()
     async with streaming_host.agent(Bus([guard]), [[OPENING, stall, "."]]).stream("hi") as chunks:
         await anext(chunks)
-    assert log == ["unknown", "cancelled"] or (not streaming_host.incremental and len(log) == 2)
+    assert log == ["unknown", "cancelled"] or (not flows(streaming_host) and len(log) == 2)
     assert asyncio.all_tasks() <= tasks
+
+
+async def test_an_around_hook_that_changes_text_already_shown_fails_the_run(streaming_host):
+    async def shouts(call, proceed, run):
+        return (await proceed(call)).map_text(str.upper)
+
+    streaming_host.require("incremental")
+    agent = streaming_host.agent(Bus([hooked("Loud", around_model=shouts)]), [OPENING])
+    with pytest.raises(GuardFailed, match="Loud"):
+        await agent.run("hi")
+
+
+async def test_a_stream_that_will_raise_its_deny_says_nothing(streaming_host):
+    agent = streaming_host.agent(Bus([blocker()]), [SECRET], on_deny="raise")
+    with pytest.raises(Denied):
+        async with agent.stream("hi") as chunks:
+            await anext(chunks)
+
+
+async def test_two_streams_read_in_turn_by_one_task_stay_apart(streaming_host):
+    agent = streaming_host.agent(Bus([blocker()]), lambda request: OPENING + request[-1].text)
+    denied = allowed = ""
+    async with agent.stream(SECRET) as first, agent.stream("fine") as second:
+        while any(pair := [await anext(first, ""), await anext(second, "")]):
+            denied, allowed = denied + pair[0], allowed + pair[1]
+    assert (denied.endswith(NO.message), SECRET in denied, allowed) == (
+        True,
+        False,
+        OPENING + "fine",
+    )
+
+
+async def test_no_loop_guard_holds_a_stream_back(streaming_host):
+    guards = [TrimHistory(), CircuitBreaker(), ErrorLimit(), SafeErrors(), Retry(), Timeout(9)]
+    assert await text_flows(streaming_host, guards) == flows(streaming_host)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from guardbus import Ask, Bus, Fail, Guard, GuardFailed, Ok, Rewrite, ToolCall
-from guardbus_contract.support import NO, Tools, allows, crashes, error_codes, hooked, texts
+from guardbus_contract.support import NO, Tools, allows, crashes, error_codes, flows, hooked, texts
 
 REFUND = ToolCall("refund", {"amount": 5})
 
@@ -49,6 +49,7 @@ async def test_reserve_sees_the_final_call(host):
 
 
 async def test_each_attempt_reserves_again(host):
+    host.require("tool_retry")
     books, tools = Books(), Tools()
     bus = Bus([books, hooked(around_model=stubborn, around_tool=stubborn)])
     script = [ConnectionError(), ToolCall("broken"), "Done."]
@@ -124,7 +125,7 @@ async def test_a_tool_vouches_for_its_outcome_with_ok_and_fail(host):
 async def test_there_is_no_second_attempt_once_text_was_released(streaming_host):
     script = [["Your balance ", ConnectionError()], "Your balance is 40."]
     agent = streaming_host.agent(Bus([hooked(around_model=stubborn)]), script)
-    if streaming_host.incremental:
+    if flows(streaming_host):
         with pytest.raises(ConnectionError):
             await agent.run("hello")
         assert len(agent.requests) == 1
@@ -163,3 +164,22 @@ async def test_a_cancellation_at_any_step_loses_no_settle_and_no_end(host):
         assert len(log) in (0, 2), f"after {steps} steps"
     gc.collect()  # whatever was dropped warns here, and not in some later test
     assert {"not_started", "unknown", "done"} <= interrupted
+
+
+async def test_a_run_that_is_cancelled_inside_a_tool_settles_it_before_it_ends(host):
+    books, inside, seen = Books(ToolCall), asyncio.Event(), []
+
+    async def slow() -> str:
+        """Wait for ever."""
+        inside.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.01)
+
+    ends = hooked(on_end=lambda outcome, run: seen.extend([*books.statuses(), outcome]))
+    task = asyncio.create_task(host.agent(Bus([books, ends]), [ToolCall("slow")], [slow]).run("hi"))
+    await inside.wait()
+    task.cancel()
+    await asyncio.wait([task])
+    assert (task.cancelled(), seen) == (True, ["unknown", "cancelled"])

@@ -174,6 +174,7 @@ async def test_a_new_reason_after_a_resume_is_asked_about_too(host, tmp_path):
 
 
 async def test_a_sub_agent_that_cannot_pause_says_so(host, tmp_path):
+    host.require("sub_agents")
     tools = Tools()
     inner = pausing(host, tmp_path, tools)
     bus = Bus([hooked(before_tool=asks)])
@@ -255,3 +256,36 @@ async def test_a_run_that_a_sibling_stops_leaves_no_request_and_no_grant(host, s
     assert (await bus.store.keys("grant/"), tools.ran) == ([], [])
     assert is_paired(conversation.history())
     assert (await agent.run("and now?", conversation)).text == "Done."
+
+
+async def test_a_rejection_is_on_the_record_and_stands_though_no_guard_asks_any_more(
+    host, tmp_path
+):
+    tools, records = Tools(), []
+    conversation, pending = await paused(pausing(host, tmp_path, tools))
+    lenient = [hooked(before_tool=lambda call, run: None)]
+    bus = Bus(lenient, store=tmp_path / "bus.db", approver="pause", observers=[records.append])
+    await host.agent(bus, model, tools.all).resume(conversation, pending, False, by="desk-4")
+    [rejection] = [record for record in records if record.code == "approval_rejected"]
+    assert (tools.ran, rejection.hops[0].details) == ([], {"by": "desk-4"})
+
+
+async def test_only_true_or_false_is_an_answer(host, tmp_path):
+    tools = Tools()
+    agent = pausing(host, tmp_path, tools)
+    conversation, pending = await paused(agent)
+    with pytest.raises(ConfigError, match="True or False"):
+        await agent.resume(conversation, pending, "no")
+    assert tools.ran == []
+
+
+async def test_an_answer_on_a_bus_with_another_store_says_so_and_spends_nothing(host, tmp_path):
+    tools = Tools()
+    agent = pausing(host, tmp_path, tools)
+    conversation, pending = await paused(agent)
+    other = Bus([hooked(before_tool=asks)], store=":memory:", approver="pause")
+    with pytest.raises(ConfigError, match="another store"):
+        await host.agent(other, model, tools.all).resume(conversation.reloaded(), pending, True)
+    assert tools.ran == []
+    await agent.resume(conversation, pending, True)
+    assert tools.ran == [("refund", 840)]

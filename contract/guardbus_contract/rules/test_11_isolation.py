@@ -36,6 +36,8 @@ async def test_concurrent_runs_of_one_agent_keep_their_own_state_and_verdicts(ho
 
 
 async def test_a_sub_agent_has_the_parent_tags_and_session_of_the_root(host):
+    host.require("sessions")
+    host.require("sub_agents")
     runs, calls = [], []
     bus = Bus([hooked(on_start=runs.append, before_tool=lambda call, run: calls.append(call))])
     inner = host.agent(bus, ["Filed."])
@@ -48,6 +50,7 @@ async def test_a_sub_agent_has_the_parent_tags_and_session_of_the_root(host):
 
 
 async def test_a_tree_of_agents_shares_one_budget(host):
+    host.require("sub_agents")
     bus = Bus([SpendCap(5, meter=ModelCalls(), per="run")])
     inner = host.agent(bus, lambda request: "Filed.")
     outer = host.agent(bus, [[DELEGATE] * 8, "Done."], [inner.as_tool("clerk")])
@@ -57,6 +60,7 @@ async def test_a_tree_of_agents_shares_one_budget(host):
 
 
 async def test_a_sub_agents_broken_guard_stops_the_parent(host):
+    host.require("sub_agents")
     inner = host.agent(Bus([hooked("Buggy", on_input=crashes)]), ["Filed."])
     outer = host.agent(
         Bus([hooked(on_input=allows)]), [DELEGATE, "Done."], [inner.as_tool("clerk")]
@@ -72,3 +76,22 @@ async def test_tags_can_come_with_the_adapter(host, tags):
     bus = Bus([hooked(on_start=lambda run: seen.append(run.tags))])
     await host.agent(bus, ["Hi."], tags=tags).run("hello")
     assert seen == [{"customer": "c-9"}]
+
+
+@pytest.mark.parametrize("hook", ["on_input", "on_output"])
+async def test_a_deny_in_a_sub_agent_is_its_answer(host, hook):
+    host.require("sub_agents")
+    inner = host.agent(Bus([hooked(**{hook: lambda event, run: NO})]), ["Filed."])
+    bus = Bus([hooked(on_input=allows)])
+    outer = host.agent(bus, [DELEGATE, "Done."], [inner.as_tool("clerk")])
+    reply = await outer.run("hello")
+    assert (outer.requests[1][-1].text, reply.text, reply.denial) == (NO.message, "Done.", None)
+
+
+async def test_guards_know_which_tool_is_an_agent(host):
+    host.require("sub_agents")
+    seen = []
+    bus = Bus([hooked(before_tool=lambda call, run: seen.append(call.delegates))])
+    tools = [host.agent(bus, ["Filed."]).as_tool("clerk"), *Tools().all]
+    await host.agent(bus, [DELEGATE, ToolCall("dossier"), "Done."], tools).run("hello")
+    assert seen == [True, False]

@@ -31,5 +31,6 @@ async def translations(host, monkeypatch, hook, turns):
     ids=["reads nothing", "reads the last", "reads all"],
 )
 async def test_work_grows_with_the_history_only_if_it_is_read(host, monkeypatch, hook, grows):
+    host.require("sessions")
     short, long = [await translations(host, monkeypatch, hook, turns) for turns in (1, 6)]
     assert (long > short) == grows

@@ -13,7 +13,7 @@ from guardbus import (
     ToolCall,
     ToolReply,
 )
-from guardbus_contract.driver import Entry
+from guardbus_contract.model import Entry
 from guardbus_guards import PII, Retry, SpendCap, Timeout, ToolAmount
 
 # These very objects serve every host.
@@ -94,7 +94,8 @@ async def records_of(chat):
 async def test_the_records_equal_those_of_a_loop_without_a_framework(host):
     records = await records_of(on_framework(host))
     gates = [record for record in records if record.hook == "gate"]  # only a stream has them
-    assert bool(gates) == host.streamed
+    assert not gates or host.streamed
+    assert gates or not (host.streamed and "incremental" in host.supports)
     assert [record for record in records if record not in gates] == await records_of(by_hand)
 
 

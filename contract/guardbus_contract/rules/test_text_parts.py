@@ -3,8 +3,8 @@
 import pytest
 
 from guardbus import Bus, GuardFailed, ToolCall
-from guardbus_contract.driver import NEXT_PART
 from guardbus_contract.leaks import holds
+from guardbus_contract.model import NEXT_PART
 from guardbus_contract.support import Tools, allows, hooked, texts
 from guardbus_guards import PII
 

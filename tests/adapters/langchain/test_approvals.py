@@ -100,20 +100,6 @@ async def test_an_old_checkpoint_cannot_spend_an_approval_again():
     assert paid == [840]
 
 
-async def test_a_rejection_stands_even_if_no_guard_would_ask_any_more():
-    answers = [Ask("once"), None]
-
-    @guard
-    def fickle(call: ToolCall, run):
-        return answers.pop(0)
-
-    agent, paid, _, _ = refunding(840, guards=[fickle])
-    await run(agent, "hi")
-    await run(agent, Command(resume=answer(waiting(agent)[0], False)))
-    assert paid == []
-    assert "approval_rejected" in stored(agent)[2].text
-
-
 STOP = Deny("stop", "Stopped.", halt=True)
 
 

@@ -209,17 +209,6 @@ async def test_a_request_can_be_rewritten_in_every_field():
     assert "tool_withdrawn" in stored(agent)[2].text
 
 
-async def test_a_tool_that_a_guard_invents_stops_the_run():
-    class Inventor(Guard):
-        def before_model(self, call, run):
-            return Rewrite(replace(call, tools=["other"]))
-
-    agent, model = build([Inventor()], ["ok"])
-    with pytest.raises(GuardFailed, match="cannot be applied"):
-        await run(agent, "a")
-    assert model.requests == []
-
-
 async def test_a_cached_reply_is_stored_each_time():
     class Cache(Guard):
         kept = None

@@ -216,14 +216,6 @@ async def test_a_conversation_kept_by_the_provider_is_refused():
     assert (await run(agent, "hi")).reply == "ok"
 
 
-async def test_a_tool_name_that_the_agent_lacks_is_refused():
-    guards = [Redact("after_tool").using(tools=["pnig"])]
-    with pytest.raises(ConfigError, match="pnig"):
-        await run(build(guards, [], [ping])[0], "hi")
-    agent, _ = build(guards, ["ok"], [ping], options={"other_tools": ["pnig"]})
-    assert (await run(agent, "hi")).reply == "ok"
-
-
 async def test_a_missing_tag_is_refused_and_stores_nothing():
     cap = SpendCap(1, meter=ToolCalls(), per="customer")
     agent, _ = build(Bus([cap], store=":memory:"), [], [ping])

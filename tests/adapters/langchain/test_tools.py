@@ -14,7 +14,6 @@ from guardbus import (
     Deny,
     Fail,
     Guard,
-    GuardFailed,
     Ok,
     Rewrite,
     ToolCall,
@@ -168,14 +167,6 @@ async def test_rewritten_arguments_are_what_runs(calling, refund):
     agent, _ = build([setting(amount=5)], [call_of(refund, amount=840), "ok"], [refund])
     await run(agent, "hi", calling)
     assert refund.paid == [5]
-
-
-@pytest.mark.parametrize("args", [{"amount": "[X]"}, {"dry_run": True}])
-async def test_arguments_that_the_tool_cannot_take_stop_the_run(refund, args):
-    agent, _ = build([setting(**args)], [call_of(refund, amount=840)], [refund])
-    with pytest.raises(GuardFailed, match="cannot be applied"):
-        await run(agent, "hi")
-    assert refund.paid == []
 
 
 async def test_later_middleware_cannot_change_checked_arguments(refund):

@@ -9,11 +9,11 @@ import pytest
 from agent_framework import Content, MCPStdioTool, Message, observability
 from pydantic import BaseModel
 
-from guardbus import Ask, Bus, HoldBack, ModelResult, Rewrite, ToolCall
+from guardbus import HoldBack, Rewrite, ToolCall
 from guardbus_contract.leaks import holds
 from guardbus_contract.support import SECRET, allows, blocks_secret, hooked, redacts_secret
 from guardbus_guards import PII
-from guardbus_maf import answer, denial
+from guardbus_maf import denial
 from guardbus_maf.testing import ScriptedClient
 
 from .support import guarded, history, run
@@ -200,38 +200,6 @@ async def test_sensitive_telemetry_gets_a_warning(monkeypatch):
     monkeypatch.setattr(settings, "SENSITIVE_DATA_ENABLED", True)
     with pytest.warns(RuntimeWarning, match="sensitive telemetry.*PII"):
         await guarded([PII()], ["Hi."]).run("hi")
-
-
-async def test_an_around_hook_can_answer_for_the_model(streamed):
-
-    cache = hooked(around_model=lambda call, proceed, run: ModelResult(call, f"cached {SECRET}"))
-    agent = guarded([cache, hooked(on_output=redacts_secret)], [])
-    response, _ = await run(agent, "hi", streamed)
-    assert (response.text, agent.client.requests) == ("cached [X]", [])
-
-
-async def test_a_value_revealed_to_an_approver_does_not_reach_the_model(streamed, per_call):
-    sent = []
-
-    def send_mail(to: str) -> str:
-        sent.append(to)
-        return "sent"
-
-    def model(messages):
-        first = len(messages) == 1
-        return ToolCall("send_mail", {"to": messages[0].text}) if first else "Done."
-
-    pii = PII(action="pseudonymize")
-    guards = [pii, pii.reveal(tools=["send_mail"]), hooked(before_tool=lambda c, run: Ask("mail"))]
-    bus = Bus(guards, store=":memory:", approver="pause")
-    agent = guarded(bus, model, per_call=per_call, tools=[send_mail])
-    session = agent.create_session()
-    [request] = (await run(agent, ADDRESS, streamed, session=session))[0].user_input_requests
-    assert request.function_call.parse_arguments() == {"to": ADDRESS}
-    await run(agent, answer(request, True), streamed, session=session)
-    await run(agent, "thanks", streamed, session=session)
-    assert sent == [ADDRESS]
-    assert not holds(agent.client.requests, ADDRESS)
 
 
 @pytest.mark.parametrize("action", ["redact", "block"])

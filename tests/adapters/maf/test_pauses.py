@@ -1,6 +1,5 @@
 """Pauses, and the gaps that they and failures leave in a history."""
 
-import json
 from dataclasses import replace
 from datetime import date
 
@@ -63,11 +62,6 @@ async def approved_by_hand(guard, streamed, per_call):
     return shown, paid
 
 
-async def test_a_batch_deny_outlasts_mafs_own_pause(streamed, per_call):
-    guard = hooked(before_batch=lambda batch, run: NO)
-    assert await approved_by_hand(guard, streamed, per_call) == ([5], [])
-
-
 async def test_a_rewrite_after_mafs_own_approval_is_shown_to_the_approver(streamed, per_call):
     def less_one(call, run):
         return Rewrite(ToolCall(call.name, {"amount": call.args["amount"] - 1}, call.id))
@@ -118,15 +112,6 @@ async def test_an_answer_sent_twice_leaves_a_shared_history_usable(streamed, per
     assert texts(entries(agent.client.requests[-1]), "result") == ["refunded 5"]
 
 
-async def test_a_model_failure_after_a_tool_leaves_the_conversation_usable(streamed, per_call):
-    script = [SCRIPT[0], TimeoutError(), "Fine."]
-    agent = guarded([hooked(on_input=allows)], script, tools=Tools().all, per_call=per_call)
-    session = agent.create_session()
-    with pytest.raises(TimeoutError):
-        await run(agent, "hi", streamed, session=session)
-    assert (await run(agent, "and now?", streamed, session=session))[0].text == "Fine."
-
-
 async def test_a_rejection_counts_even_if_the_text_beside_it_is_denied(streamed):
     tools = Tools()
     agent = guarded(pausing(hooked(on_input=blocks_secret)), SCRIPT, tools=tools.all)
@@ -148,20 +133,6 @@ async def test_a_pause_and_its_answer_both_need_the_session(streamed):
         with pytest.raises(ConfigError, match="the session that paused"):
             await run(agent, yes, streamed, session=other)
     assert tools.ran == []
-
-
-async def test_an_answer_on_a_bus_with_another_store_says_so(streamed):
-    tools = Tools()
-    agent = guarded(pausing(), SCRIPT, tools=tools.all)
-    session = agent.create_session()
-    response, _ = await run(agent, "hi", streamed, session=session)
-    saved, yes = json.dumps(session.to_dict()), answer(response.user_input_requests[0], True)
-    elsewhere = guarded(pausing(), ["Done."], tools=tools.all)
-    with pytest.raises(ConfigError, match="another store"):
-        await run(elsewhere, yes, streamed, session=session)
-    assert tools.ran == []
-    await run(agent, yes, streamed, session=AgentSession.from_dict(json.loads(saved)))
-    assert tools.ran == [("refund", 5)]
 
 
 async def test_a_halt_after_one_answer_voids_the_other_request(streamed, per_call):
@@ -212,22 +183,6 @@ async def paused(agent, streamed=False):
 
 
 TWO = [SCRIPT[0], ToolCall("refund", {"amount": 6})]
-
-
-async def test_only_true_or_false_is_an_answer():
-    _, [request] = await paused(guarded(pausing(), SCRIPT, tools=Tools().all))
-    with pytest.raises(ConfigError, match="True or False"):
-        answer(request, "no")
-
-
-async def test_who_rejected_a_call_is_on_the_record():
-    records = []
-    bus = Bus(pausing().guards, store=":memory:", approver="pause", observers=[records.append])
-    agent = guarded(bus, SCRIPT, tools=Tools().all)
-    session, [request] = await paused(agent)
-    await agent.run(answer(request, False, by="desk-4"), session=session)
-    [rejection] = [record for record in records if record.code == "approval_rejected"]
-    assert rejection.hops[0].details == {"by": "desk-4"}
 
 
 async def test_a_resumed_call_is_checked_and_run_with_the_types_that_the_tool_declares():

@@ -11,10 +11,9 @@ from agent_framework import ChatResponseUpdate, Content
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardbus import GuardFailed, HoldBack, ToolCall
-from guardbus_contract.support import NO, SECRET, Tools, allows, blocks_secret, hooked
+from guardbus import HoldBack, ToolCall
+from guardbus_contract.support import SECRET, Tools, allows, hooked
 from guardbus_guards import PII
-from guardbus_maf import denial
 from guardbus_maf.testing import ScriptedClient
 
 from .support import guarded, history, run
@@ -122,15 +121,6 @@ async def test_each_pull_may_come_from_another_task(per_call):
     assert (said, tools.ran) == ("Mail [EMAIL] now.", [("lookup", "[EMAIL]")])
 
 
-async def test_two_streams_read_in_turn_by_one_task_stay_apart():
-    guard = hooked(on_output=blocks_secret, gate=lambda run: HoldBack(SECRET))
-    agent = guarded([guard], lambda messages: OPENING + messages[-1].text)
-    streams = [agent.run(text, stream=True) for text in (SECRET, "fine")]
-    while any([await anext(stream, None) for stream in streams]):
-        pass
-    assert [denial(await stream.get_final_response()) for stream in streams] == [NO, None]
-
-
 class Fragmenting(ScriptedClient):
     async def _play(self, messages, options):
         async for update in super()._play(messages, options):
@@ -181,13 +171,3 @@ def test_for_any_text_and_chunking_the_stream_equals_the_unstreamed_result(text,
 
     (whole, _), (response, updates) = asyncio.run(both())
     assert "".join(update.text for update in updates) == response.text == whole.text
-
-
-async def test_an_around_hook_that_changes_a_reply_already_streamed_fails_the_run():
-    async def shouts(call, proceed, run):
-        return (await proceed(call)).map_text(str.upper)
-
-    agent = guarded([hooked("Loud", around_model=shouts)], [OPENING] * 2)
-    assert (await agent.run("hi")).text == OPENING.upper()
-    with pytest.raises(GuardFailed, match=r"Loud.*after_model"):
-        await run(agent, "hi", True)

@@ -1,7 +1,6 @@
 """What guards are told of MAF's run, and how their rewrites and denies come back to it."""
 
 from dataclasses import replace
-from datetime import date
 
 import pytest
 from agent_framework import (
@@ -176,13 +175,6 @@ async def test_results_that_the_caller_brings_are_stored_even_if_the_model_call_
     assert texts(entries(history(session)), "result") == ["Oslo"]
 
 
-async def test_a_value_that_a_guard_gives_a_failed_call_reaches_the_model():
-    guard = rewrites("after_tool", value="Try later.")
-    agent = guarded([guard], [ToolCall("broken"), "Done."], tools=Tools().all)
-    await agent.run("hi")
-    assert texts(entries(agent.client.requests[1]), "result") == ["Try later."]
-
-
 async def test_a_tool_with_a_plain_schema_and_an_unparsed_result_is_guarded():
     def echo(text):
         return {"said": text, "name": SECRET}
@@ -193,15 +185,6 @@ async def test_a_tool_with_a_plain_schema_and_an_unparsed_result_is_guarded():
     agent = guarded([guard], [ToolCall("echo", {"text": SECRET}), "Done."], tools=[plain])
     await agent.run("hi")
     assert texts(entries(agent.client.requests[1]), "result") == ['{"said": "[X]", "name": "[X]"}']
-
-
-async def test_a_rewrite_is_not_blamed_for_arguments_that_never_fitted():
-    def book(on: date, note: str) -> str:
-        return "booked"
-
-    script = [ToolCall("book", {"on": "soon", "note": SECRET}), "Sorry."]
-    agent = guarded([hooked(before_tool=redacts_secret)], script, tools=[book])
-    assert (await agent.run("hi")).text == "Sorry."
 
 
 async def test_tags_add_up_on_a_session_and_outrank_those_of_the_adapter():

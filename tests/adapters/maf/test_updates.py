@@ -14,7 +14,7 @@ from agent_framework import (
     agent_middleware,
 )
 
-from guardbus import Ask, Bus, Denied, Deny, GuardFailed, HoldBack, ToolCall
+from guardbus import Ask, Bus, Deny, GuardFailed, HoldBack, ToolCall
 from guardbus_contract.support import NO, SECRET, Tools, allows, blocks_secret, hooked
 from guardbus_guards import PII
 
@@ -107,13 +107,6 @@ async def test_the_reader_gets_text_early_from_a_provider_that_never_waits():
     async with guarded([PII()], Verbatim(pieces())).run("hi", stream=True) as stream:
         await anext(stream)
         assert len(written) < 20
-
-
-async def test_a_run_that_will_raise_says_nothing_more():
-    agent = guarded([GATED], [SECRET], adapter={"on_deny": "raise"})
-    stream = agent.run("hi", stream=True)
-    with pytest.raises(Denied):
-        await anext(stream)
 
 
 async def test_a_run_that_a_sibling_has_stopped_streams_no_request_for_approval():

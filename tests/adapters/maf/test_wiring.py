@@ -345,12 +345,6 @@ async def test_a_run_leaves_no_entry_of_the_adapters_in_the_session():
     assert list(session.state) == ["in_memory"]
 
 
-async def test_a_tool_that_another_agent_owns_may_be_named():
-    guard = NO_TOOLS.using(tools=["refund"])
-    agent = guarded([guard], ["Hi."], adapter={"other_tools": ["refund"]})
-    assert (await agent.run("hi")).text == "Hi."
-
-
 @pytest.mark.parametrize("hook", ["after_model", "on_output", "after_tool"])
 async def test_sensitive_telemetry_is_warned_of_for_each_hook_that_it_goes_round(monkeypatch, hook):
     monkeypatch.setattr(type(observability.OBSERVABILITY_SETTINGS), "SENSITIVE_DATA_ENABLED", True)

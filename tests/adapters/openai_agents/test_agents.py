@@ -5,9 +5,8 @@ from agents import Agent, Handoff, RunConfig, Runner, function_tool, handoff
 from agents.tool_context import ToolContext
 from pydantic import BaseModel
 
-from guardbus import ConfigError, Guard, GuardFailed
+from guardbus import ConfigError, Guard
 from guardbus_guards import SpendCap, ToolAmount
-from guardbus_openai_agents import denial
 
 from .support import (
     SECRET,
@@ -130,24 +129,6 @@ async def test_a_sub_agents_input_and_session_are_guarded():
 
     assert holds("[X]", session.items)
     assert not holds(SECRET, session.written, shop.model.last_call.input)
-
-
-@pytest.mark.parametrize("hook", ["on_input", "on_output"])
-async def test_a_deny_in_a_sub_agent_is_its_answer(hook):
-    top = boss(runner(denies(hook)).as_tool(Shop(SECRET).agent, "shop", ""))
-
-    result = await go(runner(), top.agent)
-
-    assert (top.model.tool_outputs, denial(result)) == (["Not allowed."], None)
-
-
-async def test_a_guard_that_breaks_in_a_sub_agent_stops_the_whole_run(streamed):
-    top = boss(runner(on("on_output", lambda _: 1 / 0)).as_tool(Shop("Hi.").agent, "shop", ""))
-
-    with pytest.raises(GuardFailed):
-        await go(runner(), top.agent, streamed=streamed)
-
-    assert len(top.model.calls) == 1
 
 
 async def test_the_sdks_own_as_tool_is_refused_unless_it_is_accepted():

@@ -7,9 +7,9 @@ from agents import Agent
 from agents.testing import ModelStep
 from openai.types import responses as api
 
-from guardbus import Rewrite, ToolCall
+from guardbus import Rewrite
 
-from .support import SECRET, Script, Session, Shop, call, go, holds, on, redacts, runner, say, shown
+from .support import SECRET, Script, Session, Shop, go, holds, on, redacts, runner, say, shown
 
 pytestmark = pytest.mark.anyio
 
@@ -114,18 +114,6 @@ async def test_the_last_of_several_messages_stays_the_final_output(streamed):
         "Found [X].",
         "All done.",
     ]
-
-
-async def test_a_guard_can_change_which_calls_a_reply_makes(streamed):
-    def swap(reply):
-        calls = [ToolCall("refund", {"amount": 2})] if reply.tool_calls else []
-        return Rewrite(replace(reply, tool_calls=calls))
-
-    shop = Shop([call("refund", amount=1), call("refund", amount=3)], "Done.")
-
-    await go(runner(on("after_model", swap)), shop.agent, streamed=streamed)
-
-    assert shop.refunds == [2]
 
 
 async def test_every_kind_of_item_in_the_input_is_reached_and_images_are_kept():

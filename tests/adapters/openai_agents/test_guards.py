@@ -9,55 +9,21 @@ from agents import (
     input_guardrail,
 )
 
-from guardbus_guards import PII, SafeErrors, TrimHistory
+from guardbus_guards import SafeErrors
 
 from .support import (
     SECRET,
     Ends,
     Script,
-    Session,
     Shop,
     call,
     go,
     holds,
-    is_paired,
     redacts,
     runner,
 )
 
 pytestmark = pytest.mark.anyio
-
-
-async def test_trimming_never_parts_parallel_calls_from_their_results(streamed):
-    batch = [[call("refund", amount=1), call("refund", amount=2)] for _ in range(2)]
-    shop, session = Shop(batch[0], "One.", batch[1], "Two."), Session()
-
-    for _ in range(2):
-        await go(runner(TrimHistory(keep=1)), shop.agent, streamed=streamed, session=session)
-
-    assert all(is_paired(request.input) for request in shop.model.calls)
-    assert (len(shop.model.last_call.input), len(session.items)) == (5, 12)
-
-
-async def test_a_pseudonym_is_revealed_to_the_tool_alone(streamed):
-    sent, pii, session = [], PII(action="pseudonymize"), Session()
-
-    @function_tool
-    def mail(to: str) -> str:
-        sent.append(to)
-        return f"Sent to {to}"
-
-    def reply(request):
-        return [call("mail", to=request.input[0]["content"])]
-
-    model = Script({"responder": reply}, "Done.")
-    guarded = runner(pii, pii.reveal(tools=["mail"]), store=":memory:")
-    agent = Agent("A", model=model, tools=[mail])
-
-    result = await go(guarded, agent, "ana@example.com", streamed=streamed, session=session)
-
-    assert sent == ["ana@example.com"]
-    assert not holds("ana@example.com", session.written, model.last_call.input, result.new_items)
 
 
 async def test_safe_errors_comes_before_the_tools_own_report():

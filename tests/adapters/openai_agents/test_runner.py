@@ -10,7 +10,7 @@ from agents import Agent, ModelProvider, RunConfig, RunHooks, Runner, RunResult,
 from agents.testing import ModelStep
 from pydantic import BaseModel
 
-from guardbus import Bus, ConfigError, Denied, Guard, GuardFailed, ModelResult, Rewrite, Tool
+from guardbus import ConfigError, Denied, Guard, GuardFailed, Rewrite, Tool
 from guardbus_openai_agents import GuardedRunner, denial
 
 from .support import (
@@ -125,30 +125,6 @@ async def test_on_deny_raise_raises_an_error_that_holds_nothing_of_the_run(strea
     assert raised.value.__context__ is None
 
 
-async def test_a_guard_that_breaks_stops_the_run_and_leaves_a_usable_history(streamed):
-    shop, session, ends = Shop(call("refund", amount=5), "Next."), Session(), Ends()
-    broken = runner(on("before_tool", lambda _: 1 / 0), ends)
-
-    with pytest.raises(GuardFailed, match="ZeroDivisionError"):
-        await go(broken, shop.agent, streamed=streamed, session=session)
-    result = await go(runner(), shop.agent, streamed=streamed, session=session)
-
-    assert (shop.refunds, ends.outcomes, result.final_output) == ([], ["failed"], "Next.")
-    assert len(shop.model.tool_outputs) == 1
-
-
-async def test_a_providers_error_is_raised_as_it_is(streamed):
-    error, ends, failures = OSError("down"), Ends(), []
-
-    with pytest.raises(OSError, match="down") as raised:
-        await go(
-            runner(on("on_error", failures.append), ends), Shop(error).agent, streamed=streamed
-        )
-
-    assert raised.value is error is failures[0].error
-    assert ends.outcomes == ["failed"]
-
-
 class Order(BaseModel):
     note: str
 
@@ -222,41 +198,6 @@ async def test_a_rewrite_that_cannot_be_applied_stops_the_run(change):
     assert shop.model.calls == ()
 
 
-async def test_a_guard_can_answer_in_the_models_place(streamed):
-    class Cache(Guard):
-        def around_model(self, call, proceed, run):
-            return ModelResult(call, "Cached.")
-
-    shop, events = Shop(), []
-
-    result = await go(runner(Cache()), shop.agent, streamed=streamed, events=events)
-
-    assert (result.final_output, shop.model.calls) == ("Cached.", ())
-    assert deltas(events) == (["Cached."] if streamed else [])
-
-
-async def test_concurrent_runs_of_one_agent_keep_their_own_tags_and_verdicts(streamed):
-    async def reply(request):
-        await asyncio.sleep(0)
-        first = request.input[0]["content"]
-        return [call("refund", amount=int(first))] if len(request.input) == 1 else [say(first)]
-
-    class OwnAmount(Guard):
-        def before_tool(self, call, run):
-            assert call.args["amount"] == int(run.tags["n"])
-            if call.args["amount"] % 2:
-                run.halt("odd", "Odd.")
-
-    shop, guarded = Shop(*[ModelStep.respond(reply)] * 40), runner(OwnAmount())
-
-    results = await asyncio.gather(
-        *(go(guarded, shop.agent, str(n), streamed=streamed, tags={"n": n}) for n in range(20))
-    )
-
-    assert [r.final_output for r in results] == ["Odd." if n % 2 else str(n) for n in range(20)]
-    assert sorted(shop.refunds) == list(range(0, 20, 2))
-
-
 async def test_tags_come_from_the_context_and_from_the_call():
     seen = []
 
@@ -321,22 +262,6 @@ async def test_an_agent_taken_from_a_guarded_run_cannot_run_unguarded():
     with pytest.raises(ConfigError, match="GuardedRunner"):
         await Runner.run(hooks.agent, "Hi")
     assert (await runner(redacts("on_output")).run(hooks.agent, "Hi")).final_output == "[X]"
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"on_deny": "ignore"},
-        {"other_tools": "refund"},
-        {"other_tools": [len]},
-        {"tags": {"customer": None}},
-        {"tags": asyncio.sleep},
-        {"hosted_tools": "no"},
-    ],
-)
-def test_a_wrong_option_is_refused_at_once(options):
-    with pytest.raises(ConfigError, match=r"(?i)" + next(iter(options)).rstrip("s")):
-        GuardedRunner(Bus([Ends()]), **options)
 
 
 async def test_wrong_objects_are_refused_with_the_fix():

@@ -1,7 +1,7 @@
 import pytest
 from agents import SessionSettings, SQLiteSession
 
-from guardbus import Guard, Rewrite
+from guardbus import Guard
 from guardbus_guards import Retry
 
 from .support import (
@@ -15,7 +15,6 @@ from .support import (
     go,
     holds,
     is_paired,
-    on,
     outputs,
     redacts,
     runner,
@@ -35,28 +34,6 @@ async def test_a_real_session_stores_only_what_the_guards_left(tmp_path, streame
     session.close()
     assert (user["content"], reply["content"][0]["text"]) == ("[X]", "Got [X].")
     assert not any(SECRET.encode() in file.read_bytes() for file in tmp_path.iterdir())
-
-
-async def test_a_rewrite_of_memory_is_sent_and_not_stored(streamed):
-    shop, session = Shop("Hi."), Session([{"role": "user", "content": SECRET}])
-
-    await go(runner(redacts("on_memory")), shop.agent, streamed=streamed, session=session)
-
-    assert [item["content"] for item in shop.model.last_call.input] == ["[X]", "Hi"]
-    assert [item["content"] for item in session.items[:2]] == [SECRET, "Hi"]
-
-
-async def test_memory_is_checked_once_even_without_a_session(streamed):
-    shop = Shop(call("refund", amount=1), "Hi.")
-    recalls = on("on_memory", lambda memory: Rewrite(memory.with_message("Likes tea.")))
-
-    await go(runner(recalls), shop.agent, streamed=streamed)
-
-    assert [item.get("content") for item in shop.model.last_call.input[:3]] == [
-        "Likes tea.",
-        "Hi",
-        None,
-    ]
 
 
 async def test_a_later_deny_stores_the_last_results_as_withheld(streamed):

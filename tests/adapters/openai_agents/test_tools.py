@@ -1,6 +1,5 @@
 import asyncio
 import json
-import threading
 from dataclasses import replace
 
 import pytest
@@ -20,9 +19,7 @@ from agents import (
 )
 from pydantic import BaseModel
 
-from guardbus import Fail, Guard, GuardFailed, Ok, Rewrite, ToolCall
-from guardbus_guards import Retry, Timeout
-from guardbus_openai_agents import denial
+from guardbus import Guard, Rewrite, ToolCall
 
 from .support import (
     SECRET,
@@ -66,18 +63,6 @@ async def use(tool, guarded, arguments=None, **options):
     return model.tool_outputs[0]
 
 
-@pytest.mark.parametrize("hook", ["before_batch", "before_tool"])
-async def test_a_denied_tool_does_not_run_and_the_model_reads_why(hook, streamed):
-    shop = Shop(call("refund", amount=840), "Sorry.")
-
-    result = await go(runner(denies(hook)), shop.agent, streamed=streamed)
-
-    assert (shop.refunds, result.final_output, denial(result)) == ([], "Sorry.", None)
-    assert json.loads(shop.model.tool_outputs[0]) == {
-        "error": {"code": "no", "message": "Not allowed."}
-    }
-
-
 async def test_a_halt_ends_the_run_and_keeps_the_tools_that_ran(streamed):
     shop, session = Shop([call("refund", amount=1), call("refund", amount=840)]), Session()
     config = RunConfig(tool_execution={"max_function_tool_concurrency": 1})
@@ -93,14 +78,6 @@ async def test_a_halt_ends_the_run_and_keeps_the_tools_that_ran(streamed):
     assert result.to_input_list() == session.items
 
 
-async def test_a_model_that_keeps_asking_is_stopped(streamed):
-    shop = Shop(*(call("refund", amount=n) for n in range(5)))
-
-    result = await go(runner(denies("before_tool")), shop.agent, streamed=streamed)
-
-    assert (len(shop.model.calls), denial(result).code) == (3, "no")
-
-
 async def test_rewritten_arguments_are_what_the_tool_gets(streamed):
     seen = []
 
@@ -112,16 +89,6 @@ async def test_rewritten_arguments_are_what_the_tool_gets(streamed):
     await use(note, runner(redacts("before_tool")), f'{{"text": "{SECRET}"}}', streamed=streamed)
 
     assert seen == ["[X]", "[X]"]
-
-
-async def test_a_rewrite_that_the_tool_cannot_take_stops_the_run():
-    shop = Shop(call("refund", amount=5))
-    spoils = on("before_tool", lambda c: Rewrite(replace(c, args={"amount": "[X]"})))
-
-    with pytest.raises(GuardFailed, match="does not accept"):
-        await go(runner(spoils), shop.agent)
-
-    assert shop.refunds == []
 
 
 @pytest.mark.parametrize("arguments", ['{"amount": ', "[840]", '{"amount": "many"}'])
@@ -170,23 +137,6 @@ async def test_an_image_passes_beside_rewritten_text():
     ]
 
 
-async def test_retry_gets_the_tools_own_exception(streamed):
-    attempts = []
-
-    @function_tool
-    async def flaky() -> str:
-        attempts.append(1)
-        if len(attempts) == 1:
-            raise Fail("Busy.", transient=True)
-        if len(attempts) == 2:
-            raise ConnectionError
-        return "at last"
-
-    retry = Retry(attempts=3, tools=["flaky"], backoff=0)
-
-    assert await use(flaky, runner(retry), streamed=streamed) == "at last"
-
-
 @pytest.mark.parametrize(
     "options", [{}, {"failure_error_function": lambda context, error: f"Sorry: {error}"}]
 )
@@ -232,34 +182,6 @@ async def test_a_tools_own_timeout_is_a_failure_that_guards_see():
 
     assert await use(slow, runner(on("on_error", failures.append))) == await use(slow, Runner)
     assert [type(failure.error) for failure in failures] == [ToolTimeoutError]
-
-
-async def test_a_blocking_tool_that_timed_out_is_not_started_again():
-    started, release = [], threading.Event()
-
-    @function_tool
-    def stuck() -> str:
-        started.append(1)
-        release.wait(5)
-
-    try:
-        await use(stuck, runner(Retry(attempts=3, tools=["stuck"], backoff=0), Timeout(tool=0.05)))
-    finally:
-        release.set()
-
-    assert len(started) == 1
-
-
-async def test_ok_and_fail_reach_the_model_as_value_and_error(streamed):
-    @function_tool
-    def pay(amount: int):
-        return Ok("paid") if amount else Fail("Nothing to pay.", code="empty")
-
-    settles = Settles()
-
-    assert await use(pay, runner(settles), '{"amount": 1}', streamed=streamed) == "paid"
-    assert code(await use(pay, runner(settles), '{"amount": 0}', streamed=streamed)) == "empty"
-    assert settles.log == ["done", "completed", "failed", "completed"]
 
 
 class Receipt(BaseModel):
@@ -359,23 +281,3 @@ async def test_running_out_of_turns_is_a_failure(streamed):
         await go(runner(ends), Shop(call("refund", amount=1)).agent, streamed=streamed, max_turns=1)
 
     assert ends.outcomes == ["failed"]
-
-
-async def test_a_cancelled_run_settles_its_tool_before_it_ends(streamed):
-    running, settles = asyncio.Event(), Settles()
-
-    @function_tool
-    async def slow() -> str:
-        running.set()
-        try:
-            await asyncio.Event().wait()
-        finally:
-            await asyncio.sleep(0.01)
-
-    task = asyncio.create_task(use(slow, runner(settles), streamed=streamed))
-    await running.wait()
-    task.cancel()
-
-    with pytest.raises(asyncio.CancelledError):
-        await task
-    assert settles.log == ["unknown", "cancelled"]

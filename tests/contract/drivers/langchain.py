@@ -1,16 +1,16 @@
 import copy
 import json
 from contextlib import aclosing, asynccontextmanager
-from uuid import uuid4
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolErrorMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolErrorMiddleware
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from guardbus_contract.driver import Entry, Reply, with_next_part_as
+from guardbus import Tool
+from guardbus_contract import NEXT_PART, Agent, Conversation, Driver, Entry, Reply
 from guardbus_langchain import answer, denial, middleware
 from guardbus_langchain.testing import ScriptedModel
 
@@ -30,17 +30,9 @@ def entries(messages):
     return found
 
 
-def has_instructions(request):
-    return request[0].type == "system"
-
-
-def without_instructions(request):
-    return entries(request[has_instructions(request) :])
-
-
-class Conversation:
+class Thread(Conversation):
     def __init__(self, tags):
-        self.id = uuid4().hex
+        super().__init__(tags)
         self.saver = InMemorySaver()
         self.config = {"configurable": {"thread_id": self.id, "tags": tags}}
 
@@ -67,36 +59,30 @@ class Conversation:
         return duplicate
 
 
-class LangChainAgent:
-    def __init__(self, driver, bus, script, tools, instructions, options):
-        self.streamed = driver.streamed
-        self.model = ScriptedModel(
-            (lambda request: script(without_instructions(request)))
-            if callable(script)
-            else with_next_part_as(IMAGE, script)
-        )
+class LangChainAgent(Agent):
+    def build(self):
+        self.chat = ScriptedModel(self.reply)
         # By itself LangChain raises a tool's exception; the other hosts tell the model.
         stack = [ToolErrorMiddleware(lambda error, request: f"Error: {error}")]
-        if bus:
-            options.setdefault("tags", lambda config: config["configurable"].get("tags", {}))
-            stack.append(middleware(bus, **options))
-        self.agent = create_agent(self.model, tools, system_prompt=instructions, middleware=stack)
-        self.sent = self.model.requests
+        if self.needs_approval:
+            stack.append(HumanInTheLoopMiddleware(dict.fromkeys(self.needs_approval, True)))
+        if self.bus:
+            self.options.setdefault("tags", lambda config: config["configurable"].get("tags", {}))
+            stack.append(middleware(self.bus, **self.options))
+        self.agent = create_agent(
+            self.chat, self.tools, system_prompt=self.system, middleware=stack
+        )
 
-    @property
-    def requests(self):
-        return [without_instructions(request) for request in self.sent]
-
-    @property
-    def instructions(self):
-        return [request[0].text if has_instructions(request) else "" for request in self.sent]
-
-    @property
-    def offered(self):
-        return [[t["function"]["name"] for t in o.get("tools", ())] for o in self.model.options]
+    def reply(self, messages):
+        system = messages[0].type == "system"
+        tools = [Tool(**each["function"]) for each in self.chat.options[-1].get("tools", ())]
+        pieces = self.model.reply(
+            entries(messages[system:]), messages[0].text * system, tools, self.chat.requests[-1]
+        )
+        return [IMAGE if piece is NEXT_PART else piece for piece in pieces]
 
     def conversation(self, **tags):
-        return Conversation(tags)
+        return Thread(tags)
 
     def _graph(self, conversation):
         if conversation is None:
@@ -123,11 +109,19 @@ class LangChainAgent:
             pending = result.get("__interrupt__", [])
         shown = [item[0] for mode, item in items if mode == "messages"]
         chunks = [chunk.text for chunk in shown if isinstance(chunk, AIMessage) and chunk.text]
-        said = [m.text for m in result["messages"] if m.type == "ai" and m.id not in known]
-        return Reply("".join(said), denial(result), chunks, pending, (items, result))
+        new = [m for m in result["messages"] if m.type == "ai" and m.id not in known]
+        calls = [call["id"] for m in shown or new for call in getattr(m, "tool_calls", ())]
+        said = "".join(message.text for message in new)
+        return Reply(said, denial(result), chunks, pending, (items, result), calls)
 
     async def resume(self, conversation, pending, approved, by=None):
-        answers = {k: v for each in pending for k, v in answer(each, approved, by=by).items()}
+        answers = {}
+        for each in pending:
+            if reviews := each.value.get("action_requests"):  # LangChain's own request
+                decision = {"type": "approve" if approved else "reject"}
+                answers[each.id] = {"decisions": [decision] * len(reviews)}
+            else:
+                answers |= answer(each, approved, by=by)
         return await self.run(Command(resume=answers), conversation)
 
     def arguments_of(self, pending):
@@ -150,15 +144,13 @@ class LangChainAgent:
         return delegate
 
 
-class LangChain:
-    incremental = True
-
-    def __init__(self, streamed):
-        self.name = f"langchain{'-streamed' * streamed}"
-        self.streamed = streamed
-
-    def agent(self, bus, script, tools=(), *, instructions=None, **options):
-        return LangChainAgent(self, bus, script, list(tools), instructions, options)
-
-
-DRIVERS = [LangChain(streamed=False), LangChain(streamed=True)]
+DRIVERS = [
+    Driver(
+        f"langchain{'-streamed' * streamed}",
+        LangChainAgent,
+        adapter="guardbus_langchain",
+        too_old={"langchain": "1.0.0", "langgraph": "0.6.0"},
+        streamed=streamed,
+    )
+    for streamed in (False, True)
+]

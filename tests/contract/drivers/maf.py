@@ -1,9 +1,11 @@
 import json
 from contextlib import asynccontextmanager
+from functools import partial
 
-from agent_framework import Agent, AgentSession, Content
+import agent_framework as maf
 
-from guardbus_contract.driver import Entry, Reply, with_next_part_as
+from guardbus import Tool
+from guardbus_contract import NEXT_PART, Agent, Conversation, Driver, Entry, Reply
 from guardbus_maf import answer, denial, middleware, tag
 from guardbus_maf.testing import ScriptedClient
 
@@ -22,7 +24,7 @@ def entries(messages):
     return found
 
 
-class Conversation:
+class Session(Conversation):
     def __init__(self, session):
         self.session = session
         self.id = session.session_id
@@ -34,43 +36,40 @@ class Conversation:
         return self.session, self.session.to_dict()
 
     def reloaded(self):
-        return Conversation(AgentSession.from_dict(json.loads(json.dumps(self.session.to_dict()))))
+        return Session(maf.AgentSession.from_dict(json.loads(json.dumps(self.session.to_dict()))))
 
 
-class MafAgent:
-    def __init__(self, driver, bus, script, tools, instructions, options):
-        self.streamed = driver.streamed
-        self.client = ScriptedClient(
-            (lambda messages: script(entries(messages)))
-            if callable(script)
-            else with_next_part_as(Content.from_data(b"png", "image/png"), script)
-        )
-        self.agent = Agent(
+class MafAgent(Agent):
+    def __init__(self, *fields, per_call):
+        super().__init__(*fields)
+        self.per_call = per_call
+
+    def build(self):
+        self.client = ScriptedClient(self.reply)
+        self.agent = maf.Agent(
             client=self.client,
-            instructions=instructions,
-            tools=list(tools),
-            middleware=[middleware(bus, **options)] if bus else [],
-            require_per_service_call_history_persistence=driver.per_call,
+            instructions=self.system,
+            tools=[
+                maf.tool(each, approval_mode="always_require")
+                if getattr(each, "__name__", None) in self.needs_approval
+                else each
+                for each in self.tools
+            ],
+            middleware=[middleware(self.bus, **self.options)] if self.bus else [],
+            require_per_service_call_history_persistence=self.per_call,
         )
-        self.sent = self.client.requests
 
-    @property
-    def requests(self):
-        return [entries(request) for request in self.client.requests]
-
-    @property
-    def instructions(self):
-        return [options.get("instructions", "") for options in self.client.options]
-
-    @property
-    def offered(self):
-        return [[tool.name for tool in each.get("tools", ())] for each in self.client.options]
+    def reply(self, messages):
+        options, sent = self.client.options[-1], self.client.requests[-1]
+        tools = [Tool(t.name, t.description, t.parameters()) for t in options.get("tools") or ()]
+        pieces = self.model.reply(entries(messages), options.get("instructions"), tools, sent)
+        return [maf.Content.from_data(b"png", "image/png") if p is NEXT_PART else p for p in pieces]
 
     def conversation(self, **tags):
         session = self.agent.create_session()
         if tags:
             tag(session, **tags)
-        return Conversation(session)
+        return Session(session)
 
     async def run(self, text, conversation=None):
         session = conversation and conversation.session
@@ -82,8 +81,10 @@ class MafAgent:
         else:
             response = await self.agent.run(text, session=session)
         chunks = [update.text for update in updates if update.text]
+        shown = [content for each in updates or response.messages for content in each.contents]
+        calls = [content.call_id for content in shown if content.type == "function_call"]
         pending = response.user_input_requests
-        return Reply(response.text, denial(response), chunks, pending, (updates, response))
+        return Reply(response.text, denial(response), chunks, pending, (updates, response), calls)
 
     async def resume(self, conversation, pending, approved, by=None):
         return await self.run([answer(each, approved, by=by) for each in pending], conversation)
@@ -103,16 +104,14 @@ class MafAgent:
         return self.agent.as_tool(name=name)
 
 
-class Maf:
-    incremental = True
-
-    def __init__(self, streamed, per_call):
-        self.name = f"maf{'-streamed' * streamed}{'-per-call' * per_call}"
-        self.streamed = streamed
-        self.per_call = per_call
-
-    def agent(self, bus, script, tools=(), *, instructions=None, **options):
-        return MafAgent(self, bus, script, tools, instructions, options)
-
-
-DRIVERS = [Maf(streamed, per_call) for streamed in (False, True) for per_call in (False, True)]
+DRIVERS = [
+    Driver(
+        f"maf{'-streamed' * streamed}{'-per-call' * per_call}",
+        partial(MafAgent, per_call=per_call),
+        adapter="guardbus_maf",
+        too_old={"agent-framework-core": "1.23.0"},
+        streamed=streamed,
+    )
+    for streamed in (False, True)
+    for per_call in (False, True)
+]

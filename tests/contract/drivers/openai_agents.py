@@ -1,12 +1,9 @@
-import asyncio
-import copy
-import inspect
 import json
 from contextlib import aclosing, asynccontextmanager
 from uuid import uuid4
 
+import agents
 from agents import (
-    Agent,
     ItemHelpers,
     MessageOutputItem,
     Model,
@@ -19,9 +16,9 @@ from agents.testing import ModelStep, ScriptedModel, assistant_message, function
 from openai.types.responses import ResponseTextDeltaEvent
 from pydantic import BaseModel
 
-from guardbus import ToolCall
+from guardbus import Tool, ToolCall
 from guardbus.adapter import thaw
-from guardbus_contract.driver import NEXT_PART, Entry, Reply
+from guardbus_contract import NEXT_PART, Agent, Conversation, Driver, Entry, Reply, play
 from guardbus_openai_agents import GuardedRunner, answer, approval_request, denial
 
 USAGE = {"requests": 1, "input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
@@ -43,10 +40,8 @@ def entries(items):
 
 
 class ContractModel(Model):
-    """Its script and its notes are behind a function, where the leak checks do not look."""
-
-    def __init__(self, next_step):
-        self.next_step = next_step
+    def __init__(self, reply):
+        self.reply = reply
 
     async def get_response(self, system_instructions, input, model_settings, tools, *_, **__):
         pieces = [piece async for piece in self.pieces(system_instructions, input, tools)]
@@ -69,19 +64,9 @@ class ContractModel(Model):
         ending = ScriptedModel([ModelStep(output_of(pieces), Usage(**USAGE))])
         yield [event async for event in ending.stream_response(*request, **options)][-1]
 
-    async def pieces(self, instructions, input, tools):
-        for _ in range(3):  # a real request can be cancelled on its way
-            await asyncio.sleep(0)
-        step = await self.next_step(instructions, input, tools)
-        for piece in step if isinstance(step, list) else [step]:
-            if isinstance(piece, BaseException):
-                raise piece
-            if isinstance(piece, ToolCall):
-                yield piece.name, json.dumps(thaw(piece.args)), piece.id
-            elif callable(piece):
-                await piece()
-            else:
-                yield piece
+    def pieces(self, instructions, input, tools):
+        offered = [Tool(tool.name, tool.description, tool.params_json_schema) for tool in tools]
+        return play(self.reply(entries(input), instructions, offered, input))
 
 
 def output_of(pieces):
@@ -94,21 +79,21 @@ def output_of(pieces):
     message = assistant_message("", item_id=uuid4().hex)
     message.content = [assistant_message(text).content[0] for text in texts]
     calls = [
-        function_call(piece[0], piece[1], call_id=piece[2] or uuid4().hex)
+        function_call(piece.name, json.dumps(thaw(piece.args)), call_id=piece.id)
         for piece in pieces
-        if isinstance(piece, tuple)
+        if isinstance(piece, ToolCall)
     ]
     return [message, *calls] if any(texts) or not calls else calls
 
 
-class Conversation:
+class Session(Conversation):
     """A session, with the saved state of a run that has paused in it."""
 
     session_settings = None
 
     def __init__(self, tags):
-        self.id = self.session_id = uuid4().hex
-        self.tags = tags
+        super().__init__(tags)
+        self.session_id = self.id
         self.items = []
         self.paused = None
 
@@ -127,56 +112,37 @@ class Conversation:
     def history(self):
         return entries(self.items)
 
-    def saved(self):
-        return self.items, self.paused
-
-    def reloaded(self):
-        return copy.deepcopy(self)
-
 
 class Task(BaseModel):
     task: str
 
 
-class OpenAIAgent:
-    def __init__(self, streamed, bus, script, tools, instructions, options):
-        self.streamed = streamed
-        self.sent, self.instructions, self.offered = [], [], []
-        steps = None if callable(script) else iter(script)
-
-        async def next_step(instructions, input, tools):
-            self.sent.append(input)
-            self.instructions.append(instructions or "")
-            self.offered.append([tool.name for tool in tools])
-            request = entries(input)
-            calls, results = (
-                [e.call_id for e in request if e.kind == k] for k in ("call", "result")
-            )
-            assert sorted(calls) == sorted(results), "A provider rejects unpaired calls."
-            step = script(request) if steps is None else next(steps)
-            return await step if inspect.isawaitable(step) else step
-
-        self.runner = GuardedRunner(bus, **options) if bus else Runner
-        self.agent = Agent(
+class OpenAIAgent(Agent):
+    def build(self):
+        self.runner = GuardedRunner(self.bus, **self.options) if self.bus else Runner
+        self.agent = agents.Agent(
             "agent",
-            model=ContractModel(next_step),
-            instructions=instructions,
-            tools=[function_tool(t, strict_mode=False) if callable(t) else t for t in tools],
+            model=ContractModel(self.model.reply),
+            instructions=self.system,
+            tools=[
+                function_tool(
+                    t, strict_mode=False, needs_approval=t.__name__ in self.needs_approval
+                )
+                if callable(t)
+                else t
+                for t in self.tools
+            ],
         )
 
-    @property
-    def requests(self):
-        return [entries(request) for request in self.sent]
-
     def conversation(self, **tags):
-        return Conversation(tags)
+        return Session(tags)
 
-    def options(self, conversation):
+    def run_options(self, conversation):
         tags = {"tags": conversation.tags} if conversation and conversation.tags else {}
         return {"session": conversation, "max_turns": 50, **tags}
 
     async def run(self, input, conversation=None, *, earlier=0):
-        events, options = [], self.options(conversation)
+        events, options = [], self.run_options(conversation)
         if self.streamed:
             result = self.runner.run_streamed(self.agent, input, **options)
             events = [event async for event in result.stream_events()]
@@ -186,28 +152,31 @@ class OpenAIAgent:
         if result.interruptions:
             state = result.to_state()
             conversation.paused = state.to_string(), len(result.new_items)
-            pending = [approval_request(state, item) for item in result.interruptions]
+            pending = [(i.call_id, approval_request(state, i)) for i in result.interruptions]
         said = [i for i in result.new_items[earlier:] if isinstance(i, MessageOutputItem)]
         deny = None if self.runner is Runner else denial(result)
         chunks = [chunk for event in events if (chunk := text_of(event))]
-        return Reply(
-            ItemHelpers.text_message_outputs(said), deny, chunks, pending, (events, result)
-        )
+        shown = [event.item for event in events if event.type == "run_item_stream_event"]
+        calls = [
+            i.raw_item.call_id for i in shown or result.new_items if i.type == "tool_call_item"
+        ]
+        text = ItemHelpers.text_message_outputs(said)
+        return Reply(text, deny, chunks, pending, (events, result), calls)
 
     async def resume(self, conversation, pending, approved, by=None):
         saved, earlier = conversation.paused
         state = await self.runner.load_state(self.agent, saved)
         for item in state.get_interruptions():
-            if item.call_id in [request.call.id for request in pending]:
+            if item.call_id in dict(pending):
                 answer(state, item, approved, by=by)
         return await self.run(state, conversation, earlier=earlier)
 
     def arguments_of(self, pending):
-        return pending.call.args
+        return pending[1].call.args
 
     @asynccontextmanager
     async def stream(self, text, conversation=None):
-        stream = self.runner.run_streamed(self.agent, text, **self.options(conversation))
+        stream = self.runner.run_streamed(self.agent, text, **self.run_options(conversation))
         async with aclosing(stream.stream_events()) as events:
             chunks = (chunk async for event in events if (chunk := text_of(event)))
             async with aclosing(chunks):
@@ -226,15 +195,13 @@ def text_of(event):
     return ""
 
 
-class OpenAIAgents:
-    incremental = True
-
-    def __init__(self, streamed):
-        self.name = f"openai-agents{'-streamed' * streamed}"
-        self.streamed = streamed
-
-    def agent(self, bus, script, tools=(), *, instructions=None, **options):
-        return OpenAIAgent(self.streamed, bus, script, tools, instructions, options)
-
-
-DRIVERS = [OpenAIAgents(streamed) for streamed in (False, True)]
+DRIVERS = [
+    Driver(
+        f"openai-agents{'-streamed' * streamed}",
+        OpenAIAgent,
+        adapter="guardbus_openai_agents",
+        too_old={"openai-agents": "0.10.0"},
+        streamed=streamed,
+    )
+    for streamed in (False, True)
+]

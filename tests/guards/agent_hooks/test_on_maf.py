@@ -43,7 +43,7 @@ def behind(*interceptors, **options):
 
 
 def refund(amount):
-    return [ToolCall("issue_refund", {"amount": amount}), "Done."]
+    return [ToolCall("issue_refund", {"amount": amount}, "c1"), "Done."]
 
 
 def results(request):

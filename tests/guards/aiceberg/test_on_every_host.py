@@ -18,6 +18,7 @@ def lookup(query):
 
 
 async def test_each_event_is_closed_once_and_the_history_is_sent_whole(host, standin, aiceberg):
+    host.require("sessions")
     script = [[lookup("tea"), lookup("jam")], "Both found.", "Bye."]
     agent = host.agent(Bus([aiceberg()]), script, Tools().all)
     conversation = agent.conversation()
@@ -33,6 +34,7 @@ async def test_each_event_is_closed_once_and_the_history_is_sent_whole(host, sta
 
 
 async def test_a_blocked_result_reaches_no_model_and_blocks_no_later_turn(host, standin, aiceberg):
+    host.require("sessions")
     standin.block = [SECRET]
     agent = host.agent(Bus([aiceberg()]), [ToolCall("dossier"), "Sorry.", "Bye."], Tools().all)
     conversation = agent.conversation()
@@ -43,6 +45,7 @@ async def test_a_blocked_result_reaches_no_model_and_blocks_no_later_turn(host, 
 
 
 async def test_blocked_arguments_block_no_later_request_or_turn(host, standin, aiceberg):
+    host.require("sessions")
     standin.block = []
 
     @guard

@@ -1,6 +1,5 @@
 """The guard on real Agent Framework agents, streamed and not."""
 
-import json
 import logging
 
 import pytest
@@ -72,39 +71,6 @@ async def test_a_message_keeps_its_image_and_metadata(driver):
     [sent] = client.requests[0]
     assert [part.text or part.uri for part in sent.contents] == ["I am [EMAIL]", image.uri]
     assert sent.additional_properties["lane"] == "fast"
-
-
-async def test_the_tool_and_the_stored_call_get_the_redacted_nested_value(driver):
-    saved = []
-
-    def save_note(meta: dict, priority: int) -> str:
-        saved.append({"meta": meta, "priority": priority})
-        return "saved"
-
-    call = ToolCall("save_note", {"meta": {"cc": [EMAIL]}, "priority": 2})
-    agent = driver.agent(bus_of(PII()), [call, "Done."], [save_note])
-    conversation = agent.conversation()
-    reply = await agent.run("Note it", conversation)
-    assert saved == [{"meta": {"cc": ["[EMAIL]"]}, "priority": 2}]
-    assert conversation.history()[1].text == f"save_note {json.dumps(saved[0])}"
-    assert not holds([reply, conversation.saved()], EMAIL)
-
-
-async def test_a_blocked_argument_stops_the_tool_and_the_conversation_goes_on(driver):
-    paid = []
-
-    def pay(card: str) -> str:
-        paid.append(card)
-        return "paid"
-
-    script = [ToolCall("pay", {"card": CARD}), "I cannot.", "At nine."]
-    agent = driver.agent(bus_of(PII(action="block")), script, [pay])
-    conversation = agent.conversation()
-    assert (await agent.run("Pay", conversation)).text == "I cannot."
-    assert json.loads(agent.requests[1][-1].text)["error"]["code"] == "pii"
-    assert (await agent.run("When do you open?", conversation)).text == "At nine."
-    assert paid == []
-    assert not holds(conversation.saved(), CARD)
 
 
 async def test_only_the_chosen_tool_gets_real_values_and_the_model_never_does(driver):

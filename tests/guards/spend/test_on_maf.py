@@ -1,7 +1,6 @@
 """Budgets on a real Microsoft Agent Framework agent, streamed and not."""
 
 import asyncio
-import json
 from concurrent.futures import ProcessPoolExecutor
 from decimal import Decimal
 
@@ -9,12 +8,12 @@ import pytest
 
 pytest.importorskip("agent_framework")
 
-from agent_framework import Agent, AgentSession
+from agent_framework import Agent
 from pydantic import BaseModel
 
-from guardbus import Bus, ConfigError, Fail, ToolCall, Usage
+from guardbus import Bus, Fail, ToolCall, Usage
 from guardbus_guards import ModelCalls, ModelCost, Retry, SpendCap, Timeout, Tokens, ToolAmount
-from guardbus_maf import answer, denial, middleware, tag
+from guardbus_maf import denial, middleware, tag
 from guardbus_maf.testing import ScriptedClient
 from tests.core.stores.processes import processes
 
@@ -155,16 +154,6 @@ async def test_an_abandoned_stream_is_charged():
     assert await used(bus) > 100
 
 
-async def test_refunds_split_over_one_reply_or_several_are_capped_together(stream):
-    paid, bus = [], Bus([refund_cap()], store=":memory:")
-    script = [refunds(420, 420), refunds(-340, "80.00"), "Done."]
-    agent = agent_on(bus, script, refund_tool(paid))
-    await turn(agent, stream)
-    assert (paid, await used(bus)) == ([420, 80], 500)
-    sent = str([part.result for message in agent.client.requests[-1] for part in message.contents])
-    assert (sent.count("spend_cap"), sent.count("invalid_amount")) == (1, 1)
-
-
 class Order(BaseModel):
     total: Decimal
 
@@ -189,32 +178,6 @@ async def test_each_retry_of_a_call_that_timed_out_is_charged(stream):
     bus = Bus([refund_cap(), retry, Timeout(tool=0.2)], store=":memory:")
     await turn(agent_on(bus, [refunds(200), "Sorry."], refund), stream)
     assert (started, await used(bus)) == ([200, 200], 400)
-
-
-async def test_a_misspelt_tool_stops_the_run(stream):
-    paid, bus = [], Bus([SpendCap(500, ToolAmount("refnud", "amount"), per="run")])
-    with pytest.raises(ConfigError, match="refnud"):
-        await turn(agent_on(bus, [refunds(840)], refund_tool(paid)), stream)
-    assert paid == []
-
-
-@pytest.mark.parametrize(("meanwhile", "expected"), [(0, [840]), (200, [])])
-async def test_a_paused_refund_is_paid_once_if_it_still_fits(tmp_path, stream, meanwhile, expected):
-    def start(script):
-        bus = Bus([refund_cap(1000, ask_above=500)], store=tmp_path / "db", approver="pause")
-        return bus, agent_on(bus, script, refund_tool(paid))
-
-    paid = []
-    bus, agent = start([refunds(840)])
-    session = agent.create_session()
-    [request] = (await turn(agent, stream, session=session)).user_input_requests
-    assert (paid, await used(bus)) == ([], 0)
-
-    bus, agent = start(["Done."])
-    await bus.guards[0].account(bus).adjust(meanwhile)
-    restored = AgentSession.from_dict(json.loads(json.dumps(session.to_dict())))
-    await turn(agent, stream, answer(request, True), session=restored)
-    assert (paid, await used(bus)) == (expected, meanwhile + sum(expected))
 
 
 async def test_the_amount_that_counts_is_the_one_that_the_tool_is_given():

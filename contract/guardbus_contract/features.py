@@ -1,0 +1,35 @@
+"""The names that `Driver.supports` holds."""
+
+from guardbus import Bus, ConfigError
+from guardbus.adapter import Host, Options, Turn
+
+#: The hooks that only a host with a seam at the model can honour.
+MODEL_HOOKS = frozenset({"on_memory", "before_model", "around_model", "after_model", "on_output"})
+
+HOOKS = MODEL_HOOKS | {
+    *("on_start", "on_input", "on_error", "on_end", "reserve", "settle"),
+    *("before_batch", "before_tool", "around_tool", "after_tool", "after_batch"),
+}
+
+EVERYTHING = HOOKS | {
+    "incremental",  # a stream shows text while the model is still writing
+    "pause",  # approver="pause"
+    "host_approval",  # the host can ask a person about a tool without any guard
+    "tool_retry",  # around_tool can run a tool a second time
+    "sub_agents",  # an agent can be another's tool
+    "sessions",  # a conversation has an id, and its later runs see the earlier ones
+    "text_parts",  # a reply can have several text parts
+}
+
+
+def needed_by(bus: Bus) -> set[str]:
+    """The features without which a host must refuse `bus`."""
+    turn = Turn(bus, can_pause=True)
+    needed = {hook for hook in HOOKS if turn.guards_on(hook)}
+    try:  # a cap on model calls has no hook of the model's, but needs that seam
+        Options(bus, host=Host("any host", lacks=["before_model"]))
+    except ConfigError:
+        needed.add("before_model")
+    if turn.pauses:
+        needed.add("pause")
+    return needed

@@ -1,0 +1,65 @@
+"""The cases that fail until an adapter is ported to the kit. Each must fail while it is listed.
+
+A line is a driver's name, which may end in `*`, and a test. Delete this file once it is empty.
+"""
+
+from fnmatch import fnmatchcase
+
+import pytest
+
+CASES = """
+# langchain
+langchain-streamed a_stream_that_will_raise_its_deny_says_nothing
+langchain* listing_the_missing_hooks_as_unchecked_lets_the_rest_be_enforced
+langchain* unchecked_does_not_switch_off_a_hook_that_the_host_has
+langchain* a_misspelt_hook_in_unchecked_is_refused
+langchain* arguments_that_the_tool_would_not_get_as_rewritten_stop_the_run[nested]
+langchain* the_model_gets_a_rewritten_tool_and_the_real_one_runs[description]
+langchain* the_model_gets_a_rewritten_tool_and_the_real_one_runs[parameters]
+langchain* calls_are_shown_and_stored_in_the_order_that_a_guard_gave_them
+langchain* an_argument_that_only_changes_its_type_is_changed[after_model-True]
+langchain* an_argument_that_only_changes_its_type_is_changed[after_model-1.0]
+langchain* the_import_refuses_an_older_framework
+
+# maf
+maf* listing_the_missing_hooks_as_unchecked_lets_the_rest_be_enforced
+maf* unchecked_does_not_switch_off_a_hook_that_the_host_has
+maf* a_misspelt_hook_in_unchecked_is_refused
+maf* arguments_that_the_tool_would_not_get_as_rewritten_stop_the_run[undeclared]
+maf* arguments_that_the_tool_would_not_get_as_rewritten_stop_the_run[nested]
+maf* the_model_gets_a_rewritten_tool_and_the_real_one_runs[description]
+maf* the_model_gets_a_rewritten_tool_and_the_real_one_runs[parameters]
+maf* calls_are_shown_and_stored_in_the_order_that_a_guard_gave_them
+maf* a_guard_can_put_a_call_of_its_own_in_a_reply
+maf* an_argument_that_only_changes_its_type_is_changed[after_model-True]
+maf* an_argument_that_only_changes_its_type_is_changed[after_model-1.0]
+maf* the_import_refuses_an_older_framework
+maf* a_withdrawn_tool_stays_withdrawn_across_a_pause[host-first-reloaded]
+maf* a_withdrawn_tool_stays_withdrawn_across_a_pause[host-last-reloaded]
+maf* a_withdrawn_tool_stays_withdrawn_across_a_pause[host-last]
+maf* a_withdrawn_tool_stays_withdrawn_across_a_pause[host+ours-first-reloaded]
+maf* a_withdrawn_tool_stays_withdrawn_across_a_pause[host+ours-last-reloaded]
+maf* a_withdrawn_tool_stays_withdrawn_across_a_pause[host+ours-last]
+maf* approving_a_withdrawn_tool_does_not_bring_it_back
+
+# openai-agents
+openai-agents* listing_the_missing_hooks_as_unchecked_lets_the_rest_be_enforced
+openai-agents* unchecked_does_not_switch_off_a_hook_that_the_host_has
+openai-agents* a_misspelt_hook_in_unchecked_is_refused
+openai-agents* arguments_that_the_tool_would_not_get_as_rewritten_stop_the_run[undeclared]
+openai-agents* arguments_that_the_tool_would_not_get_as_rewritten_stop_the_run[nested]
+openai-agents* a_rewrite_is_not_blamed_for_arguments_that_never_fitted
+openai-agents* the_model_gets_tools_in_the_order_that_a_guard_gave_them
+openai-agents* the_import_refuses_an_older_framework
+"""
+
+
+@pytest.fixture(autouse=True)
+def expected_to_fail(request):
+    for line in CASES.splitlines():
+        driver, _, case = line.partition(" ")
+        name, _, parameters = case.removesuffix("]").partition("[")
+        if request.node.originalname == f"test_{name}":
+            found = request.node.callspec.id
+            if fnmatchcase(found, f"{parameters}-{driver}".lstrip("-")):
+                request.applymarker(pytest.mark.xfail(reason="Not yet on the kit.", strict=True))
