@@ -20,6 +20,7 @@ KINDS = {
     "deny": "Denied",
     "skipped": "Checks skipped (failed open)",
     "ask": "Asked for approval",
+    "reask": "Sent back to the model",
     "shadow": "What shadow guards would have done",
     "rewrite": "Rewritten",
     "flag": "Flagged",
