@@ -8,18 +8,22 @@ from guardbus_contract.driver import Agent, Conversation, Driver, Reply
 from guardbus_contract.features import EVERYTHING, HOOKS, MODEL_HOOKS
 from guardbus_contract.leaks import holds
 from guardbus_contract.model import NEXT_PART, Entry, Model, play
+from guardbus_contract.shapes import PNG, Sample, Shapes
 
 __all__ = [
     "EVERYTHING",
     "HOOKS",
     "MODEL_HOOKS",
     "NEXT_PART",
+    "PNG",
     "Agent",
     "Conversation",
     "Driver",
     "Entry",
     "Model",
     "Reply",
+    "Sample",
+    "Shapes",
     "holds",
     "play",
     "suite",

@@ -13,6 +13,7 @@ import pytest
 from guardbus import Bus, ConfigError, Deny
 from guardbus_contract.features import EVERYTHING, needed_by
 from guardbus_contract.model import NEXT_PART, Entry, Model, Script
+from guardbus_contract.shapes import Shapes
 
 
 @dataclass
@@ -114,7 +115,7 @@ class Driver:
 
     `adapter` is the adapter's package. `too_old` maps each distribution of the framework to a
     version that the adapter must refuse. `supports` is `EVERYTHING` less what the host lacks.
-    Raises `ConfigError` if `supports` has an unknown name.
+    `shapes` are its own kinds of content. Raises `ConfigError` if `supports` has an unknown name.
     """
 
     name: str
@@ -124,6 +125,7 @@ class Driver:
     too_old: Mapping[str, str]
     streamed: bool = False
     supports: Set[str] = EVERYTHING
+    shapes: Shapes = field(default_factory=Shapes)
 
     def __post_init__(self) -> None:
         _require_known(self.supports)

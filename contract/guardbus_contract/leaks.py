@@ -7,8 +7,10 @@ from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, Method
 _CODE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, CodeType, FrameType)
 
 
-def holds(root: object, secret: str) -> bool:
-    """Whether `secret` is in any string or bytes that can be reached from `root` through data."""
+def holds(root: object, *secrets: str | bytes) -> bool:
+    """Whether a secret is in any string or bytes that can be reached from `root` through data."""
+    texts = [each for each in secrets if isinstance(each, str)]
+    raw = [each.encode() if isinstance(each, str) else each for each in secrets]
     seen: set[int] = set()
     waiting = [root]
     while waiting:
@@ -16,9 +18,9 @@ def holds(root: object, secret: str) -> bool:
         if id(value) in seen or isinstance(value, (*_CODE, logging.Logger)):
             continue
         seen.add(id(value))
-        if isinstance(value, str) and secret in value:
+        if isinstance(value, str) and any(text in value for text in texts):
             return True
-        if isinstance(value, (bytes, bytearray)) and secret.encode() in value:
+        if isinstance(value, (bytes, bytearray)) and any(each in value for each in raw):
             return True
         waiting += gc.get_referents(value)
         if isinstance(value, dict):

@@ -1,7 +1,6 @@
 """A guard keeps its name, its state and its approvals when the list round it changes."""
 
 from dataclasses import dataclass
-from itertools import permutations
 
 import pytest
 
@@ -43,7 +42,7 @@ async def say(guards, store, text):
 WEB, UPLOADS = Notes().using(name="web"), Notes().using(name="uploads")
 
 
-@pytest.mark.parametrize("pair", permutations([WEB, UPLOADS]))
+@pytest.mark.parametrize("pair", [(WEB, UPLOADS), (UPLOADS, WEB)])
 async def test_a_named_guard_keeps_its_state_whatever_its_neighbours(pair):
     store = open_store(":memory:")
     await say([WEB], store, "web 1")
@@ -54,7 +53,7 @@ async def test_a_named_guard_keeps_its_state_whatever_its_neighbours(pair):
     assert await say([UPLOADS], store, "look") == {"uploads": ("uploads 1",)}
 
 
-@pytest.mark.parametrize("pair", permutations([WEB, UPLOADS]))
+@pytest.mark.parametrize("pair", [(WEB, UPLOADS), (UPLOADS, WEB)])
 async def test_each_instance_starts_from_a_copy_of_state_that_names_no_writer(pair):
     store, old = open_store(":memory:"), {"version": 1, "fields": {"words": ["old"]}}
     await store.update(f"state/s//{__name__}.Seen", lambda _: old)

@@ -1,0 +1,128 @@
+"""Random content with a secret in it, and the shapes in which a host can carry it."""
+
+import base64
+import random
+from collections import deque, namedtuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, make_dataclass
+from datetime import date
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+from pydantic import BaseModel, computed_field
+
+from guardbus_contract.leaks import holds
+
+ADDRESS = "mira.holt@example.org"
+#: The start of a PNG file, which holds no text.
+PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_KEYS = ("id", "type", "name", "text", "data", "title", "status", "signature", "url", "note")
+_FILES = {
+    "text/plain": "Zoë wrote: {}\n",
+    "text/csv": "id,note\r\n7,{}\r\n",
+    "application/vnd.ms-excel": "id;note\r\n7;{}\r\n",
+    "application/json": '{{"note": "{}"}}',
+    "application/xml": "<note>{}</note>",
+    "application/yaml": "note: {}\n",
+    "application/octet-stream": "note={}\n",
+}
+
+
+class Sample:
+    """One seed's content. Each attribute but `media_type` has `ADDRESS` in it, in one place."""
+
+    def __init__(self, seed: int) -> None:
+        self._random = chance = random.Random(seed)
+        self.text = chance.choice(["{}", "Write to {} today.", "<{}>"]).format(ADDRESS)
+        #: A dict of JSON data.
+        self.json: dict[str, Any] = {chance.choice(_KEYS): self._nested(_JSON_HOLDERS)}
+        #: Any Python value.
+        self.value = self._nested((*_JSON_HOLDERS, *_PYTHON_HOLDERS))
+        self.media_type, template = chance.choice(sorted(_FILES.items()))
+        #: A text file in some encoding, also as `base64` and as a `data:` `uri`.
+        self.file = template.format(self.text).encode(chance.choice(_ENCODINGS))
+        self.base64 = base64.b64encode(self.file).decode()
+        self.uri = f"data:{self.media_type};base64,{self.base64}"
+
+    def _nested(self, holders: tuple[Callable[[str, Any], Any], ...]) -> Any:
+        chance = self._random
+        value = chance.choice([self.text, self.text, {ADDRESS: 1}])
+        for _ in range(chance.randint(1, 3)):
+            value = chance.choice(holders)(chance.choice(_KEYS), value)
+        return value
+
+
+class _Opaque:
+    def __init__(self, value: Any) -> None:
+        self.contact = value
+
+
+class _Row(_Opaque):
+    def __str__(self) -> str:
+        return "a row"
+
+    def __repr__(self) -> str:
+        return f"Row({self.contact!r})"
+
+
+class _Summary(BaseModel):
+    value: Any
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def again(self) -> str:
+        return repr(self.value)
+
+
+_JSON_HOLDERS: tuple[Callable[[str, Any], Any], ...] = (
+    lambda key, value: {key: value},
+    lambda key, value: {"type": "entry", key: value, "count": 2},
+    lambda key, value: [None, value, "more"],
+)
+_PYTHON_HOLDERS: tuple[Callable[[str, Any], Any], ...] = (
+    lambda key, value: (value, 1),
+    lambda key, value: deque([value]),
+    lambda key, value: {date(2026, 1, 1): value},
+    lambda key, value: SimpleNamespace(**{key: value}),
+    lambda key, value: namedtuple("Pair", ["left", "right"])(1, value),  # type: ignore[call-arg]
+    lambda key, value: make_dataclass("Entry", [key], frozen=True)(value),
+    lambda key, value: _Opaque(value),
+    lambda key, value: [_Row(value)],
+    lambda key, value: _Summary(value=value),
+)
+
+Shape: TypeAlias = Callable[[Sample], Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shapes:
+    """The host's own ways to carry a `Sample`, by name. Add unknown kinds of block, too.
+
+    An input is given to `Agent.run` in place of text, a result is returned by a tool, and a reply
+    is a piece of the model's script. Plain text, JSON and Python values are tried on every host.
+    `image_input` and `image_result` make an input and a result that hold `PNG`, where they can.
+    """
+
+    inputs: Mapping[str, Shape] = field(default_factory=dict)
+    results: Mapping[str, Shape] = field(default_factory=dict)
+    replies: Mapping[str, Shape] = field(default_factory=dict)
+    image_input: Callable[[], Any] | None = None
+    image_result: Callable[[], Any] | None = None
+
+
+def reveals(root: object) -> bool:
+    """Whether `ADDRESS` can be reached from `root`, in any encoding of a `Sample`'s file."""
+    return holds(root, ADDRESS, *_DISGUISES)
+
+
+def _disguises() -> list[str | bytes]:
+    spellings = [ADDRESS.encode(name) for name in ("utf-8", "utf-16-le", "utf-32-le")]
+    inner = [spelling.rstrip(b"\0") for spelling in spellings]  # so either byte order matches
+    # Base64 reads differently at each of three offsets, and its ends depend on their neighbours.
+    encoded = [base64.b64encode(bytes(n) + raw).decode()[4:-4] for raw in inner for n in range(3)]
+    return [*inner, *encoded]
+
+
+_DISGUISES = _disguises()
