@@ -2,12 +2,12 @@
 
 import base64
 import random
-from collections import deque, namedtuple
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, make_dataclass
 from datetime import date
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from pydantic import BaseModel, computed_field
 
@@ -54,6 +54,11 @@ class Sample:
         return value
 
 
+class _Pair(NamedTuple):
+    left: int
+    right: Any
+
+
 class _Opaque:
     def __init__(self, value: Any) -> None:
         self.contact = value
@@ -86,7 +91,7 @@ _PYTHON_HOLDERS: tuple[Callable[[str, Any], Any], ...] = (
     lambda key, value: deque([value]),
     lambda key, value: {date(2026, 1, 1): value},
     lambda key, value: SimpleNamespace(**{key: value}),
-    lambda key, value: namedtuple("Pair", ["left", "right"])(1, value),  # type: ignore[call-arg]
+    lambda key, value: _Pair(1, value),
     lambda key, value: make_dataclass("Entry", [key], frozen=True)(value),
     lambda key, value: _Opaque(value),
     lambda key, value: [_Row(value)],
