@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from guardbus._types.messages import ToolCall
+from guardbus._types.schemas import Schema, adds_undeclared
 from guardbus._types.values import thaw
-from guardbus.adapter._schemas import Schema, adds_undeclared
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

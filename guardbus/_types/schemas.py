@@ -1,10 +1,11 @@
-"""Finds the arguments that a tool does not declare, and that its host would drop unnoticed."""
+"""Whether arguments fit a tool's JSON schema. Hosts drop an undeclared one unnoticed."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
+from guardbus._types.errors import ConfigError
 from guardbus._types.events import ModelCall, ModelResult
 
 Schema: TypeAlias = Mapping[str, Any]
@@ -14,6 +15,29 @@ def adds_undeclared(before: Any, after: Any, schema: Schema) -> bool:
     """Whether `after` has more undeclared arguments than `before`, at any depth."""
     count = _undeclared(after, schema, schema)
     return count > 0 and count > _undeclared(before, schema, schema)
+
+
+def require_fit(tool: str, args: Mapping[str, Any], schema: Schema) -> None:
+    """Raise `ConfigError` unless an approver's `args` are all that `tool` needs, and no more."""
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    # With a registry of its own, it fetches no schema that a tool's refers to.
+    error = best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(args))
+    if _undeclared(args, schema, schema):
+        problem = "one of them is not among its parameters"
+    elif error is None:
+        return
+    elif error.validator == "required":
+        problem = error.message
+    else:  # the library's message quotes the value
+        where = ".".join(map(str, error.absolute_path)) or "args"
+        problem = f"{where} must have {error.validator} {error.validator_value!r}"
+    known = ", ".join(schema.get("properties", ()))
+    raise ConfigError(
+        f"These args do not fit {tool}: {problem}. Give all of its arguments: {known}."
+    )
 
 
 def misfit_call(request: ModelCall, raw: object, checked: ModelResult) -> str | None:
