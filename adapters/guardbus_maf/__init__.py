@@ -1,19 +1,13 @@
 """guardbus for Microsoft Agent Framework: `Agent(..., middleware=[middleware(bus)])`."""
 
-from importlib.util import find_spec
+from guardbus.adapter import require_framework
 
-from guardbus import ConfigError
+require_framework("agent-framework-core", "1.26", extra="maf")
 
-if find_spec("agent_framework") is None:
-    raise ConfigError(
-        "guardbus_maf needs Microsoft Agent Framework. Install guardbus with its maf extra: "
-        'pip install ".[maf]" in a checkout.'
-    )
-
-from ._denial import denial
-from ._middleware import middleware, verify
-from ._node import GuardNode
-from ._pause import answer
-from ._session import tag
+from ._ending import denial  # noqa: E402
+from ._middleware import middleware, verify  # noqa: E402
+from ._node import GuardNode  # noqa: E402
+from ._pause import answer  # noqa: E402
+from ._session import tag  # noqa: E402
 
 __all__ = ["GuardNode", "answer", "denial", "middleware", "tag", "verify"]

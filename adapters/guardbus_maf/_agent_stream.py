@@ -1,10 +1,10 @@
-"""A streamed run at the agent seam. It ends cleanly however its reader leaves."""
+"""A streamed run as the agent middleware gives it. It ends cleanly however its reader leaves."""
 
 from __future__ import annotations
 
 import types
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
-from contextvars import Context, copy_context
+from contextvars import Context
 from typing import Any, TypeVar
 
 import anyio
@@ -12,8 +12,8 @@ from agent_framework import AgentResponse, AgentResponseUpdate, ResponseStream
 
 from guardbus import Denied
 
+from ._context import RunContext, current
 from ._ending import abort, conclude
-from ._visit import Visit, current
 
 T = TypeVar("T")
 Stream = ResponseStream[AgentResponseUpdate, AgentResponse[Any]]
@@ -22,26 +22,25 @@ Stream = ResponseStream[AgentResponseUpdate, AgentResponse[Any]]
 _unclosed: set[Stream] = set()
 
 
-async def guarded_stream(visit: Visit, run: Callable[[], Awaitable[Stream | None]]) -> Stream:
-    """`run` starts here, not at the first pull: MAF reads other middleware's hooks before that."""
-    variables = copy_context()
-    variables.run(current.set, visit)
+async def guarded_stream(run: RunContext, start: Callable[[], Awaitable[Any]]) -> Stream:
+    """The run starts here, not at the first pull: MAF reads other middleware's hooks by then."""
+    variables = current.context(run)
     inner = None
     try:
-        inner = await _within(variables, run())
+        inner = await _within(variables, start())
     except BaseException as error:
-        if not (isinstance(error, Denied) and visit.turn.stop):
-            await visit.turn.end(error)
+        if not (isinstance(error, Denied) and run.turn.stop):
+            await run.turn.end(error)
             raise
-    relay = _Relay(visit, inner, variables)
+    relay = _Relay(run, inner, variables)
     updates = relay.updates()
     await anext(updates)  # a generator that has started is closed when it is collected
     return ResponseStream(updates, finalizer=relay.final_response, cleanup_hooks=[updates.aclose])
 
 
 class _Relay:
-    def __init__(self, visit: Visit, inner: Stream | None, variables: Context) -> None:
-        self._visit = visit
+    def __init__(self, run: RunContext, inner: Stream | None, variables: Context) -> None:
+        self._run = run
         self._inner = inner
         self._variables = variables
         self._response: AgentResponse[Any] | None = None
@@ -50,7 +49,7 @@ class _Relay:
         return self._response or AgentResponse.from_updates(updates)
 
     async def updates(self) -> AsyncGenerator[AgentResponseUpdate]:
-        visit, inner, variables = self._visit, self._inner, self._variables
+        run, inner, variables = self._run, self._inner, self._variables
         response = None
         try:
             if inner is not None:
@@ -58,13 +57,13 @@ class _Relay:
             yield AgentResponseUpdate()
             try:
                 while inner and (update := await _within(variables, anext(inner, None))):
-                    if _is_for_reader(visit, update):
+                    if _is_for_reader(run, update):
                         yield update
                 response = await _within(variables, inner.get_final_response()) if inner else None
             except Denied:
-                if visit.turn.stop is None:
+                if run.turn.stop is None:
                     raise
-            self._response, last = await _within(variables, conclude(visit, response))
+            self._response, last = await _within(variables, conclude(run, response))
         except BaseException as error:
             await _within(variables, self._abandon(error))
             raise
@@ -75,20 +74,20 @@ class _Relay:
 
     async def _abandon(self, error: BaseException) -> None:
         # Closed without an error, MAF stores the turn so far, and would run one that has not begun.
-        keep_turn = isinstance(error, GeneratorExit) and self._visit.arrivals > 0
-        self._visit.abandoned = True
+        keep_turn = isinstance(error, GeneratorExit) and self._run.arrivals > 0
+        self._run.abandoned = True
         try:
             if self._inner is not None:
                 with anyio.CancelScope(shield=True):
                     await self._inner.close(None if keep_turn else error)
+                    await anyio.sleep(0)  # MAF leaves one generator for a task to close
         finally:
-            await abort(self._visit, error)
+            await abort(self._run, error)
 
 
-def _is_for_reader(visit: Visit, update: AgentResponseUpdate) -> bool:
+def _is_for_reader(run: RunContext, update: AgentResponseUpdate) -> bool:
     """A stopped run asks for no approval, and one that will raise says nothing more."""
-    stop = visit.turn.stop
-    return stop is None or not (visit.settings.raises(stop) or update.user_input_requests)
+    return run.turn.stop is None or not (run.turn.error or update.user_input_requests)
 
 
 @types.coroutine

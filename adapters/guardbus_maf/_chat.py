@@ -1,4 +1,4 @@
-"""The chat seam: each model call."""
+"""The chat middleware, through which each model call goes."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from typing import Any
 
 from agent_framework import ChatContext, ChatMiddleware, MiddlewareTermination
 
-from ._chat_stream import StreamedExchange
-from ._exchange import Exchange
-from ._visit import wired_visit
+from ._context import wired_run
+from ._model import ModelExchange
+from ._stream import StreamedExchange
 
 _SEEN = "guardbus"
 
@@ -19,7 +19,7 @@ class _ChatSeam(ChatMiddleware):
 
     async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
         context.metadata[_SEEN] = True
-        exchange = Exchange(wired_visit(), context, call_next)
+        exchange = ModelExchange(wired_run(), context, call_next)
         if context.stream:
             context.result = StreamedExchange(exchange).stream()
         else:
@@ -30,7 +30,7 @@ class _OuterChatSeam(ChatMiddleware):
     """Outermost, for a reply that other middleware gives by itself, such as from a cache."""
 
     async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
-        wired_visit().arrivals += 1
+        wired_run().arrivals += 1
         try:
             await call_next()
         except MiddlewareTermination as termination:

@@ -6,39 +6,54 @@ from typing import Any
 
 from agent_framework import AgentResponse, AgentResponseUpdate, Message
 
-from guardbus import ConfigError, Denied
+from guardbus import ConfigError, Denied, Deny
 
-from ._denial import mark
-from ._gaps import note_gaps
+from ._context import RunContext
+from ._history import note_incomplete
 from ._pause import void_unanswered
-from ._visit import Visit
+
+_KEY = "guardbus_denial"
 
 
-async def abort(visit: Visit, error: BaseException) -> None:
-    if visit.session and visit.replies and visit.stores_each_call:
-        note_gaps(visit.session)
-    await visit.turn.end(error)
+def denial(response: AgentResponse[Any] | AgentResponseUpdate) -> Deny | None:
+    """The `Deny` that ended the run, or None. In a stream, the last update has it too."""
+    if not isinstance(response, (AgentResponse, AgentResponseUpdate)):
+        raise ConfigError("denial() takes a response, such as `await stream.get_final_response()`.")
+    fields = (response.additional_properties or {}).get(_KEY)
+    return Deny(**fields) if fields else None
+
+
+def mark(verdict: Deny) -> dict[str, Any]:
+    """The `additional_properties` from which `denial` reads `verdict`."""
+    fields = {"code": verdict.code, "message": verdict.message, "halt": verdict.halt}
+    return {_KEY: {**fields, "details": verdict.details and dict(verdict.details)}}
+
+
+async def abort(run: RunContext, error: BaseException) -> None:
+    if run.session and run.replies and run.stores_each_call:
+        note_incomplete(run.session)
+    await run.turn.end(error)
 
 
 async def conclude(
-    visit: Visit, response: AgentResponse[Any] | None
+    run: RunContext, response: AgentResponse[Any] | None
 ) -> tuple[AgentResponse[Any] | None, AgentResponseUpdate | None]:
-    """The final response, and the update that a stream still owes its reader."""
-    stop = visit.turn.stop
+    """The final response, and the update that a stream has yet to give its reader."""
+    stop = run.turn.stop
     # After a fault in the set-up nothing has run, and the answers can be sent again.
     if stop is not None and not isinstance(stop, ConfigError):
-        await void_unanswered(visit)
-    if stop is not None and visit.settings.raises(stop):
-        raise stop
-    await visit.turn.end(paused=bool(response and response.user_input_requests))
+        await void_unanswered(run)
+    if error := run.turn.error:
+        raise error
+    await run.turn.end(paused=bool(response and response.user_input_requests))
     if not isinstance(stop, Denied):
         return response, None
-    said = response is not None and visit.last_words_said
-    response = response or AgentResponse(agent_id=visit.agent.id, finish_reason="stop")
+    said = response is not None and run.last_words_said
+    response = response or AgentResponse(agent_id=run.agent.id, finish_reason="stop")
     update = AgentResponseUpdate(additional_properties=mark(stop.verdict))
     response.additional_properties.update(mark(stop.verdict))
     if not said:
-        words = Message("assistant", [stop.verdict.message], author_name=visit.agent.name)
+        words = Message("assistant", [stop.verdict.message], author_name=run.agent.name)
         response.messages.append(words)
         update.role, update.author_name = "assistant", words.author_name
         update.contents = list(words.contents)

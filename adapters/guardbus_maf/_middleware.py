@@ -1,7 +1,8 @@
-"""The agent seam: the one object that users install. It starts and ends each run."""
+"""The agent middleware: the one object that users install. It starts and ends each run."""
 
 from __future__ import annotations
 
+import asyncio
 import warnings
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Literal
@@ -18,18 +19,24 @@ from agent_framework import (
 from agent_framework.exceptions import UserInputRequiredException
 
 from guardbus import Bus, ConfigError, Denied
-from guardbus.adapter import Tags, Turn
+from guardbus.adapter import Host, Tags, Turn
 
-from . import _wiring
+from . import _setup
 from ._agent_stream import guarded_stream
 from ._chat import OUTER_CHAT_SEAM
+from ._context import RunContext, Settings, current
 from ._ending import abort, conclude
-from ._function import OUTER_FUNCTION_SEAM
-from ._input import check_input
-from ._provider import install_provider
+from ._pause import resumes
+from ._provider import check_input, install_provider
 from ._requests import describe
 from ._session import kept
-from ._visit import Settings, Visit, current
+from ._tools import OUTER_FUNCTION_SEAM
+
+_HOST = Host(
+    "guardbus_maf",
+    signals=(MiddlewareTermination, MiddlewareFailure, UserInputRequiredException),
+    spawn=asyncio.create_task,
+)
 
 
 def middleware(
@@ -41,6 +48,7 @@ def middleware(
     hosted_tools: bool = False,
     service_history: bool = False,
     wrapped_client: object = None,
+    unchecked: Iterable[str] = (),
 ) -> MiddlewareBundle:
     """Put an agent behind `bus`: `Agent(client=client, middleware=[middleware(bus)])`.
 
@@ -48,10 +56,21 @@ def middleware(
     sessions that the application does not create; `tag()` overrides it. `other_tools` are tools
     that guards name but other agents own. `hosted_tools` and `service_history` accept tools and
     a conversation that are out of the guards' reach. `wrapped_client` is the real client behind
-    an agent whose own client only wraps it.
+    an agent whose own client only wraps it. `unchecked` are hooks that you accept going without;
+    this adapter honours them all, so it switches none off.
+
+    Raises `ConfigError` for a wrong option.
     """
     settings = Settings(
-        bus, on_deny, tags, other_tools, hosted_tools, service_history, wrapped_client
+        bus,
+        on_deny,
+        tags,
+        other_tools,
+        hosted_tools,
+        service_history,
+        wrapped_client,
+        unchecked=unchecked,
+        host=_HOST,
     )
     # A bundle, because a client refuses one, whereas it would skip a plain agent middleware.
     with warnings.catch_warnings():
@@ -73,8 +92,8 @@ def verify(agent: object) -> None:
             f"This agent has {len(settings)} guardbus middlewares. It needs exactly one, directly "
             "in its list: Agent(..., middleware=[middleware(bus)])."
         )
-    _wiring.require_client(agent, settings[0])
-    _wiring.require_local_history(agent, None, None, settings[0])
+    _setup.require_client(agent, settings[0])
+    _setup.require_local_history(agent, None, None, settings[0])
 
 
 class AgentSeam(AgentMiddleware):
@@ -84,12 +103,12 @@ class AgentSeam(AgentMiddleware):
     async def process(
         self, context: AgentContext, call_next: Callable[[], Awaitable[None]]
     ) -> None:
-        visit = self._visit(context)
+        run = self._new_run(context)
 
-        async def run() -> Any:
-            await visit.turn.start()
-            context.messages = await check_input(visit, context.messages)
-            install_provider(visit.agent)
+        async def start() -> Any:
+            await run.turn.start()
+            context.messages = await check_input(run, context.messages)
+            install_provider(run.agent)
             given = context.client_kwargs
             seams = [OUTER_FUNCTION_SEAM, OUTER_CHAT_SEAM, *(given.get("middleware") or ())]
             context.client_kwargs = {**given, "middleware": seams}
@@ -102,45 +121,43 @@ class AgentSeam(AgentMiddleware):
             return context.result
 
         if context.stream:
-            context.result = await guarded_stream(visit, run)
+            context.result = await guarded_stream(run, start)
             return
-        token = current.set(visit)
         try:
             response: AgentResponse[Any] | None = None
             try:
-                response = await run()
+                with current.use(run):
+                    response = await start()
             except Denied:
-                if visit.turn.stop is None:
+                if run.turn.stop is None:
                     raise
-            context.result, _ = await conclude(visit, response)
+            context.result, _ = await conclude(run, response)
         except MiddlewareTermination:
-            await visit.turn.end()
+            await run.turn.end()
             raise
         except BaseException as error:
-            await abort(visit, error)
+            await abort(run, error)
             raise
-        finally:
-            current.reset(token)
 
-    def _visit(self, context: AgentContext) -> Visit:
+    def _new_run(self, context: AgentContext) -> RunContext:
         settings, agent, session = self._settings, context.agent, context.session
         if "guardbus" in context.metadata:
             raise ConfigError(
                 "This agent has two guardbus middlewares. Put all the guards in one Bus, as in "
                 "Bus([*first.guards, *second.guards])."
             )
-        _wiring.require_client(agent, settings)
-        _wiring.require_local_history(agent, session, context.options, settings)
+        _setup.require_client(agent, settings)
+        _setup.require_local_history(agent, session, context.options, settings)
         turn = Turn(
-            settings.bus,
+            settings,
             session=session.session_id if session else None,
             tags={**settings.tags_for(context), **kept(session, "tags")},
             tools=_tool_names(context),
-            signals=(MiddlewareTermination, MiddlewareFailure, UserInputRequiredException),
             can_pause=session is not None,
+            resumed=resumes(context.messages),
         )
-        _wiring.warn_of_telemetry(turn)
-        return Visit(settings, agent, session, turn)
+        _setup.warn_of_telemetry(turn)
+        return RunContext(settings, agent, session, turn)
 
 
 def _tool_names(context: AgentContext) -> list[str]:

@@ -7,7 +7,6 @@ from typing import Any
 from agent_framework import (
     AgentExecutorResponse,
     AgentResponse,
-    ChatResponse,
     Executor,
     Message,
     WorkflowContext,
@@ -17,9 +16,8 @@ from agent_framework import (
 from guardbus import Bus, ConfigError, Denied, Input, Memory, ModelCall, Output, Run
 from guardbus.adapter import Tags, checked_tags
 
-from ._denial import mark
-from ._messages import restore, view
-from ._replies import read_reply, write_reply
+from ._codec import MESSAGES, MessageCodec
+from ._ending import mark
 
 
 class GuardNode(Executor):
@@ -83,8 +81,8 @@ class GuardNode(Executor):
 
 
 async def _checked(run: Run, event: type[Input | Memory], messages: list[Message]) -> list[Message]:
-    shown = view(messages)
-    return restore(shown, (await run.check(event(shown))).messages)
+    shown = MessageCodec().view(messages)
+    return MESSAGES.restore(shown, (await run.check(event(shown))).messages)
 
 
 async def _checked_answer(run: Run, answer: AgentExecutorResponse) -> AgentExecutorResponse:
@@ -106,10 +104,12 @@ async def _checked_answer(run: Run, answer: AgentExecutorResponse) -> AgentExecu
 
 
 async def _checked_output(run: Run, message: Message, *, final: bool) -> list[Message]:
-    reply = read_reply(ModelCall(), ChatResponse(messages=[message]))
-    output = Output(reply.text, final, reasoning=reply.reasoning, extras=reply.extras)
+    reply = MESSAGES.read_reply(ModelCall(), [message])
+    output = Output(
+        reply.text, final, reasoning=reply.reasoning, extras=reply.extras, media=reply.media
+    )
     checked = await run.check(output)
     if checked is output:
         return [message]
     reply = replace(reply, text=checked.text, reasoning=checked.reasoning, extras=checked.extras)
-    return write_reply(reply, {}).messages
+    return list(MESSAGES.write_reply([message], reply))

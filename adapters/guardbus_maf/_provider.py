@@ -1,4 +1,4 @@
-"""The context provider: it checks the memory, and installs the chat and function seams.
+"""The context provider: it checks input and memory, and adds the chat and function middleware.
 
 Only middleware that a provider adds runs inside MAF's per-call history writer, and only the last
 provider sees all that was loaded. It stays on the agent, and does nothing in an unguarded run.
@@ -6,25 +6,29 @@ provider sees all that was loaded. It stays on the agent, and does nothing in an
 
 from __future__ import annotations
 
+from operator import is_
 from typing import Any
 
 from agent_framework import (
     AgentSession,
     ContextProvider,
-    HistoryProvider,
     Message,
     SessionContext,
     SupportsAgentRun,
 )
 
 from ._chat import CHAT_SEAM
-from ._extras import is_local_call
-from ._function import FUNCTION_SEAM
-from ._input import check_later_input
-from ._memory import check_memory
-from ._owed import owe
-from ._pause import withdraw_requests
-from ._visit import Visit, current
+from ._context import CheckedMemory, RunContext, current
+from ._history import (
+    drop_unanswered_calls,
+    keep_unsent,
+    last_results,
+    put_in_order,
+    save_last_results,
+    source_of,
+)
+from ._pause import note_answers, withdraw_requests
+from ._tools import FUNCTION_SEAM
 
 _SOURCE = "guardbus_seams"
 
@@ -38,11 +42,11 @@ class _Provider(ContextProvider):
         context: SessionContext,
         state: dict[str, Any],
     ) -> None:
-        if visit := _visit_of(agent, session):
-            await check_later_input(visit, context.input_messages)
-            await check_memory(visit, context)
+        if run := _run_of(agent, session):
+            await _check_later_input(run, context.input_messages)
+            await _check_memory(run, context)
             context.extend_middleware(_SOURCE, [FUNCTION_SEAM, CHAT_SEAM])
-            visit.wired = True
+            run.wired = True
 
     async def after_run(
         self,
@@ -52,20 +56,20 @@ class _Provider(ContextProvider):
         context: SessionContext,
         state: dict[str, Any],
     ) -> None:
-        visit = _visit_of(agent, session)
-        if visit is None or context.response is None:
+        run = _run_of(agent, session)
+        if run is None or context.response is None:
             return
-        visit.wired = False
-        for streamed, proper in visit.reordered:
-            _put_in_order(context.response.messages, streamed, proper)
-        if visit.paused and visit.turn.stop:
-            withdraw_requests(visit, context.response.messages)
-        if visit.abandoned:
-            _drop_unanswered_calls(context.response.messages)
-        if visit.paused:
-            owe(session, _last_results(context.response.messages))
-        if (visit.paused or visit.abandoned) and visit.stores_each_call:
-            await _save_last_results(visit, session, context.response.messages)
+        run.wired = False
+        for streamed, proper in run.reordered:
+            put_in_order(context.response.messages, streamed, proper)
+        if run.paused and run.turn.stop:
+            withdraw_requests(run, context.response.messages)
+        if run.abandoned:
+            drop_unanswered_calls(context.response.messages)
+        if run.paused:
+            keep_unsent(session, last_results(context.response.messages))
+        if (run.paused or run.abandoned) and run.stores_each_call:
+            await save_last_results(run, session, context.response.messages)
 
 
 _PROVIDER = _Provider(_SOURCE)
@@ -78,54 +82,44 @@ def install_provider(agent: Any) -> None:
         agent.context_providers = [*(p for p in providers if p is not _PROVIDER), _PROVIDER]
 
 
-def _visit_of(agent: object, session: AgentSession) -> Visit | None:
+def _run_of(agent: object, session: AgentSession) -> RunContext | None:
     session.state.pop(_SOURCE, None)  # MAF makes an entry for every provider
-    visit = current.get()
-    return visit if visit and visit.agent is agent else None
+    run = current.get()
+    return run if run and run.agent is agent else None
 
 
-def _put_in_order(messages: list[Message], streamed: list[Message], proper: list[Message]) -> None:
-    """Text may flow ahead of the reasoning before it, but providers want it back as it came."""
-    contents = [content for message in streamed for content in message.contents]
-    for start in range(len(messages) - len(streamed) + 1):
-        found = messages[start : start + len(streamed)]
-        given = [content for message in found for content in message.contents]
-        own = [content for content in given if content.type != "function_approval_request"]
-        if own == contents:
-            proper[-1].contents += [c for c in given if c.type == "function_approval_request"]
-            for message in proper:
-                message.author_name = message.author_name or found[0].author_name
-            messages[start : start + len(streamed)] = proper
-            return
+async def check_input(run: RunContext, messages: list[Message]) -> list[Message]:
+    await note_answers(run, messages)  # first, so that a rejection counts even beside a deny
+    run.checked_input = await run.turn.check_input(messages, run.codec)
+    return list(run.checked_input)
 
 
-def _drop_unanswered_calls(messages: list[Message]) -> None:
-    """A reader may leave between a call and its result, and providers reject such a history."""
-    contents = [content for message in messages for content in message.contents]
-    answered = {content.call_id for content in contents if content.type == "function_result"}
-    if any(content.user_input_request for content in contents):
+async def _check_later_input(run: RunContext, messages: list[Message]) -> None:
+    """Check, in place, what agent middleware after ours has added to `messages`."""
+    known = {id(message) for message in run.checked_input}
+    places = [index for index, message in enumerate(messages) if id(message) not in known]
+    if not places:
         return
-    for message in messages:
-        message.contents = [
-            c for c in message.contents if not is_local_call(c) or c.call_id in answered
-        ]
-    messages[:] = [message for message in messages if message.contents]
+    added = await check_input(run, [messages[index] for index in places])
+    if len(added) == len(places):
+        for index, message in zip(places, added, strict=True):
+            messages[index] = message
+    else:
+        messages[:] = [*(message for message in messages if id(message) in known), *added]
+    run.checked_input = list(messages)
 
 
-def _last_results(messages: list[Message]) -> list[Message]:
-    results: list[Message] = []
-    for message in reversed(messages):
-        if any(content.type == "function_call" for content in message.contents):
-            break
-        if message.role == "tool":
-            results.insert(0, message)
-    return results
-
-
-async def _save_last_results(visit: Visit, session: AgentSession, messages: list[Message]) -> None:
-    """The per-call writer stores results with the next reply, and this run has had none."""
-    results = _last_results(messages)
-    for provider in visit.agent.context_providers if results else ():
-        if isinstance(provider, HistoryProvider) and provider.store_inputs:
-            state = session.state.setdefault(provider.source_id, {})
-            await provider.save_messages(session.session_id, results, state=state)
+async def _check_memory(run: RunContext, context: SessionContext) -> None:
+    run.memory = None
+    messages = context.get_messages()
+    checked = await run.turn.check_memory(messages, run.codec)
+    if len(checked) == len(messages) and all(map(is_, checked, messages)):
+        return
+    loaded = {source: len(messages) for source, messages in context.context_messages.items()}
+    context.context_messages.clear()
+    # A message with no source would be stored as input, so a new one takes its neighbour's.
+    source = "guardbus"
+    for message in checked:
+        source = source_of(message) or source
+        context.extend_messages(source, [message])
+    run.memory = CheckedMemory(context.get_messages(), loaded, run.replies)

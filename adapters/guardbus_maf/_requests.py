@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from agent_framework import FunctionTool
 
-from guardbus import GuardFailed, Message, ModelCall, Tool
+from guardbus import Message, ModelCall, Tool
+from guardbus.adapter import as_text, request_changes
 
 _described: WeakKeyDictionary[FunctionTool, Tool] = WeakKeyDictionary()
 
@@ -17,12 +17,9 @@ _described: WeakKeyDictionary[FunctionTool, Tool] = WeakKeyDictionary()
 def read_call(
     messages: Sequence[Message], options: Mapping[str, Any], client: object, iteration: int
 ) -> ModelCall:
-    instructions = options.get("instructions") or ""
-    if not isinstance(instructions, str):
-        instructions = json.dumps(instructions, ensure_ascii=False, default=str)
     return ModelCall(
         messages,
-        instructions=instructions,
+        instructions=as_text(options.get("instructions") or ""),
         tools=tuple(map(describe, options.get("tools") or ())),
         model=options.get("model") or getattr(client, "model", None),
         max_tokens=options.get("max_tokens"),
@@ -32,18 +29,9 @@ def read_call(
 
 def write_options(options: Mapping[str, Any], read: ModelCall, call: ModelCall) -> dict[str, Any]:
     """`options` with whatever differs between the call that was `read` and `call`."""
-    changed: dict[str, Any] = {
-        name: getattr(call, name)
-        for name in ("instructions", "model", "max_tokens")
-        if getattr(call, name) != getattr(read, name)
-    }
-    if call.tools != read.tools:
-        offered = dict(zip(read.tools, options.get("tools") or (), strict=True))
-        if not offered.keys() >= set(call.tools):
-            raise GuardFailed("A rewrite of ModelCall.tools can remove tools, but not add one.")
-        changed["tools"] = [offered[tool] for tool in call.tools]
-        if not call.tools:
-            changed["tool_choice"] = None
+    changed = request_changes(read, call, options.get("tools") or (), _redescribed)
+    if changed.get("tools") == []:
+        changed["tool_choice"] = None
     kept = {name: value for name, value in options.items() if name not in changed}
     return kept | {name: value for name, value in changed.items() if value}
 
@@ -64,6 +52,19 @@ def out_of_reach(tools: Iterable[object]) -> list[str]:
         for tool in tools
         if not isinstance(tool, FunctionTool) or tool.declaration_only
     ]
+
+
+def _redescribed(tool: object, description: str, parameters: dict[str, Any]) -> object | None:
+    """For the request only. MAF looks a call's tool up in a list of its own."""
+    if not isinstance(tool, FunctionTool) or tool.kind == "shell":
+        return None
+    return FunctionTool(
+        name=tool.name,
+        description=description,
+        input_model=parameters,
+        kind=tool.kind,
+        additional_properties=tool.additional_properties,
+    )
 
 
 def _name_of_hosted(tool: object) -> str:

@@ -1,17 +1,23 @@
-"""A tool's result as a `ToolResult`, and the checked one as what MAF gives the model."""
+"""A tool's output as a `ToolResult`, and the checked one as what MAF gives the model."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from agent_framework import Content, FunctionTool
+from agent_framework import Content, FunctionInvocationContext, FunctionTool, Message
 
-import guardbus
 from guardbus import Fail, Ok, ToolCall, ToolResult
-from guardbus.adapter import thaw
+from guardbus.adapter import as_text, identical
 
-from ._messages import Reading, Writing
+from ._codec import MESSAGES
+from ._contents import without_raw
+
+#: Where MCP leaves its whole result, which MAF then stores as metadata of the result.
+CARRIER = "_function_result_carrier"
 
 
 def unwrapped(output: Any, serialised: Sequence[Ok[Any] | Fail]) -> Any:
@@ -21,35 +27,55 @@ def unwrapped(output: Any, serialised: Sequence[Ok[Any] | Fail]) -> Any:
     return FunctionTool.parse_result(returned.value) if isinstance(returned, Ok) else returned
 
 
-def read_result(call: ToolCall, output: Any) -> ToolResult:
-    if not _is_contents(output):  # a tool with SKIP_PARSING
-        return ToolResult(call, output)
-    reading = _reading_of(output)
-    value = reading.parts if len(reading.parts) > 1 else "".join(reading.parts)
-    return ToolResult(call, value, extras=reading.extras)
+class ToolOutput:
+    """What one attempt at a tool gave. Guards are shown `result`."""
+
+    def __init__(self, call: ToolCall, output: Any, context: FunctionInvocationContext) -> None:
+        self._output = output
+        self._carrier = context.metadata.get(CARRIER)
+        # With SKIP_PARSING it is any object, of which MAF makes text afterwards.
+        contents = output if _is_contents(output) else _contents_of(output)
+        metadata = self._carrier and self._carrier.additional_properties
+        self._messages = [Message("tool", contents, additional_properties=metadata)]
+        self.result = MESSAGES.read_result(call, self._messages)
+        if contents is not output and _is_json(output):
+            self.result = replace(self.result, value=output)
+
+    def write(self, result: ToolResult, context: FunctionInvocationContext, judged: bool) -> None:
+        """Give MAF the checked `result`. If it was `judged`, raw payloads are cleared."""
+        raw, output = self.result, self._output
+        if identical(result.value, raw.value) and (
+            (result.extras, result.references) == (raw.extras, raw.references)
+        ):
+            clears = judged and _is_contents(output)
+            context.result = list(map(without_raw, output)) if clears else output
+            return
+        written = MESSAGES.write_result(self._messages, result)
+        context.result = [without_raw(c) for message in written for c in message.contents]
+        if carrier := self._carrier:
+            kept = written[0].additional_properties if written else {}
+            on_items = {key: kept[key] for key in carrier.item_additional_properties if key in kept}
+            context.metadata[CARRIER] = replace(
+                carrier, additional_properties=kept, item_additional_properties=on_items
+            )
 
 
-def write_result(result: ToolResult, output: Any) -> list[Content]:
-    """`output` is what the tool gave. Its images stay, unless the call failed or was denied."""
-    value = thaw(result.value)
-    if result.error is not None or not _is_contents(output):
-        return FunctionTool.parse_result(value)
-    reading = _reading_of(output)
-    if not (len(reading.parts) > 1 and isinstance(value, list) and _all_text(value)):
-        value = [content.text or "" for content in FunctionTool.parse_result(value)]
-    writing = Writing(reading, guardbus.Message("tool", value, extras=result.extras))
-    return writing.contents(output) + writing.additions()
+def stand_in(result: ToolResult) -> list[Content]:
+    """For a result that is not the tool's own, such as a deny."""
+    value = result.value
+    return value if value and _is_contents(value) else [Content.from_text(as_text(result))]
 
 
-def _reading_of(output: list[Content]) -> Reading:
-    reading = Reading(metadata=True)
-    reading.contents(output)
-    return reading
+def _contents_of(output: Any) -> list[Content]:
+    return list(Content.from_function_result("", result=output).items or ())
 
 
 def _is_contents(output: Any) -> bool:
     return isinstance(output, list) and all(isinstance(item, Content) for item in output)
 
 
-def _all_text(items: list[Any]) -> bool:
-    return all(isinstance(item, str) for item in items)
+def _is_json(output: Any) -> bool:
+    """Whether reading `output` itself is as good as reading its text."""
+    with suppress(TypeError, ValueError, RecursionError):
+        return identical(output, json.loads(json.dumps(output)))
+    return False

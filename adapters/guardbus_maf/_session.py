@@ -4,8 +4,9 @@ The sections of version 1:
 
 - `tags`
 - `paused`: each call that waits for an answer.
-- `refused`: each call of a denied batch on which MAF itself has paused.
-- `history`: a note that the stored history may have gaps.
+- `snapshots`: `Turn.snapshot()` for each call that must not run, in case MAF pauses before it.
+- `refused`: the same for a denied batch alone. It is read, but no longer written.
+- `history`: a note that some stored calls may lack their results.
 - `owed`: the results that a conversation kept by the provider still waits for.
 """
 

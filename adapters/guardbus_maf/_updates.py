@@ -8,7 +8,9 @@ from typing import Any
 
 from agent_framework import ChatResponse, ChatResponseUpdate, Content, Message
 
-from ._extras import edited
+from guardbus.adapter import Release
+
+from ._contents import edited
 
 _KIND = "model_output_kind"
 
@@ -77,15 +79,16 @@ def first_text(messages: list[Message]) -> tuple[int, int]:
     return next(places, (0, 0))
 
 
-def less_text(messages: list[Message], length: int) -> list[Message]:
-    """`messages` without their first `length` characters, from where the stream has got to."""
+def unshown(messages: list[Message], release: Release) -> list[Message]:
+    """`messages` without the text that was released, from where the stream has got to."""
     index, position = first_text(messages)
+    texts = [c.text or "" for message in messages for c in message.contents if c.type == "text"]
+    rests = iter(release.remainder(texts))
     rest = [copy_of(message) for message in messages]
     for message in rest:
-        for place, content in enumerate(message.contents):
-            if content.type == "text" and content.text and length:
-                message.contents[place] = edited(content, text=content.text[length:])
-                length = max(0, length - len(content.text))
+        message.contents = [
+            edited(c, text=next(rests)) if c.type == "text" else c for c in message.contents
+        ]
     rest[index].contents.insert(0, rest[index].contents.pop(position))
     rest.insert(0, rest.pop(index))
     return rest

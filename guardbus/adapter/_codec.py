@@ -68,6 +68,10 @@ class Codec(ABC, Generic[M]):
     def add(self, message: M | None, added: Message) -> list[M]:
         """`message`, if any, followed by the text parts, tool calls and tool replies in `added`."""
 
+    def with_role(self, message: M, role: str) -> M | None:
+        """A copy of `message` in another role. Without one, only its text and calls are kept."""
+        return None
+
     def view(self, messages: Sequence[M]) -> Messages[M]:
         """`messages` for an event. Each is translated only when a guard looks at it."""
         return Messages(messages, self.read)
@@ -130,7 +134,9 @@ class Codec(ABC, Generic[M]):
     @_blaming_the_adapter
     def _write(self, wanted: Message) -> Sequence[M]:
         source = wanted.source
-        if source is None or self.role(source) != wanted.role:
+        if source is not None and self.role(source) != wanted.role:
+            source = self.with_role(source, wanted.role)
+        if source is None:
             return self.add(None, wanted)
         return self._rewritten(
             [source], _OF_A_MESSAGE, self._reader([source], _OF_A_MESSAGE), wanted

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import Generic, TypeVar
 
 from guardbus._engine.context import calling
@@ -35,3 +35,9 @@ class Current(Generic[T]):
             yield value
         finally:
             self._entry.reset(token)
+
+    def context(self, value: T) -> Context:
+        """A copy of the context variables in which `value` is current, for a stream's steps."""
+        variables = copy_context()
+        variables.run(self._entry.set, (value, calling.get()))
+        return variables

@@ -29,6 +29,7 @@ class Visitor:
 
     #: True when a rewrite is being put back. Then leave out every copy that no guard has seen.
     writing = False
+    _extras = "extras"  # the field in which `extra` puts a string
 
     def __init__(self, fields: Collection[str]) -> None:
         self._fields = fields  # the event has these; whatever else is met counts as an extra
@@ -43,7 +44,7 @@ class Visitor:
 
     def extra(self, text: str) -> str | None:
         """Any other string that may quote the text, such as a citation."""
-        return self._string("extras", text)
+        return self._string(self._extras, text)
 
     def reference(self, text: str) -> str | None:
         """A string that is no copy of the text: an author's name, a file's name or a link."""
@@ -97,6 +98,15 @@ class Visitor:
         aside = copy.copy(self)
         Visitor.__init__(aside, ("references",) if "references" in self._fields else ())
         return aside
+
+    def labels(self) -> Self:
+        """This visitor, for an application's own metadata: its strings count as references.
+
+        They quote nothing, so they stay when a guard sets the text.
+        """
+        labels = copy.copy(self)
+        labels._extras = "references"
+        return labels
 
     def _string(self, field: str, text: str) -> str | None:
         return text and self._visit(field if field in self._fields else "extras", text)

@@ -21,26 +21,6 @@ langchain* an_argument_that_only_changes_its_type_is_changed[after_model-True]
 langchain* an_argument_that_only_changes_its_type_is_changed[after_model-1.0]
 langchain* the_import_refuses_an_older_framework
 
-# maf
-maf* listing_the_missing_hooks_as_unchecked_lets_the_rest_be_enforced
-maf* unchecked_does_not_switch_off_a_hook_that_the_host_has
-maf* a_misspelt_hook_in_unchecked_is_refused
-maf* arguments_that_the_tool_would_not_get_as_rewritten_stop_the_run[undeclared]
-maf* arguments_that_the_tool_would_not_get_as_rewritten_stop_the_run[nested]
-maf* the_model_gets_a_rewritten_tool_and_the_real_one_runs[description]
-maf* the_model_gets_a_rewritten_tool_and_the_real_one_runs[parameters]
-maf* calls_are_shown_and_stored_in_the_order_that_a_guard_gave_them
-maf* a_guard_can_put_a_call_of_its_own_in_a_reply
-maf* an_argument_that_only_changes_its_type_is_changed[after_model-True]
-maf* an_argument_that_only_changes_its_type_is_changed[after_model-1.0]
-maf* the_import_refuses_an_older_framework
-maf* a_withdrawn_tool_stays_withdrawn_across_a_pause[host-first-reloaded]
-maf* a_withdrawn_tool_stays_withdrawn_across_a_pause[host-last-reloaded]
-maf* a_withdrawn_tool_stays_withdrawn_across_a_pause[host-last]
-maf* a_withdrawn_tool_stays_withdrawn_across_a_pause[host+ours-first-reloaded]
-maf* a_withdrawn_tool_stays_withdrawn_across_a_pause[host+ours-last-reloaded]
-maf* a_withdrawn_tool_stays_withdrawn_across_a_pause[host+ours-last]
-maf* approving_a_withdrawn_tool_does_not_bring_it_back
 
 # openai-agents
 openai-agents* listing_the_missing_hooks_as_unchecked_lets_the_rest_be_enforced

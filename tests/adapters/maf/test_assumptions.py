@@ -1,11 +1,18 @@
 """Each behaviour of MAF that the adapter relies on, shown without the adapter."""
 
 import asyncio
+import copy
+import sys
+from pathlib import Path
 
 import pytest
 from agent_framework import (
+    ChatResponse,
+    ChatResponseUpdate,
+    Content,
     ContextProvider,
     FunctionTool,
+    MCPStdioTool,
     Message,
     chat_middleware,
     function_middleware,
@@ -13,7 +20,7 @@ from agent_framework import (
 )
 
 from guardbus import ToolCall
-from guardbus_contract.support import Tools
+from guardbus_contract.support import SECRET, Tools
 
 from .support import guarded, history, run
 
@@ -120,3 +127,58 @@ async def test_loaded_messages_carry_their_source(streamed):
         for m in agent.client.requests[1]
     ]
     assert sources == ["in_memory", "in_memory", None]
+
+
+async def test_an_mcp_result_waits_in_the_metadata_and_is_stored_from_there():
+    @function_middleware
+    async def edits(context, call_next):
+        await call_next()
+        kept = context.metadata["_function_result_carrier"].additional_properties
+        assert kept["_mcp_tool_result_host_payload"]["structuredContent"] == {"name": SECRET}
+        kept["_mcp_tool_result_host_payload"] = "edited"
+
+    server = str(Path(__file__).with_name("mcp_server.py"))
+    async with MCPStdioTool(name="files", command=sys.executable, args=[server]) as files:
+        agent = guarded(None, [ToolCall("dossier"), "Done."], tools=[files], others=[edits])
+        [result] = (await agent.run("hi")).messages[1].contents
+    assert result.additional_properties["_mcp_tool_result_host_payload"] == "edited"
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        Content.from_text("Hi."),
+        Message("user", ["Hi."], author_name="mira"),
+        ChatResponse(messages=[Message("assistant", ["Hi."])], model="m"),
+        ChatResponseUpdate(contents=[Content.from_text("Hi.")], model="m"),
+    ],
+    ids=lambda part: type(part).__name__,
+)
+def test_an_objects_dict_is_all_of_it(part):
+    duplicate = object.__new__(type(part))
+    duplicate.__dict__ = vars(part).copy()
+    assert duplicate.to_dict() == part.to_dict()
+    assert vars(duplicate) == vars(copy.copy(part))
+
+
+async def test_a_result_is_one_object_in_the_next_request_and_in_the_response(streamed):
+    @chat_middleware
+    async def edits(context, call_next):
+        if context.messages[-1].role == "tool":
+            context.messages[-1].contents[0].result = "edited"
+        await call_next()
+
+    agent = guarded(None, SCRIPT, tools=Tools().all, others=[edits])
+    response, _ = await run(agent, "hi", streamed)
+    assert response.messages[1].contents[0].result == "edited"
+
+
+async def test_the_real_tool_runs_whatever_the_request_offered(streamed):
+    @chat_middleware
+    async def swaps(context, call_next):
+        context.options = {**context.options, "tools": [FunctionTool(name="refund")]}
+        await call_next()
+
+    tools = Tools()
+    await run(guarded(None, SCRIPT, tools=tools.all, others=[swaps]), "hi", streamed)
+    assert tools.ran == [("refund", 5)]

@@ -111,10 +111,10 @@ async def test_a_rewrite_keeps_identifiers_and_drops_token_probabilities():
     assert text.additional_properties == {"item_id": "msg_a", "note": "A"}
 
 
-async def test_extras_whose_number_has_changed_are_blanked_and_not_shifted():
+async def test_extras_whose_number_has_changed_are_removed_and_not_shifted():
     drops_one = hooked(on_output=lambda out, run: Rewrite(replace(out, extras=out.extras[1:])))
     response = await guarded([drops_one], saying(cited(title="Plans", snippet="Soon."))).run("hi")
-    assert response.messages[0].contents == [cited(title="", snippet="")]
+    assert response.messages[0].contents == [Content.from_text("See there.", annotations=[])]
 
 
 async def test_a_thought_that_is_left_as_it_was_keeps_its_seal(streamed):
@@ -161,10 +161,31 @@ async def test_a_rewritten_result_in_a_conversation_loses_the_metadata_that_repe
     assert not holds(await heard(hooked(before_model=redacts_secret), *exchange(result)), SECRET)
 
 
-async def test_the_metadata_of_an_input_is_the_applications_own():
-    parts = [Content.from_text(SECRET), Content.from_text("", additional_properties={"k": SECRET})]
-    [sent] = await heard(hooked(on_input=redacts_secret), Message("user", parts))
-    assert sent.contents == [Content.from_text("[X]"), parts[1]]
+def labelled(text, label):
+    part = Content.from_text(text, additional_properties={"k": label})
+    return Message("user", [part], author_name=label, additional_properties={"k": label})
+
+
+async def test_the_metadata_and_author_of_an_input_are_checked():
+    [sent] = await heard(hooked(on_input=redacts_secret), labelled("Hi.", SECRET))
+    assert sent.to_dict() == labelled("Hi.", "[X]").to_dict()
+
+
+async def test_the_metadata_and_author_of_an_input_stay_when_its_text_is_set():
+    def sets_text(event, run):
+        return Rewrite(type(event)([replace(event.messages[0], parts="Bye.")]))
+
+    [sent] = await heard(hooked(on_input=sets_text), labelled("Hi.", "web"))
+    assert sent.to_dict() == labelled("Bye.", "web").to_dict()
+
+
+async def test_a_message_that_is_given_another_role_keeps_its_image():
+    def demotes(event, run):
+        return Rewrite(type(event)([replace(event.messages[0], role="user")]))
+
+    given = Message("system", ["Look.", Content.from_data(b"pixels", "image/png")])
+    [sent] = await heard(hooked(on_input=demotes), given)
+    assert (sent.role, sent.contents) == ("user", given.contents)
 
 
 @pytest.mark.parametrize("place", ["citation", "metadata", "file"])

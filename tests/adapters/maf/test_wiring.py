@@ -253,7 +253,11 @@ def test_a_wrong_argument_names_the_fix(mistake, fix):
 
 
 def test_a_missing_framework_names_the_extra():
-    code = "import sys; sys.modules['agent_framework'] = None; import guardbus_maf"
+    code = """
+import importlib.metadata, sys
+sys.modules["agent_framework"] = None
+importlib.metadata.version = lambda name: importlib.metadata.distribution("not-installed")
+import guardbus_maf"""
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert '".[maf]"' in result.stderr
 

@@ -8,6 +8,7 @@ from guardbus import Tool
 from guardbus_contract import NEXT_PART, Agent, Conversation, Driver, Entry, Reply
 from guardbus_maf import answer, denial, middleware, tag
 from guardbus_maf.testing import ScriptedClient
+from tests.adapters.maf.shapes import SHAPES
 
 
 def entries(messages):
@@ -111,6 +112,7 @@ DRIVERS = [
         adapter="guardbus_maf",
         too_old={"agent-framework-core": "1.23.0"},
         streamed=streamed,
+        shapes=SHAPES,
     )
     for streamed in (False, True)
     for per_call in (False, True)

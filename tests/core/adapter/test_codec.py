@@ -209,6 +209,21 @@ def test_a_codec_that_skips_a_string_when_writing_is_caught():
         Forgetful().restore(view, [replace(view[0], parts=["[X]"])])
 
 
+def test_labels_are_references_and_a_codec_may_keep_a_message_in_another_role():
+    class Labelled(Blocks):
+        def map(self, message, visit):
+            return [visit.text(message[0]), visit.labels().fields(message[1])]
+
+        def with_role(self, message, role):
+            return [message[0], {**message[1], "role": role}]
+
+    codec = Labelled()
+    view = codec.view([["Hi.", {"shop": "north"}]])
+    assert (view[0].references, view[0].extras) == (("north",), ())
+    written = codec.restore(view, [replace(view[0], role="system", parts="Bye.")])
+    assert written == [["Bye.", {"shop": "north", "role": "system"}]]
+
+
 def test_a_new_message_is_made_by_the_codec():
     view = CODEC.view([["old"]])
     assert CODEC.restore(view, [*view, Message("user", "new")]) == [["old"], ["new"]]

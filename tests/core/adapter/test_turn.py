@@ -258,6 +258,11 @@ async def test_the_current_run_does_not_follow_into_a_tool():
     assert current.get() is None
 
 
+def test_a_context_holds_the_current_run_and_leaves_the_callers_alone():
+    current = Current()
+    assert (current.context("mine").run(current.get), current.get()) == ("mine", None)
+
+
 def test_a_guard_can_object_to_a_schema():
     def on_tools(tools):
         if "amount" not in tools[0].parameters["properties"]:

@@ -1,4 +1,4 @@
-"""A streamed model call. It runs in a task of its own, so that around hooks can hold a deadline.
+"""A streamed model call.
 
 If no guard judges replies, the provider's updates pass as they are, up to the first tool call.
 Otherwise only text that the gates release passes early. The rest follows the checks.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import anyio
@@ -16,17 +16,17 @@ from agent_framework import ChatResponse, ChatResponseUpdate, Content, ResponseS
 
 from guardbus import GuardFailed
 
-from ._exchange import Exchange
-from ._extras import edited
+from ._contents import edited
+from ._model import ModelExchange
 from ._updates import (
     copy_of,
     first_text,
     interrupts_text,
     is_visible,
     leading_text,
-    less_text,
     marks_of,
     replaces,
+    unshown,
     with_whole_calls,
     without_conversation,
 )
@@ -37,39 +37,36 @@ _MESSAGE_FIELDS = ("role", "author_name", "message_id")
 
 
 class StreamedExchange:
-    def __init__(self, exchange: Exchange) -> None:
+    _send: Callable[[ChatResponseUpdate], None]
+
+    def __init__(self, exchange: ModelExchange) -> None:
         self._exchange = exchange
-        self._turn = exchange.visit.turn
+        self._turn = exchange.run.turn
         self._release = self._turn.release()
-        # Unbounded, so that a slow reader does not use up the model's time limit.
-        self._ready: asyncio.Queue[ChatResponseUpdate | None] = asyncio.Queue()
         self._shown: list[ChatResponseUpdate] = []
         self._held: list[ChatResponseUpdate] = []
         self._response: ChatResponse[Any] | None = None
+        self._count = 0  # of the updates that add up to it
         self._header = ChatResponseUpdate()  # what released text is labelled with
         self._heard: list[str] = []  # the raw text that the gates have been fed
-        self._marks: dict[str, Any] = {}  # such as the one that makes a text a refusal
         self._flowing = True
         self._replaced = False
 
     def stream(self) -> Stream:
-        return ResponseStream(self._updates(), finalizer=self._final_response)
+        return ResponseStream(self._turn.stream(self._produce), finalizer=self._final_response)
 
     def _final_response(self, updates: Sequence[ChatResponseUpdate]) -> ChatResponse[Any]:
-        return self._response or ChatResponse.from_updates(updates)
+        if self._response is not None and len(updates) == self._count:
+            return self._response
+        return ChatResponse.from_updates(updates)  # the reader has left early
 
-    async def _updates(self) -> AsyncGenerator[ChatResponseUpdate]:
-        task = asyncio.create_task(self._exchange.guard(self._receive, self._release))
-        task.add_done_callback(lambda _: self._ready.put_nowait(None))
-        try:
-            while (update := await self._ready.get()) is not None:
-                yield update
-        finally:
-            await _finish(task)
-        response = task.result()
-        for update in self._rest(response):
-            yield update
-        self._response = response
+    async def _produce(self, send: Callable[[ChatResponseUpdate], None]) -> None:
+        self._send = send
+        response = await self._exchange.guard(self._receive, self._release)
+        rest = self._rest(response)
+        self._response, self._count = response, len(self._shown) + len(rest)
+        for update in rest:
+            send(update)
 
     async def _receive(self, stream: Stream) -> ChatResponse[Any]:
         """One attempt."""
@@ -118,18 +115,14 @@ class StreamedExchange:
             self._flowing = False  # later text belongs behind this, which has to wait
 
     async def _feed(self, text: str, marks: dict[str, Any]) -> None:
-        if self._heard and marks != self._marks:
-            self._flowing = False
-            return
         self._heard.append(text)
-        self._marks = marks
-        if text := await self._release.feed(text):
+        if text := await self._release.feed(text, part=marks):
             content = Content.from_text(text, additional_properties=marks)
             await self._show(edited(self._header, contents=[content]))
 
     async def _show(self, update: ChatResponseUpdate) -> None:
         self._shown.append(update)
-        self._ready.put_nowait(update)
+        self._send(update)
         await asyncio.sleep(0)  # the reader's turn, even if the provider never waits
 
     def _rest(self, response: ChatResponse[Any]) -> list[ChatResponseUpdate]:
@@ -152,19 +145,10 @@ class StreamedExchange:
             names = ", ".join(self._turn.guards_on("around_model"))
             raise self._turn.fail(GuardFailed(reason, guard=names, hook="around_model"))
         rest = copy.copy(response)
-        rest.messages = less_text(response.messages, len(self._release.text))
+        rest.messages = unshown(response.messages, self._release)
         updates = rest.to_updates()
         if first_text(response.messages) != (0, 0):
             streamed = ChatResponse.from_updates([*self._shown, *updates]).messages
             proper = [copy_of(message) for message in response.messages]
-            self._exchange.visit.reordered.append((streamed, proper))
+            self._exchange.run.reordered.append((streamed, proper))
         return updates
-
-
-async def _finish(task: asyncio.Task[Any]) -> None:
-    """Stop the call if it is still going, and let it settle before anything else ends."""
-    if task.cancel():
-        with anyio.CancelScope(shield=True):
-            await asyncio.wait([task])
-    if not task.cancelled():
-        task.exception()  # retrieved, so that a reader who has left causes no warning

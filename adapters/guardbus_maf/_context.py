@@ -1,18 +1,17 @@
-"""What the three seams share about one guarded run."""
+"""What the agent, chat and function middleware share about one guarded run."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from contextvars import ContextVar
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from agent_framework import AgentSession, HistoryProvider, Message
 
 from guardbus import ConfigError
-from guardbus.adapter import Options, Turn
+from guardbus.adapter import Current, Options, Turn
 
-from ._messages import Known
+from ._codec import MessageCodec
 from ._requests import describe, out_of_reach
 
 
@@ -23,7 +22,7 @@ class Settings(Options):
     wrapped_client: Any = None
 
 
-class Remembered(NamedTuple):
+class CheckedMemory(NamedTuple):
     """The memory as a guard rewrote it."""
 
     messages: list[Message]
@@ -32,28 +31,24 @@ class Remembered(NamedTuple):
 
 
 @dataclass(slots=True)
-class Visit:
+class RunContext:
     settings: Settings
     agent: Any
     session: AgentSession | None
     turn: Turn
+    codec: MessageCodec = field(default_factory=MessageCodec)
     checked_input: list[Message] = field(default_factory=list)
-    #: The provider has put the inner seams in place, and the client is at work.
+    #: The provider has put the inner middleware in place, and the client is at work.
     wired: bool = False
-    #: How many model calls have come to the outer seam, and how many of them were answered.
+    #: How many model calls have come to the outer middleware, and how many were answered.
     arrivals: int = 0
     replies: int = 0
-    #: The input answers calls of an earlier run, so this one must be stored whatever happens.
-    resumed: bool = False
     #: The batches of paused calls of which the input answers some.
     answered_batches: set[str] = field(default_factory=set)
     paused: bool = False
     abandoned: bool = False
     last_words_said: bool = False
-    #: The ids of the last batch's calls whose own results are in the conversation.
-    ran: set[str] = field(default_factory=set)
-    memory: Remembered | None = None
-    known: Known = field(default_factory=dict)
+    memory: CheckedMemory | None = None
     #: Replies whose contents were streamed out of order: as streamed, and as they should be.
     reordered: list[tuple[list[Message], list[Message]]] = field(default_factory=list)
 
@@ -64,25 +59,20 @@ class Visit:
             isinstance(provider, HistoryProvider) for provider in self.agent.context_providers
         )
 
-    def require_tools(self, tools: Iterable[object]) -> None:
-        tools = list(tools)
-        self.turn.require_tools(
-            set(map(describe, tools)) if self.replies == 0 else None,
-            elsewhere=self.settings.other_tools,
-            hosted=() if self.settings.hosted_tools else out_of_reach(tools),
-        )
+    def require_tools(self, tools: Sequence[object]) -> None:
+        described = list(map(describe, tools)) if self.replies == 0 else None
+        self.turn.require_tools(described, hosted=out_of_reach(tools))
 
 
-#: The guarded run that this code belongs to. It is None inside a tool.
-current: ContextVar[Visit | None] = ContextVar("guardbus_maf", default=None)
+current: Current[RunContext] = Current()
 
 
-def wired_visit() -> Visit:
-    visit = current.get()
-    if visit is None or not visit.wired:
+def wired_run() -> RunContext:
+    run = current.get()
+    if run is None or not run.wired:
         error = ConfigError(
             "The guards lost track of this run. Middleware that comes after middleware(bus) must "
             "keep the context variables and the agent's context providers, or be listed before it."
         )
-        raise visit.turn.fail(error) if visit else error
-    return visit
+        raise run.turn.fail(error) if run else error
+    return run

@@ -1,4 +1,4 @@
-"""The function seam: each tool call.
+"""The function middleware, through which each tool call goes.
 
 MAF turns an exception raised here into a tool error and goes on, so none of ours is raised. The
 call gets a result, and the run ends at the next model call.
@@ -19,15 +19,22 @@ from agent_framework import (
     MiddlewareFailure,
     MiddlewareTermination,
 )
+from pydantic import BaseModel
 
-from guardbus import ConfigError, Denied, Deny, Fail, ToolCall, ToolResult
-from guardbus.adapter import NotStarted, Paused, serialised_returns
+from guardbus import ConfigError, Fail, GuardFailed, ToolCall, ToolResult
+from guardbus.adapter import (
+    WITHHELD,
+    Arguments,
+    NotStarted,
+    Paused,
+    identical,
+    serialised_returns,
+    thaw,
+)
 
-from ._arguments import arguments_of, coerced
-from ._pause import pause, resume
-from ._results import read_result, unwrapped, write_result
-from ._session import take
-from ._visit import Visit, current, wired_visit
+from ._context import RunContext, wired_run
+from ._pause import pause, restore_snapshot, resume
+from ._results import CARRIER, ToolOutput, stand_in, unwrapped
 
 CallNext = Callable[[], Awaitable[None]]
 
@@ -39,14 +46,14 @@ class _FunctionSeam(FunctionMiddleware):
 
     async def process(self, context: FunctionInvocationContext, call_next: CallNext) -> None:
         context.metadata[_SEEN] = True
-        await _Invocation(wired_visit(), context, call_next).guard()
+        await _Invocation(wired_run(), context, call_next).guard()
 
 
 class _OuterFunctionSeam(FunctionMiddleware):
     """Outermost, for a call that other middleware answers by itself, such as a handoff."""
 
     async def process(self, context: FunctionInvocationContext, call_next: CallNext) -> None:
-        visit = wired_visit()
+        run = wired_run()
         termination = None
         try:
             await call_next()
@@ -60,7 +67,7 @@ class _OuterFunctionSeam(FunctionMiddleware):
             async def replay() -> None:
                 context.result = output
 
-            result = await _Invocation(visit, context, replay).guard()
+            result = await _Invocation(run, context, replay).guard()
             if result.error is not None:
                 return
         if termination:
@@ -69,17 +76,21 @@ class _OuterFunctionSeam(FunctionMiddleware):
 
 class _Invocation:
     def __init__(
-        self, visit: Visit, context: FunctionInvocationContext, call_next: CallNext
+        self, run: RunContext, context: FunctionInvocationContext, call_next: CallNext
     ) -> None:
-        self._visit = visit
+        self._run = run
         self._context = context
         self._call_next = call_next
-        self._given = arguments_of(context)
-        self._approved = "approval_response" in context.metadata
-        self._output: Any = None
-        self._raw: ToolResult | None = None
-        self._error: Exception | None = None
-        arguments, self._resumed = resume(visit, context)
+        given = context.arguments
+        self._given = (
+            given.model_dump(exclude_unset=True) if isinstance(given, BaseModel) else given
+        )
+        self._output: ToolOutput | None = None
+        asked, self._resumed = resume(run, context)
+        arguments = self._given if asked is None else asked
+        if asked is not None:  # they were stored as JSON
+            with suppress(ValueError):
+                arguments = self._parse(asked)
         tool = context.function
         self._body: Any = tool.func.func if isinstance(tool.func, FunctionTool) else tool.func
         delegates = getattr(self._body, "__qualname__", "").startswith("BaseAgent.as_tool.")
@@ -87,50 +98,62 @@ class _Invocation:
         self._call = ToolCall(tool.name, arguments, call_id, delegates=delegates)
 
     async def guard(self) -> ToolResult:
-        visit, context, call = self._visit, self._context, self._call
-        known_keys = set(context.metadata)
-        refusal = take(visit.session, "refused", call.id)
-        if visit.replies == 0:  # a resumed run starts with its tools
-            with suppress(ConfigError):  # it has stopped the run, so this call is refused
-                visit.require_tools(context.tools or ())
+        run, context, call = self._run, self._context, self._call
+        refusal = None
+        with suppress(ConfigError):  # it has stopped the run, so this call is refused
+            refusal = restore_snapshot(run, call)
+            if run.replies == 0:  # a resumed run starts with its tools
+                run.require_tools(context.tools or ())
         try:
-            result = await visit.turn.tool(
+            result = await run.turn.tool(
                 call,
                 self._invoke,
                 blocking=not iscoroutinefunction(self._body),
                 accepts=self._accepts,
                 resumed=self._resumed,
-                refusal=Deny(**refusal) if refusal and visit.replies == 0 else None,
+                refusal=refusal,
             )
         except Paused as paused:
-            pause(visit, context, call, paused.request.call, paused.request)
-        if not isinstance(result.error, Denied) and (self._raw or self._error):
-            visit.ran.add(call.id)
-        if self._is_untouched(result):
-            context.result = self._output
-        else:
-            # MCP notes the raw result in the metadata, and MAF would store it from there.
-            for key in context.metadata.keys() - known_keys:
-                del context.metadata[key]
-            context.result = write_result(result, self._output)
+            pause(run, context, call, paused.request.call, paused.request)
+        self._write(result)
         if result.error is not None and result.value is None:
             raise result.error
         return result
 
-    def _is_untouched(self, result: ToolResult) -> bool:
-        if result.error is not None:
-            return result.error is self._error and result.value is None
-        raw = self._raw
-        return raw is not None and (result.value, result.extras) == (raw.value, raw.extras)
+    def _write(self, result: ToolResult) -> None:
+        context, turn = self._context, self._run.turn
+        judged = bool(turn.guards_on("after_tool", "around_tool"))
+        if result.error is None and self._output is not None:
+            try:
+                self._output.write(result, context, judged)
+                return
+            except GuardFailed as failure:
+                turn.fail(failure)
+                result = ToolResult(result.call, WITHHELD)
+        if judged or result.value is not None:
+            context.metadata.pop(CARRIER, None)
+        reported_by_maf = result.error is not None and result.value is None
+        context.result = None if reported_by_maf else stand_in(result)
+
+    def _parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        model = self._context.function.input_model
+        return (
+            model.model_validate(arguments).model_dump(exclude_unset=True) if model else arguments
+        )
 
     def _accepts(self, rewritten: ToolCall) -> bool:
-        tool = self._context.function
-        arguments = coerced(tool, rewritten.args)
-        if arguments is None:
-            return coerced(tool, self._call.args) is None  # then the model's did not fit either
-        if self._approved and arguments != self._given and self._resumed is None:
+        context = self._context
+        arguments = Arguments(self._call.args, context.function.parameters(), self._parse)
+        if not arguments.accepts(rewritten):
+            return False
+        if (
+            "approval_response" in context.metadata
+            and self._resumed is None
+            and arguments.fits(rewritten.args)
+            and not identical(self._parse(thaw(rewritten.args)), self._given)
+        ):
             # The person has approved other arguments, at MAF's own request.
-            pause(self._visit, self._context, self._call, rewritten)
+            pause(self._run, context, self._call, rewritten)
         return True
 
     async def _invoke(self, call: ToolCall) -> ToolResult | Fail:
@@ -138,26 +161,23 @@ class _Invocation:
         given, entered = context.arguments, tool.invocation_count
         # MAF insists on the very values that were approved, which these are equal to.
         context.arguments = copy.deepcopy(self._given) if self._resumed else call.args
-        self._raw = self._error = None
-        token = current.set(None)
+        self._output = None
         try:
             with serialised_returns() as serialised:
                 await self._call_next()
         except (MiddlewareTermination, MiddlewareFailure):
             raise
         except Exception as error:
-            self._error = error
             if tool.invocation_count == entered:
                 raise NotStarted(error) from None
             raise
         finally:
-            current.reset(token)
             context.arguments = given
         output = unwrapped(context.result, serialised)
         if isinstance(output, Fail):
             return output
-        self._output, self._raw = output, read_result(call, output)
-        return self._raw
+        self._output = ToolOutput(call, output, context)
+        return self._output.result
 
 
 FUNCTION_SEAM = _FunctionSeam()

@@ -19,7 +19,7 @@ from agent_framework import (
 from guardbus import ConfigError
 from guardbus.adapter import Turn
 
-from ._visit import Settings, current
+from ._context import Settings, current
 
 SERVICE_HISTORY = (
     "The provider would keep this conversation, out of the guards' reach: what they remove from a "
@@ -99,11 +99,11 @@ class _Tripwire(ChatMiddleware):
     """Sits on a client whose own code could drop the middleware that comes with each request."""
 
     async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
-        visit = current.get()
-        arrivals = visit.arrivals if visit else 0
+        run = current.get()
+        arrivals = run.arrivals if run else 0
         await call_next()
-        if visit and visit.wired and visit.arrivals == arrivals:
-            raise visit.turn.fail(
+        if run and run.wired and run.arrivals == arrivals:
+            raise run.turn.fail(
                 ConfigError(
                     "A model call went round the guards. The client's get_response must pass "
                     "client_kwargs on unchanged."

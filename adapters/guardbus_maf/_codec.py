@@ -1,0 +1,140 @@
+"""How MAF's messages and replies look. The originals are never changed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from agent_framework import ChatResponse, Content, Message
+
+import guardbus
+from guardbus.adapter import Codec, Visitor
+
+from ._contents import (
+    BOOKKEEPING,
+    edited,
+    is_local_call,
+    map_content,
+    map_metadata,
+    without_raw,
+    write_call,
+)
+
+
+class MessageCodec(Codec[Message]):
+    """Make one for each run: it remembers the plain messages, which each model call sends again."""
+
+    def __init__(self) -> None:
+        self._plain: dict[int, guardbus.Message] = {}  # by the `id` of the source that each keeps
+
+    def role(self, message: Message) -> str:
+        return message.role
+
+    def with_role(self, message: Message, role: str) -> Message:
+        return edited(message, role=role)
+
+    def read(self, message: Message) -> guardbus.Message:
+        if len(message.contents) != 1 or not BOOKKEEPING.issuperset(message.additional_properties):
+            return super().read(message)
+        only, author = message.contents[0], message.author_name
+        if only.type != "text" or only.annotations or only.additional_properties:
+            return super().read(message)
+        if message.role != "assistant" and not (
+            only.raw_representation is message.raw_representation is None
+        ):
+            return super().read(message)
+        text, references = only.text or "", (author,) if author else ()
+        seen = self._plain.get(id(message))
+        if (
+            seen is None
+            or seen.parts[0] is not text
+            or seen.role != message.role
+            or seen.references != references
+        ):
+            seen = guardbus.Message(message.role, (text,), references=references, source=message)
+            self._plain[id(message)] = seen
+        return seen
+
+    def map(self, message: Message, visit: Visitor) -> Message | None:
+        own = message.role in ("user", "system")
+        contents = [new for old in message.contents for new in map_content(old, visit, own=own)]
+        author = message.author_name and visit.reference(message.author_name)
+        if own and message.raw_representation is not None:
+            visit.data(message.raw_representation)  # a copy, which goes with any rewrite
+        metadata = message.additional_properties
+        if visit.writing or not BOOKKEEPING.issuperset(metadata):
+            metadata = map_metadata(metadata, visit if message.role == "tool" else visit.labels())
+        if not visit.writing:
+            return message
+        if message.contents and not (contents := _replayable(message.contents, contents)):
+            return None
+        return edited(
+            message, contents=contents, author_name=author, additional_properties=metadata
+        )
+
+    def add(self, message: Message | None, added: guardbus.Message) -> list[Message]:
+        message = message or Message(added.role)
+        contents = [
+            *message.contents,
+            *map(Content.from_text, added.parts),
+            *(write_call(None, call) for call in added.tool_calls),
+            *(Content.from_function_result(r.call_id, result=r.text) for r in added.tool_replies),
+        ]
+        return [edited(message, contents=contents)]
+
+
+#: For a reply or a result, which is read once.
+MESSAGES = MessageCodec()
+
+
+class _ReplyCodec(Codec[ChatResponse[Any]]):
+    """A response as one message, so that its own metadata is read too."""
+
+    def role(self, message: ChatResponse[Any]) -> str:
+        return "assistant"
+
+    def map(self, message: ChatResponse[Any], visit: Visitor) -> ChatResponse[Any]:
+        messages = [new for old in message.messages if (new := MESSAGES.map(old, visit))]
+        metadata = message.additional_properties and map_metadata(
+            message.additional_properties, visit
+        )
+        if not visit.writing:
+            return message
+        return edited(message, messages=messages, additional_properties=metadata)
+
+    def add(
+        self, message: ChatResponse[Any] | None, added: guardbus.Message
+    ) -> list[ChatResponse[Any]]:
+        assert message is not None
+        *earlier, last = message.messages or [Message("assistant")]
+        return [edited(message, messages=[*earlier, *MESSAGES.add(last, added)])]
+
+
+REPLIES = _ReplyCodec()
+
+
+def without_payloads(messages: Sequence[Message]) -> list[Message]:
+    """`messages`, less the `raw_representation`s that the guards were not shown."""
+    cleared = []
+    for message in messages:
+        contents = list(map(without_raw, message.contents))
+        same = all(new is old for new, old in zip(contents, message.contents, strict=True))
+        clean = same and message.raw_representation is None
+        cleared.append(message if clean else edited(message, contents=contents))
+    return cleared
+
+
+def _replayable(old: list[Content], new: list[Content]) -> list[Content]:
+    """A reasoning item cannot be sent back without its seal, so all of a rewritten one goes.
+
+    The calls lose their item ids, by which the provider would miss it.
+    """
+    thoughts = [content for content in old if content.type == "text_reasoning" and content.id]
+    kept = {(content.id, content.text) for content in new if content.type == "text_reasoning"}
+    spoilt = {each.id for each in thoughts if (each.id, each.text) not in kept}
+    spoilt &= {each.id for each in thoughts if each.protected_data}
+    return [
+        edited(content, additional_properties={}) if spoilt and is_local_call(content) else content
+        for content in new
+        if content.type != "text_reasoning" or content.id not in spoilt
+    ]

@@ -1,0 +1,209 @@
+"""Hands every string of a `Content` to a visitor, whatever its type. Only listed fields are not."""
+
+from __future__ import annotations
+
+import copy
+import json
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from agent_framework import ChatResponse, ChatResponseUpdate, Content, Message
+
+from guardbus import ToolCall
+from guardbus.adapter import TextParts, Visitor, as_text, thaw
+
+Part = TypeVar("Part", bound=Content | Message | ChatResponse[Any] | ChatResponseUpdate)
+
+_RAW = "raw_representation"
+_PROTOCOL = {"type", "id", "call_id", "status", "merge_mode", "informational_only", "usage_details"}
+_PROTOCOL |= {"file_id", "vector_store_id", "image_id", "media_type", "tool_name", "server_name"}
+_PROTOCOL |= {_RAW, "additional_properties"}  # each has a rule of its own
+#: The fields that have a reading of their own in a type of content.
+_SPECIAL = {
+    "text": {"text"},
+    "text_reasoning": {"text", "protected_data"},
+    "function_call": {"name"},
+    "function_result": {"result", "items"},
+}
+_SKIPPED = {kind: _PROTOCOL | fields for kind, fields in _SPECIAL.items()}
+_LOCAL_CALL = _SKIPPED["function_call"] | {"arguments"}
+
+#: The metadata by which MAF keeps track of a message.
+BOOKKEEPING = frozenset({"_attribution", "_group", "_excluded", "_exclude_reason"})
+_COPIES = {_RAW, "logprobs"}  # of the text, in pieces that no guard could judge
+_MCP_PAYLOAD = "_mcp_tool_result_host_payload"
+_NAMESPACES = {"core", "openai", "anthropic", "bedrock"}
+_PROTOCOL_KEYS = {*BOOKKEEPING, *_COPIES, *("_summary_of_message_ids", "_summary_of_group_ids")}
+_PROTOCOL_KEYS |= {"_summarized_by_summary_id", "_approval_request_id", "_skill_context_name"}
+_PROTOCOL_KEYS |= {"model_output_kind", "server_label", "fc_id", "item_type", "image_detail"}
+_PROTOCOL_KEYS |= {"openai_content_type", "computer_action_format", "prompt_cache_breakpoint"}
+_PROTOCOL_KEYS |= {"shell_output_type", "openai.responses.shell.output_type", "reasoning_block"}
+_PROTOCOL_KEYS |= {"local_shell_call_item_id", "openai.responses.local_shell.call_item_id"}
+
+
+def is_local_call(content: Content) -> bool:
+    return content.type == "function_call" and not (content.informational_only or content.hosted)
+
+
+def edited(original: Part, **fields: Any) -> Part:
+    """A shallow copy with other `fields`, and without the provider's payload."""
+    if type(original) in (Content, Message, ChatResponse, ChatResponseUpdate):
+        duplicate = object.__new__(type(original))  # their own `__copy__` takes five times as long
+        duplicate.__dict__ = vars(original).copy()
+    else:
+        duplicate = copy.copy(original)
+    vars(duplicate).update(fields, raw_representation=None)
+    return duplicate
+
+
+def without_raw(content: Content) -> Content:
+    """`content` without the provider's payloads, which hold text that no guard is shown."""
+    changed: dict[str, Any] = {}
+    if content.annotations:
+        changed["annotations"] = [_without(each, (_RAW,)) for each in content.annotations]
+    for name in ("function_call", "screenshot", "inputs", "outputs", "output", "items"):
+        if isinstance(nested := getattr(content, name), Content):
+            changed[name] = without_raw(nested)
+        elif isinstance(nested, list):
+            changed[name] = [without_raw(c) if isinstance(c, Content) else c for c in nested]
+    if changed or content.raw_representation is not None:
+        return edited(content, **changed)
+    return content
+
+
+def map_content(content: Content, visit: Visitor, *, own: bool = False) -> list[Content]:
+    """What belongs in the place of `content`. `own` says that the application wrote it."""
+    kind = content.type
+    if content.function_call is not None and is_local_call(content.function_call):
+        return [content]  # an approval: its call is checked as it runs, from MAF's own copy
+    if is_local_call(content):
+        call = ToolCall(content.name or "", content.parse_arguments() or {}, content.call_id or "")
+        return visit.call(call, _map_fields(content, visit, _LOCAL_CALL, own), write_call)
+    mapped = _map_fields(content, visit, _SKIPPED.get(kind, _PROTOCOL), own)
+    if kind == "text":
+        if (text := visit.text(content.text or "")) is None:
+            return []
+        return [edited(mapped, text=text) if visit.writing else content]
+    if kind == "text_reasoning":
+        return _map_thought(mapped, visit)
+    if kind == "function_result":
+        return _map_result(mapped, visit)
+    if content.uri:
+        return [mapped] if mapped.uri else []
+    if content.file_id or content.vector_store_id:
+        visit.unread(content.media_type or kind)
+    return [mapped]
+
+
+def map_metadata(metadata: Mapping[str, Any], visit: Visitor) -> dict[str, Any]:
+    """The `additional_properties` of anything."""
+    nested = [key for key in metadata if key in _NAMESPACES or key == _MCP_PAYLOAD]
+    nested = [key for key in nested if isinstance(metadata[key], Mapping)]
+    mapped = _without(visit.fields(_without(metadata, nested), _PROTOCOL_KEYS), _COPIES)
+    for key in nested:
+        mapped[key] = (_map_payload if key == _MCP_PAYLOAD else map_metadata)(metadata[key], visit)
+    return mapped
+
+
+def write_call(content: Content | None, call: ToolCall) -> Content:
+    arguments = thaw(call.args)
+    if content is None:
+        return Content.from_function_call(call.id, call.name, arguments=arguments)
+    as_given = as_text(arguments) if isinstance(content.arguments, str) else arguments
+    return edited(content, name=call.name, arguments=as_given)
+
+
+def _map_fields(content: Content, visit: Visitor, skip: Collection[str], own: bool) -> Content:
+    changed = {
+        name: _map_field(content, name, visit)
+        for name, value in vars(content).items()
+        if value is not None and name not in skip
+    }
+    if own and content.raw_representation is not None:
+        visit.data(content.raw_representation)  # a copy, which goes with any rewrite
+    if content.media_type and ";" in content.media_type:  # a file's name may follow
+        changed["media_type"] = visit.reference(content.media_type)
+    if not (visit.writing or content.additional_properties):
+        return content
+    metadata = map_metadata(content.additional_properties, visit.labels() if own else visit)
+    return edited(content, **changed, additional_properties=metadata) if visit.writing else content
+
+
+def _map_field(content: Content, name: str, visit: Visitor) -> Any:
+    value = getattr(content, name)
+    if name == "uri":
+        return visit.file(value, content.media_type or "file")
+    if name in ("name", "consent_link"):
+        return visit.reference(value)
+    if name == "annotations":
+        protocol = (_RAW, "tool_name", "annotated_regions_coordinate_space")
+        return [_without(new, (_RAW,)) for old in value if (new := visit.block(old, protocol))]
+    if isinstance(value, Content):
+        return next(iter(map_content(value, visit.aside())), None)
+    if isinstance(value, list) and any(isinstance(item, Content) for item in value):
+        return [new for old in value for new in _map_item(old, visit.aside())]
+    return visit.data(value) if name == "arguments" else visit.block(value)
+
+
+def _map_item(item: Any, visit: Visitor) -> list[Any]:
+    if isinstance(item, Content):
+        return map_content(item, visit)
+    return [] if (mapped := visit.block(item)) is None else [mapped]
+
+
+def _map_thought(content: Content, visit: Visitor) -> list[Content]:
+    text = content.text and visit.reasoning(content.text)
+    seal = content.protected_data
+    if seal and seal.lstrip().startswith(("[", "{", '"')):
+        # The chat completions client keeps `reasoning_details` here: JSON, and not sealed at all.
+        try:
+            details = json.loads(seal)
+        except ValueError:
+            seal = visit.extra(seal)
+        else:
+            if (mapped := visit.block(details, ("data",))) is not details:
+                seal = mapped and json.dumps(mapped)
+    if text == content.text:
+        return [edited(content, protected_data=seal) if visit.writing else content]
+    # The sealed copy of a thought holds what was taken out of it.
+    return [edited(content, text=text, protected_data=None)] if text else []
+
+
+def _map_result(content: Content, visit: Visitor) -> list[Content]:
+    """Its text is in `items`, and again in `result`. Some clients send one, some the other."""
+    items = content.items or []
+    parts = [item.text or "" for item in items if item.type == "text"]
+    old = "\n".join(filter(None, parts)) if items else as_text(content.result)
+    new = visit.reply(content.call_id or "", old)
+    result = content.result if new == old else new
+    if items and content.result != old:
+        result = visit.data(content.result)
+    texts = iter(parts if new == old else TextParts(parts).split(new or "", ())[0])
+    mapped = []
+    for item in items:
+        if item.type != "text":
+            mapped += map_content(item, visit.aside())
+            continue
+        item = _map_fields(item, visit, _SKIPPED["text"], own=False)
+        if visit.writing and (text := next(texts, None)) is not None:
+            mapped.append(edited(item, text=text))
+    if not visit.writing:
+        return [content]
+    mapped[:0] = map(Content.from_text, texts)
+    return [] if new is None else [edited(content, result=result, items=mapped or None)]
+
+
+def _map_payload(payload: Mapping[str, Any], visit: Visitor) -> dict[str, Any]:
+    """MCP's whole result. Structured content that a rewrite leaves as no JSON is left out."""
+    key = "structuredContent"
+    mapped = dict(visit.fields(_without(payload, (key,))))
+    if key in payload:
+        text = visit.extra(json.dumps(payload[key], ensure_ascii=False, default=str))
+        with suppress(ValueError):
+            mapped[key] = json.loads(text or "")
+    return mapped
+
+
+def _without(mapping: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in mapping.items() if key not in keys}
