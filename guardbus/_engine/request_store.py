@@ -14,7 +14,6 @@ from __future__ import annotations
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import Any, TypeAlias
-from urllib.parse import quote
 
 from guardbus._engine.config import Config
 from guardbus._engine.context import RunContext
@@ -25,7 +24,7 @@ from guardbus._types.records import Hop, new_id
 from guardbus._types.values import freeze
 from guardbus._types.verdicts import Ask
 from guardbus.stores import Store
-from guardbus.stores._paging import keys_after
+from guardbus.stores._views import key_part, keys_after
 
 Stored: TypeAlias = dict[str, Any]
 
@@ -196,14 +195,10 @@ def _matches(request: ApprovalRequest, session: str | None, tags: Mapping[str, s
 
 
 def _scopes(session: str | None, tags: Mapping[str, str]) -> list[str]:
-    scopes = [f"session/{_quoted(session)}"] if session else []
-    return scopes + [f"tag/{_quoted(name)}={_quoted(value)}" for name, value in tags.items()]
+    scopes = [f"session/{key_part(session)}"] if session else []
+    return scopes + [f"tag/{key_part(name)}={key_part(value)}" for name, value in tags.items()]
 
 
 def _pending_keys(id: str, about: Mapping[str, Any]) -> list[str]:
     scopes = ["all", *_scopes(about["session"], about["tags"])]
     return [f"approvals/pending/{scope}/{id}" for scope in scopes]
-
-
-def _quoted(text: str) -> str:
-    return quote(text, safe="", errors="surrogatepass")

@@ -7,7 +7,9 @@ class Store(Protocol):
     """JSON values by key, shared safely by every task, thread and process that can reach them.
 
     A store's class may also have `update_nowait`: `update` as a plain method, which writes nothing
-    and raises `anyio.WouldBlock` where it would have to wait. It spares callers a task.
+    and raises `anyio.WouldBlock` where it would have to wait. It spares callers a task. And it may
+    have `async keys_after(prefix, after, limit)`: in order, the first `limit` of `keys(prefix)`
+    that sort after `after`. With it, listing a page of approvals does not read them all.
     """
 
     async def update(

@@ -1,7 +1,8 @@
 """Shortens the conversation that is sent to the model. The stored history stays whole.
 
-A summary is kept under `summary/<digest>` as `{"version": 1, "count": ..., "digest": ...,
-"text": ...}`: the number of messages that it covers, and their digest.
+A summary is kept under `summaries/<session>/<digest>` as `{"version": 1, "count": ..., "digest":
+..., "text": ...}`: the number of messages that it covers, and their digest. One that is found under
+`summary/<digest>`, where `bus.forget` cannot tell whose it is, is moved.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from inspect import isawaitable
 from typing import Any, TypeAlias
+from urllib.parse import quote
 
 from guardbus import (
     ConfigError,
@@ -106,8 +108,12 @@ class _Summaries:
 
     async def of(self, messages: list[Message], run: Run, guard: str | None) -> Message:
         store, ttl = self._store_for(run)
-        key = f"summary/{_digest([run.session_id, guard, self._name, _digest_of(messages[:1])])}"
+        digest = _digest([run.session_id, guard, self._name, _digest_of(messages[:1])])
+        key = f"summaries/{quote(run.session_id or '', safe='')}/{digest}"
         cached = await store.update(key, lambda stored: stored)
+        if cached is None and (old := await store.update(f"summary/{digest}", lambda kept: kept)):
+            cached = await store.update(key, lambda _: old, ttl=ttl)
+            await store.update(f"summary/{digest}", lambda _: None)
         unread = messages
         if cached and cached.get("version") == _VERSION:
             count = cached["count"]

@@ -30,7 +30,7 @@ MODULES = [
 # Users are handed these, and never build one, so their constructors are free to change.
 HANDED_OUT = {
     *("Account", "Balance", "BusMiddleware", "Checked", "GuardedStream", "Hold", "Listener"),
-    *("Approvals", "Closing", "PendingTool", "Visitor"),
+    *("Approvals", "Closing", "Forgotten", "PendingTool", "Visitor"),
     *("Notice", "Question", "Release", "Run", "Transcript"),
 }
 

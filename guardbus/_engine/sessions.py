@@ -1,0 +1,142 @@
+"""Finds a conversation by its tags, and erases what the store holds of it.
+
+`session/<id>` is `{"version": 1, "tags": [[name, value]], "until": ...}`: every tag that a run of
+the session has had. `sessions/<name>=<value>/<id>` lists it under each of them.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+import anyio
+
+from guardbus._engine.config import Config
+from guardbus._engine.request_store import RequestStore
+from guardbus._types.errors import ConfigError
+from guardbus.stores import Store
+from guardbus.stores._views import key_part, keys_after
+
+_VERSION = 1
+_DAY = 24 * 3600
+_OUTLIVES = 365 * _DAY  # the session's state, since a vault or a request may last longer
+_PATIENCE = 2  # seconds
+_SAMPLE = 200
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Forgotten:
+    """What `bus.forget` removed: the ids of the conversations, and how many of each thing."""
+
+    sessions: tuple[str, ...]
+    vaults: int
+    states: int
+    summaries: int
+    requests: int
+
+
+async def note_tags(config: Config, store: Store, session: str, tags: Mapping[str, str]) -> None:
+    """List `session` under `tags`. Mostly it is listed already, which costs one read.
+
+    Guards decide what an outage of the store means for a run, so here it is only logged.
+    """
+    key, lasts = f"session/{key_part(session)}", config.session_ttl
+    due = None if lasts is None else time.time() + lasts + _OUTLIVES
+
+    def is_listed(stored: Any) -> bool:
+        if stored is None or not all([*tag] in _pairs(stored) for tag in tags.items()):
+            return False
+        return stored["until"] is None or (due is not None and stored["until"] > due - _DAY)
+
+    def add(stored: Any) -> Any:
+        pairs = {*map(tuple, _pairs(stored)), *tags.items()}
+        return {"version": _VERSION, "tags": sorted(map(list, pairs)), "until": due}
+
+    try:
+        nowait = getattr(type(store), "update_nowait", None)
+        try:
+            if nowait and is_listed(nowait(store, key, _unchanged)):
+                return
+        except anyio.WouldBlock:
+            pass
+        with anyio.fail_after(_PATIENCE):
+            if is_listed(stored := await store.update(key, _unchanged)):
+                return
+            # The entries come first: a session that counts as listed must be found.
+            ttl = None if lasts is None else lasts + _OUTLIVES
+            if ttl is None and stored is not None and stored["until"] is not None:
+                ttl = 100 * _OUTLIVES  # a store cannot take an expiry back
+            for name, value in add(stored)["tags"]:
+                await store.update(_listing(name, value) + key_part(session), lambda _: 1, ttl=ttl)
+            await store.update(key, add, ttl=ttl)
+    except Exception as error:
+        import logging
+
+        logging.getLogger("guardbus").warning(
+            "The store raised %s, so bus.forget(tags=) misses this session until its next run.",
+            type(error).__name__,
+        )
+
+
+async def forget(
+    config: Config, store: Store, session: str | None, tags: Mapping[str, str]
+) -> Forgotten:
+    requests = RequestStore(config, store)
+    sessions = await _tagged(store, session, tags) if tags else [session or ""]
+    counts = dict.fromkeys(("vaults", "states", "summaries", "requests"), 0)
+    found = []
+    for each in sessions:
+        part, before = key_part(each), sum(counts.values())
+        # These are stored formats of the built-in guards, so that any bus on the store can erase.
+        counts["vaults"] += await _delete(store, [f"pii/values/{part}"])
+        counts["summaries"] += await _delete(store, await store.keys(f"summaries/{part}/"))
+        counts["states"] += await _delete(store, await store.keys(f"state/{part}/"))
+        counts["requests"] += await requests.erase(each, {})
+        # Last, so that an erasure that was cut short can be repeated.
+        pairs = _pairs(await store.update(f"session/{part}", _unchanged))
+        await _delete(store, [*(_listing(*pair) + part for pair in pairs), f"session/{part}"])
+        if pairs or sum(counts.values()) > before:
+            found.append(each)
+    if session is None:  # those of runs that had no session
+        counts["requests"] += await requests.erase(None, tags)
+    return Forgotten(sessions=tuple(found), **counts)
+
+
+async def _tagged(store: Store, session: str | None, tags: Mapping[str, str]) -> list[str]:
+    listings = [_listing(name, value) for name, value in tags.items()]
+    if session is None:  # go by the rarest tag
+        sizes = {each: len(await keys_after(store, each, "", _SAMPLE)) for each in listings}
+        keys = await store.keys(min(listings, key=sizes.__getitem__))
+        parts = sorted(key.rpartition("/")[2] for key in keys)
+    else:
+        parts = [key_part(session)]
+    return [
+        unquote(part, errors="surrogatepass")
+        for part in parts
+        if all([await store.update(each + part, _unchanged) for each in listings])
+    ]
+
+
+async def _delete(store: Store, keys: list[str]) -> int:
+    """How many of them there were."""
+    held: dict[str, Any] = {}
+    for key in keys:
+        await store.update(key, lambda value, key=key: held.__setitem__(key, value))  # type: ignore[misc]
+    return sum(value is not None for value in held.values())
+
+
+def _pairs(stored: Any) -> list[list[str]]:
+    if stored is not None and stored.get("version") != _VERSION:
+        raise ConfigError("This session was stored by a newer guardbus. Upgrade to it.")
+    return stored["tags"] if stored else []
+
+
+def _listing(name: str, value: str) -> str:
+    return f"sessions/{key_part(name)}={key_part(value)}/"
+
+
+def _unchanged(stored: Any) -> Any:
+    return stored

@@ -1,0 +1,66 @@
+"""Parts of any store: one page of its keys, and the keys under one prefix."""
+
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote
+
+import anyio
+
+from guardbus._types.errors import ConfigError
+
+from ._protocol import Store
+
+
+async def keys_after(store: Store, prefix: str, after: str, limit: int) -> list[str]:
+    """In order, the first `limit` keys that start with `prefix` and sort after `after`."""
+    if (paged := getattr(store, "keys_after", None)) is not None:
+        page: list[str] = await paged(prefix, after, limit)
+        return page
+    return sorted(key for key in await store.keys(prefix) if key > after)[:limit]
+
+
+def key_part(text: str) -> str:
+    """`text` as one step of a key, whatever characters it holds."""
+    return quote(text, safe="", errors="surrogatepass")
+
+
+class PrefixedStore:
+    """The keys of `store` that start with `prefix`, as a store of their own."""
+
+    def __init__(self, store: Store, prefix: str) -> None:
+        self.whole = store
+        self._prefix = prefix
+        self._update_nowait = getattr(type(store), "update_nowait", None)
+
+    def __repr__(self) -> str:
+        return f"{self.whole!r} under {self._prefix!r}"
+
+    async def update(
+        self, key: str, change: Callable[[Any], Any], *, ttl: float | None = None
+    ) -> Any:
+        return await self.whole.update(self._prefix + key, change, ttl=ttl)
+
+    def update_nowait(
+        self, key: str, change: Callable[[Any], Any], *, ttl: float | None = None
+    ) -> Any:
+        if self._update_nowait is None:
+            raise anyio.WouldBlock
+        return self._update_nowait(self.whole, self._prefix + key, change, ttl=ttl)
+
+    async def keys(self, prefix: str) -> list[str]:
+        own = self._prefix
+        return [key.removeprefix(own) for key in await self.whole.keys(own + prefix)]
+
+    async def keys_after(self, prefix: str, after: str, limit: int) -> list[str]:
+        own = self._prefix
+        page = await keys_after(self.whole, own + prefix, own + after, limit)
+        return [key.removeprefix(own) for key in page]
+
+
+def in_namespace(store: Store, namespace: str | None) -> Store:
+    """The part of `store` that belongs to `namespace`. With none, that is `store` itself."""
+    if namespace is None:
+        return store
+    if not isinstance(namespace, str) or not namespace:
+        raise ConfigError('namespace= takes a name, such as "acme". Leave it out to have none.')
+    return PrefixedStore(store, f"namespace/{key_part(namespace)}/")
