@@ -1,17 +1,12 @@
 """Puts a LangChain agent, or the tools of a LangGraph graph, behind a bus."""
 
-from importlib.util import find_spec
+from guardbus.adapter import require_framework
 
-from guardbus import ConfigError
+require_framework("langchain", "1.7.1", extra="langchain", module="langchain")
+require_framework("langgraph", "1.3.6", extra="langchain", module="langgraph")
 
-if not (find_spec("langchain") and find_spec("langgraph")):
-    raise ConfigError(
-        "guardbus_langchain needs LangChain and LangGraph. Install guardbus with its langchain "
-        'extra: pip install ".[langchain]" in a checkout.'
-    )
-
-from ._approvals import answer
-from ._denial import denial
-from ._middleware import BusMiddleware, middleware
+from ._denial import denial  # noqa: E402
+from ._middleware import BusMiddleware, middleware  # noqa: E402
+from ._pause import answer  # noqa: E402
 
 __all__ = ["BusMiddleware", "answer", "denial", "middleware"]

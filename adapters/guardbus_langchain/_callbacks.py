@@ -10,7 +10,7 @@ from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, C
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 
 
-class Audience:
+class NodeCallbacks:
     """The callbacks of the node that is executing.
 
     `handlers` are this run's. Process-wide ones, such as LangSmith's, are not among them:
@@ -33,7 +33,7 @@ class Audience:
     @contextmanager
     def only(self, *handlers: BaseCallbackHandler) -> Iterator[None]:
         """What runs in this block reports to `handlers` instead."""
-        if not self.handlers:
+        if not (self.handlers or handlers):
             yield
             return
         config = self._config.copy()
@@ -46,8 +46,8 @@ class Audience:
 
 
 @contextmanager
-def unheard() -> Iterator[Audience]:
+def muted() -> Iterator[NodeCallbacks]:
     """For running guards: one that asks a model of its own would stream what it is judging."""
-    audience = Audience()
-    with audience.only():
-        yield audience
+    callbacks = NodeCallbacks()
+    with callbacks.only():
+        yield callbacks

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import merge_content
 
-from ._blocks import is_text
+from ._codec import is_text
 
 
 class Piece(NamedTuple):
     text: str
     part: int  # from 0
-    begins: bool
     #: What places its block in the reply, or None for a bare string.
     place: dict[str, Any] | None
 
@@ -32,9 +31,8 @@ class ChunkParts:
             self._in_string &= isinstance(content, str)  # a string in a list never runs on
             text = block if isinstance(block, str) else is_text(block) and block["text"]
             if text:
-                begins = self._enter(block)
-                self._part += begins
-                yield Piece(text, self._part, begins, self._place)
+                self._part += self._enter(block)
+                yield Piece(text, self._part, self._place)
 
     def _enter(self, block: str | dict[str, Any]) -> bool:
         """Whether `block` begins a part."""

@@ -1,8 +1,9 @@
-"""What a run owes the graph's messages: edits to store, and a memory to send in their place."""
+"""The graph's messages: the edits that a run must store, and the memory that it sends."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import is_
 from typing import Any, cast
 from uuid import uuid4
 
@@ -24,6 +25,8 @@ class History:
         self._memory: list[BaseMessage] | None = None
 
     def replace_input(self, checked: Sequence[BaseMessage]) -> None:
+        if _same(checked, self.given):
+            return
         old = {message.id: message for message in self.given}
         ids = [message.id for message in checked]
         kept = [id for id in old if id in {*ids}] if ids != [*old] else ids
@@ -49,7 +52,8 @@ class History:
             self.replace_input([])
 
     def replace_memory(self, loaded: Sequence[BaseMessage], checked: list[BaseMessage]) -> None:
-        self._loaded, self._memory = [message.id for message in loaded], checked
+        if not _same(checked, loaded):
+            self._loaded, self._memory = [message.id for message in loaded], checked
 
     def take_edits(self, stored: Sequence[BaseMessage]) -> list[BaseMessage]:
         edits, self.edits = self.edits, []
@@ -108,6 +112,10 @@ def _applicable(edits: Sequence[BaseMessage], stored: Sequence[BaseMessage]) -> 
         ids = {message.id for message in stored}
         return [e for e in latest.values() if e.id in ids or not isinstance(e, RemoveMessage)]
     return [*latest.values()]
+
+
+def _same(new: Sequence[BaseMessage], old: Sequence[BaseMessage]) -> bool:
+    return len(new) == len(old) and all(map(is_, new, old))
 
 
 def _renamed(message: BaseMessage) -> BaseMessage:

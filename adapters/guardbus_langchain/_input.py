@@ -11,31 +11,31 @@ from langchain_core.messages import BaseMessage, RemoveMessage, convert_to_messa
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Overwrite
 
-from guardbus import ConfigError, Input, Memory
-from guardbus.adapter import Messages, Options
+from guardbus import ConfigError
+from guardbus.adapter import Options
 
-from ._approvals import refuse_stray_answer
-from ._callbacks import unheard
+from ._callbacks import muted
+from ._codec import STORED
+from ._context import RunContext, identify
 from ._denial import is_passing
 from ._history import start_of_unanswered
-from ._messages import read_message, write_messages
 from ._open_calls import close_open_calls
-from ._run import GraphRun, identify
+from ._pause import refuse_stray_answer
 
 
 class CheckedInput(dict[str, Any]):
     """An input that has passed `on_input`. It carries its run, for the agent to go on with."""
 
-    def __init__(self, inputs: Mapping[str, Any], run: GraphRun) -> None:
+    def __init__(self, inputs: Mapping[str, Any], run: RunContext) -> None:
         super().__init__(inputs, messages=[m.model_copy() for m in run.history.given])
         self._unclaimed = weakref.finalize(self, _end_unclaimed, run)
         self._unclaimed.atexit = False
 
-    def claim(self, options: Options, config: RunnableConfig) -> GraphRun | None:
+    def claim(self, options: Options, config: RunnableConfig) -> RunContext | None:
         """The run, once, and only for the middleware, session and tags that it was begun with."""
         if (held := self._unclaimed.peek()) is None:
             return None
-        run: GraphRun = held[2][0]
+        run: RunContext = held[2][0]
         if run.options is options and run.identity == identify(options, config):
             return run if self._unclaimed.detach() else None
         return None
@@ -44,11 +44,11 @@ class CheckedInput(dict[str, Any]):
         return dict, (dict(self),)
 
 
-def _end_unclaimed(run: GraphRun) -> None:
+def _end_unclaimed(run: RunContext) -> None:
     run.soon(run.turn.end())
 
 
-async def check_ahead(run: GraphRun, inputs: Mapping[str, Any]) -> CheckedInput:
+async def check_ahead(run: RunContext, inputs: Mapping[str, Any]) -> CheckedInput:
     """Begin `run` before the graph does, so that the graph never sees the raw input."""
     if not isinstance(inputs, Mapping) or "messages" not in inputs:
         raise ConfigError('check_input() takes the agent\'s input, as in {"messages": [...]}.')
@@ -56,9 +56,9 @@ async def check_ahead(run: GraphRun, inputs: Mapping[str, Any]) -> CheckedInput:
         raise ConfigError("check_input() takes new messages. Remove old ones with update_state().")
     run.history.given = [_with_id(message) for message in _messages_in(inputs)]
     try:
-        with unheard():
+        with muted():
             await run.start()
-            await _check_input(run)
+            run.history.replace_input(await run.turn.check_input(run.history.given, STORED))
     except BaseException as error:
         await run.turn.end(error)
         raise
@@ -66,7 +66,7 @@ async def check_ahead(run: GraphRun, inputs: Mapping[str, Any]) -> CheckedInput:
     return CheckedInput(inputs, run)
 
 
-async def admit(run: GraphRun, inputs: Any, stored: Sequence[BaseMessage]) -> None:
+async def admit(run: RunContext, inputs: Any, stored: Sequence[BaseMessage]) -> None:
     """Check the messages of a graph that was given `inputs`. A stop is left in `run.turn`."""
     history = run.history
     is_new = isinstance(inputs, Command) or not run.resumed  # a subgraph gets its old input again
@@ -80,27 +80,13 @@ async def admit(run: GraphRun, inputs: Any, stored: Sequence[BaseMessage]) -> No
         if not run.resumed:
             refuse_stray_answer(inputs)
         if not already_checked and (given or not run.resumed):
-            await _check_input(run)
+            history.replace_input(await run.turn.check_input(given, STORED))
         # An input that replaces older messages does not follow the history, and cannot move.
         if not run.resumed and loaded and stored[len(loaded) - 1] is loaded[-1]:
             loaded += await close_open_calls(run, loaded)
-        await _check_memory(run, loaded)
+        history.replace_memory(loaded, await run.turn.check_memory(loaded, STORED))
     if run.turn.stop:
         history.forget_input()
-
-
-async def _check_input(run: GraphRun) -> None:
-    view = Messages(run.history.given, read_message)
-    checked = await run.turn.check(Input(view))
-    if checked.messages is not view:
-        run.history.replace_input(write_messages(view, checked.messages))
-
-
-async def _check_memory(run: GraphRun, loaded: list[BaseMessage]) -> None:
-    view = Messages(loaded, read_message)
-    checked = await run.turn.check(Memory(view))
-    if checked.messages is not view:
-        run.history.replace_memory(loaded, write_messages(view, checked.messages))
 
 
 def _split(

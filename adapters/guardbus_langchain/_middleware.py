@@ -18,21 +18,22 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from guardbus import Bus, ConfigError
-from guardbus.adapter import Options, Paused, Tags
+from guardbus.adapter import Options, Paused, Tags, in_thread, run_blocking
 
-from ._approvals import pause, require_checkpointer, take_answer
-from ._bridge import threaded, wait
-from ._callbacks import unheard
+from ._callbacks import muted
+from ._checkpoints import written_since_reply
+from ._context import RunContext
 from ._denial import is_last_words, last_words, recall_halt
-from ._graphs import Invocation, attach, current_invocation
 from ._history import open_calls
 from ._input import CheckedInput, admit, check_ahead
-from ._model_call import GuardedModelCall
-from ._pending import written_since_reply
-from ._run import GraphRun
-from ._tool_call import GuardedToolCall
+from ._invocations import Invocation, attach, current_invocation
+from ._model import GuardedModelCall
+from ._pause import pause, require_checkpointer, take_answer
+from ._request import tools_of
+from ._setup import AGENT
 from ._tool_node import tool_node
 from ._tool_result import Returned
+from ._tools import GuardedToolCall
 
 Update = dict[str, Any] | None
 
@@ -45,14 +46,18 @@ def middleware(
     other_tools: Iterable[str] = (),
     hosted_tools: bool = False,
     service_history: bool = False,
+    unchecked: Iterable[str] = (),
 ) -> BusMiddleware:
     """Put an agent behind `bus`: `create_agent(..., middleware=[..., middleware(bus)])`.
 
     The session is the config's `thread_id`. `tags` is a mapping, or a function of the run's
     config. `other_tools` are tools that guards name but that other agents have. `hosted_tools` and
     `service_history` accept tools, and a conversation, that stay with the provider.
+    `unchecked` are the hooks that a `tool_node` may go without. Raises `ConfigError` for a wrong
+    option.
     """
-    return BusMiddleware(Options(bus, on_deny, tags, other_tools, hosted_tools, service_history))
+    given = bus, on_deny, tags, other_tools, hosted_tools, service_history
+    return BusMiddleware(Options(*given, unchecked=unchecked, host=AGENT))
 
 
 class BusMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -72,13 +77,15 @@ class BusMiddleware(AgentMiddleware[Any, Any, Any]):
 
         LangGraph checkpoints its input before any middleware runs. This keeps the raw input out.
         """
-        return wait(self.acheck_input(inputs, config))
+        return run_blocking(self.acheck_input(inputs, config))
 
     async def acheck_input(
         self, inputs: Mapping[str, Any], config: RunnableConfig | None = None
     ) -> dict[str, Any]:
         """As `check_input`, for `ainvoke` and `astream`."""
-        return await check_ahead(GraphRun(self._options, ensure_config(config), sync=False), inputs)
+        return await check_ahead(
+            RunContext(self._options, ensure_config(config), sync=False), inputs
+        )
 
     def tool_node(
         self, tools: Sequence[BaseTool | Callable[..., Any]], *, name: str = "tools"
@@ -88,86 +95,86 @@ class BusMiddleware(AgentMiddleware[Any, Any, Any]):
 
     @hook_config(can_jump_to=["end"])
     def before_agent(self, state: Any, runtime: Any) -> Update:
-        return wait(self._begin(state, sync=True))
+        return run_blocking(self._begin(state, sync=True))
 
     @hook_config(can_jump_to=["end"])
     async def abefore_agent(self, state: Any, runtime: Any) -> Update:
         return await self._begin(state, sync=False)
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
-        return wait(self._model(request, threaded(handler), sync=True))
+        return run_blocking(self._model(request, in_thread(handler), sync=True))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
         return await self._model(request, handler, sync=False)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Any:
-        return wait(self._tool(request, threaded(handler), sync=True))
+        return run_blocking(self._tool(request, in_thread(handler), sync=True))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Any:
         return await self._tool(request, handler, sync=False)
 
     def after_agent(self, state: Any, runtime: Any) -> Update:
-        return wait(self._finish(state, sync=True))
+        return run_blocking(self._finish(state, sync=True))
 
     async def aafter_agent(self, state: Any, runtime: Any) -> Update:
         return await self._finish(state, sync=False)
 
     async def _begin(self, state: Any, *, sync: bool) -> Update:
-        with unheard():
+        with muted():
             run = await self._run(state, sync=sync, begins=True)
         edits = run.history.take_edits(state["messages"])
         if run.turn.stop is None:
             return {"messages": edits} if edits else None
-        if run.error is None:
+        if run.turn.error is None:
             edits.append(last_words(run.turn, passing=not run.history.shared))
         return {"messages": edits, "jump_to": "end", **_without_old_answer(state)}
 
     async def _model(
         self, request: ModelRequest[Any], handler: Any, *, sync: bool
     ) -> ExtendedModelResponse[Any]:
-        with unheard() as audience:
+        with muted() as callbacks:
             run = await self._run(request.state, sync=sync)
-            return await GuardedModelCall(run, audience, handler).run(request)
+            return await GuardedModelCall(run, callbacks, handler).run(request)
 
     async def _tool(self, request: ToolCallRequest, handler: Any, *, sync: bool) -> Returned:
         task = getattr(request.runtime.execution_info, "task_id", "")
-        with unheard() as audience:
+        with muted() as callbacks:
             run = await self._run(request.state, sync=sync)
             resumed = None
             if run.resumed and not run.asked_model:
                 resumed = take_answer(current_invocation(), task)
                 messages = request.state["messages"]
                 recall_halt(run.turn, await written_since_reply(messages, checkpoints=1, sync=sync))
+            if not run.asked_model:
                 with run.stopping():
-                    names = [tool.name for tool in request.runtime.tools]
-                    run.turn.require_tools(names, elsewhere=self._options.other_tools)
+                    run.turn.require_tools(tools_of(run, request.runtime.tools))
             try:
-                with run.siblings.running(request.tool_call["id"]):
-                    call = GuardedToolCall(run, audience, request, handler)
+                with run.batch.running(request.tool_call["id"]):
+                    call = GuardedToolCall(run, callbacks, request, handler)
                     return await call.run(resumed, may_answer=True)
             except Paused as paused:
                 asked = paused.request
             with run.stopping():
                 require_checkpointer(asked, request.runtime.config)
-            await run.siblings.wait_for(c["id"] for c in open_calls(request.state["messages"]))
+            await run.batch.wait_for(c["id"] for c in open_calls(request.state["messages"]))
             if run.turn.stop:  # the bus now refuses the call, and voids its grant as the run ends
-                call = GuardedToolCall(run, audience, request, handler)
+                call = GuardedToolCall(run, callbacks, request, handler)
                 return await call.run(None, may_answer=True)
         raise run.turn.fail(pause(asked, task))
 
     async def _finish(self, state: Any, *, sync: bool) -> Update:
-        with unheard():
+        with muted():
             run = await self._run(state, sync=sync)
         run.unfinished = False
         edits = run.history.take_edits(state["messages"])
-        if run.error is not None:
+        if run.turn.error is not None:
             if not edits:  # otherwise they are stored first, and the run raises as it ends
-                raise run.error
+                raise run.turn.error
         elif run.turn.stop and not is_last_words(state["messages"][-1]):
             edits.append(last_words(run.turn))
         return {"messages": edits} if edits else None
 
-    async def _run(self, state: Any, *, sync: bool, begins: bool = False) -> GraphRun:
+    async def _run(self, state: Any, *, sync: bool, begins: bool = False) -> RunContext:
         """The run of this invocation. After a resume or a jump, it begins in any node."""
         invocation = current_invocation()
         run = invocation.runs.get(self._options) or self._new_run(invocation, sync, begins)
@@ -177,17 +184,17 @@ class BusMiddleware(AgentMiddleware[Any, Any, Any]):
                 run.admitted = True
         return run
 
-    def _new_run(self, invocation: Invocation, sync: bool, begins: bool) -> GraphRun:
+    def _new_run(self, invocation: Invocation, sync: bool, begins: bool) -> RunContext:
         options, config, inputs = self._options, ensure_config(), invocation.inputs
         if not begins and config["metadata"].get("ls_integration") != "langchain_create_agent":
             raise ConfigError(
                 "The middleware's hooks only work together, in create_agent. In a graph of your "
                 "own, use middleware(bus).tool_node(tools)."
             )
+        resumed = not begins and any(_resumes(each.inputs) for each in invocation.lineage())
         run = inputs.claim(options, config) if isinstance(inputs, CheckedInput) else None
-        run = run or GraphRun(options, config, sync=sync)
+        run = run or RunContext(options, config, sync=sync, resumed=resumed)
         run.sync = sync
-        run.resumed = not begins and any(_resumes(each.inputs) for each in invocation.lineage())
         is_node = "|" in config["metadata"].get("langgraph_checkpoint_ns", "")
         run.history.shared = is_node and run.turn.run.parent is None
         attach(invocation, options, run)

@@ -15,10 +15,10 @@ from langgraph.types import Interrupt
 
 import guardbus
 
-from ._approvals import request_in
+from ._checkpoints import written_since_reply
+from ._context import RunContext
 from ._history import open_calls
-from ._pending import written_since_reply
-from ._run import GraphRun
+from ._pause import request_in
 from ._tool_result import error_message
 
 _CHECKPOINTS = 20  # the discarded step is among the last few
@@ -30,7 +30,7 @@ _UNKNOWN = guardbus.Deny(
 )
 
 
-async def close_open_calls(run: GraphRun, loaded: Sequence[BaseMessage]) -> list[BaseMessage]:
+async def close_open_calls(run: RunContext, loaded: Sequence[BaseMessage]) -> list[BaseMessage]:
     """The missing results of the last reply in `loaded`. They are stored ahead of the input."""
     answered = {getattr(message, "tool_call_id", None) for message in run.history.given}
     calls = [call for call in open_calls(loaded) if call["id"] not in answered]
@@ -42,7 +42,7 @@ async def close_open_calls(run: GraphRun, loaded: Sequence[BaseMessage]) -> list
     return results
 
 
-async def _result_of(run: GraphRun, call: ToolCall, written: list[Any]) -> BaseMessage:
+async def _result_of(run: RunContext, call: ToolCall, written: list[Any]) -> BaseMessage:
     call_id, verdict = call["id"] or "", _UNKNOWN
     for each in written:
         if isinstance(each, ToolMessage) and each.tool_call_id == call_id:
@@ -51,5 +51,5 @@ async def _result_of(run: GraphRun, call: ToolCall, written: list[Any]) -> BaseM
         if request["call_id"] == call_id:
             await run.turn.reject(guardbus.ToolCall(call["name"], id=call_id), request["id"])
             verdict = _WITHDRAWN
-    result = error_message(call["name"], call_id, verdict.to_dict())
+    result = error_message(call["name"], call_id, verdict)
     return result.model_copy(update={"id": str(uuid4())})

@@ -19,11 +19,12 @@ from langchain.agents.structured_output import (
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from pydantic import TypeAdapter
 
-from guardbus import ConfigError, ModelCall, ModelResult, ToolCall, Usage
-from guardbus.adapter import TextParts
+from guardbus import ConfigError, ModelCall, ModelResult, ToolCall
+from guardbus.adapter import Turn, identical
 
-from ._messages import calls_of, filled_strings_of, rewritten, strings_of
-from ._run import GraphRun
+from ._call_copies import calls_of
+from ._codec import REPLY, texts_of
+from ._usage import usage_of
 
 Unparsed = (StructuredOutputValidationError, MultipleStructuredOutputsError)
 
@@ -62,31 +63,29 @@ class Reply:
         """The calls that are a structured response, and that no tool will run."""
         calls = calls_of(self.message)
         if self.error is not None:
-            return list(calls)
+            return calls
         done = {getattr(message, "tool_call_id", None) for message in self.response.result}
         return [call for call in calls if call.id in done]
 
 
 def read_reply(call: ModelCall, reply: Reply) -> ModelResult:
     message, answers = reply.message, reply.answers
-    texts, reasoning, extras = strings_of(message)
-    parts = TextParts(texts)
-    lines = [json.dumps(answer.args, ensure_ascii=False, default=str) for answer in answers]
     about = message.response_metadata
-    return ModelResult(
+    result = REPLY.read_reply(
         call,
-        "\n".join(filter(None, [parts.text, *lines])),
-        [each for each in calls_of(message) if each not in answers],
-        _usage_of(message),
-        reasoning=tuple(reasoning),
-        extras=(*extras, *parts.extras),
+        [message],
+        usage_of(message),
         model=about.get("model_name") or about.get("model"),
         finish_reason=_finish_reason(message),
         source=reply,
     )
+    if not answers:
+        return result
+    text = "\n".join(filter(None, [result.text, *map(_line, answers)]))
+    return replace(result, text=text, tool_calls=[c for c in result.tool_calls if c not in answers])
 
 
-def write_reply(run: GraphRun, result: ModelResult) -> Reply:
+def write_reply(turn: Turn, result: ModelResult) -> Reply:
     """The reply as the guards left it. An around hook may have made it up."""
     reply = result.source
     if not isinstance(reply, Reply):
@@ -95,22 +94,22 @@ def write_reply(run: GraphRun, result: ModelResult) -> Reply:
         return _written(reply, result)
     except (ValueError, TypeError):  # their messages quote the reply
         pass
-    raise run.unapplied("the structured response no longer fits its schema", *_HOOKS)
+    raise turn.unapplied("the structured response no longer fits its schema", *_HOOKS)
 
 
 def _written(reply: Reply, result: ModelResult) -> Reply:
-    old, text, answers = reply.message, result.text, reply.answers
+    old, answers = reply.message, reply.answers
     if answers:
-        text, *lines = f"\n{text}".rsplit("\n", len(answers))
-        text = text[1:]
-        pairs = zip(answers, lines, strict=True)
-        answers = [replace(answer, args=json.loads(line)) for answer, line in pairs]
-    calls, old_calls = [*result.tool_calls, *answers], calls_of(old)
-    if len(calls) == len(old_calls) and all(call in calls for call in old_calls):
-        calls = list(old_calls)
-    old_parts = TextParts(filled_strings_of(old)[0])
-    parts, extras = old_parts.split(text, result.extras)
-    new = rewritten(old, parts, result.reasoning, extras, calls)
+        text, *lines = f"\n{result.text}".rsplit("\n", len(answers))
+        answers = [
+            answer if line == _line(answer) else replace(answer, args=json.loads(line))
+            for answer, line in zip(answers, lines, strict=True)
+        ]
+        calls = [*result.tool_calls, *answers]
+        if identical(calls, sorted(calls_of(old), key=reply.answers.__contains__)):
+            calls = calls_of(old)
+        result = replace(result, text=text[1:], tool_calls=calls)
+    (new,) = REPLY.write_reply([old], result)
     if result.finish_reason not in (None, _finish_reason(old)):
         metadata = {**new.response_metadata, "finish_reason": result.finish_reason}
         new = new.model_copy(update={"response_metadata": metadata})
@@ -122,10 +121,14 @@ def _written(reply: Reply, result: ModelResult) -> Reply:
         return Reply(ModelResponse([new]), StructuredOutputValidationError(name, withheld, new))
     parsed = reply.response.structured_response
     if parsed is not None:
-        source = json.dumps(answers[0].args) if answers else "".join(parts)
+        source = json.dumps(answers[0].args) if answers else "".join(texts_of(new))
         parsed = TypeAdapter(type(parsed)).validate_json(source)
     messages = [new if each is old else _echo(each, parsed) for each in reply.response.result]
     return Reply(ModelResponse(messages, parsed))
+
+
+def _line(answer: ToolCall) -> str:
+    return json.dumps(answer.args, ensure_ascii=False, default=str)
 
 
 def _echo(message: BaseMessage, parsed: Any) -> BaseMessage:
@@ -146,18 +149,3 @@ def _finish_reason(message: AIMessage) -> str | None:
         return None
     reason = _FINISH_REASONS.get(given.lower(), given.lower())
     return "tool_calls" if reason == "stop" and message.tool_calls else reason
-
-
-def _usage_of(message: AIMessage) -> Usage | None:
-    if not (usage := message.usage_metadata):
-        return None
-    inputs: Any = usage.get("input_token_details") or {}
-    outputs: Any = usage.get("output_token_details") or {}
-    return Usage(
-        usage["input_tokens"],
-        usage["output_tokens"],
-        cache_read_tokens=inputs.get("cache_read") or 0,
-        cache_write_tokens=inputs.get("cache_creation") or 0,
-        reasoning_tokens=outputs.get("reasoning") or 0,
-        total_tokens=usage["total_tokens"],
-    )

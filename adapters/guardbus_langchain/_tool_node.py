@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.runnables import ensure_config
@@ -11,74 +12,49 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
-from guardbus import ConfigError, Guard, ModelCall
-from guardbus.adapter import Options, Paused, Turn
+from guardbus import ConfigError
+from guardbus.adapter import Options, Paused, Turn, in_thread, run_blocking
 
-from . import _bridge
-from ._callbacks import unheard
-from ._graphs import attach, current_invocation
-from ._run import GraphRun
-from ._tool_call import GuardedToolCall, Handler
+from ._callbacks import muted
+from ._context import RunContext
+from ._invocations import attach, current_invocation
+from ._request import read_tool, tools_of
+from ._setup import TOOL_NODE
 from ._tool_result import Returned
-
-_OUT_OF_REACH = (
-    "on_input",
-    "on_memory",
-    "before_model",
-    "around_model",
-    "after_model",
-    "on_output",
-    "before_batch",
-    "after_batch",
-)
+from ._tools import GuardedToolCall, Handler
 
 
 def tool_node(
     options: Options, tools: Sequence[BaseTool | Callable[..., Any]], name: str
 ) -> ToolNode:
+    own = replace(options, host=TOOL_NODE)
+
     def wrap(request: ToolCallRequest, handler: Any) -> Returned:
-        return _bridge.wait(_call(options, request, _bridge.threaded(handler), sync=True))
+        return run_blocking(_call(options, own, request, in_thread(handler), sync=True))
 
     async def awrap(request: ToolCallRequest, handler: Any) -> Returned:
-        return await _call(options, request, handler, sync=False)
+        return await _call(options, own, request, handler, sync=False)
 
     node = ToolNode(tools, name=name, wrap_tool_call=wrap, awrap_tool_call=awrap)
-    turn = Turn(options.bus)  # never started: it only answers questions about the chain
-    unreached = [f"{guard}.{hook}" for hook in _OUT_OF_REACH for guard in turn.guards_on(hook)]
-    unreached += [
-        f"{guard.guard_options.name or type(guard).__name__}.reserve"
-        for guard in filter(_reserves_for_models, options.bus.guards)
-    ]
-    if unreached:
-        raise ConfigError(
-            f"A tool node sees tool calls only, so {', '.join(unreached)} would never run on the "
-            "rest. Give the node a bus of tool guards, or make create_agent(..., "
-            "middleware=[middleware(bus)]) a node of the graph."
-        )
-    turn.require_tools(node.tools_by_name, elsewhere=options.other_tools)
+    Turn(own).require_tools([*map(read_tool, node.tools_by_name.values())])
     return node
 
 
-def _reserves_for_models(guard: Guard) -> bool:
-    reserves = getattr(guard.reserve, "__func__", None) is not Guard.reserve
-    enforced = guard.uses_hook("reserve") and not guard.guard_options.shadow
-    return reserves and enforced and ModelCall in guard.reserves_for
-
-
 async def _call(
-    options: Options, request: ToolCallRequest, handler: Handler, *, sync: bool
+    owner: object, options: Options, request: ToolCallRequest, handler: Handler, *, sync: bool
 ) -> Returned:
+    """The nodes of one `owner` share a run."""
     invocation = current_invocation()
-    if (run := invocation.runs.get(options)) is None:
-        tools = [tool.name for tool in request.runtime.tools]
-        run = GraphRun(options, ensure_config(), sync=sync, tools=tools)
+    if (run := invocation.runs.get(owner)) is None:
+        run = RunContext(options, ensure_config(), sync=sync)
+        run.turn.require_tools(tools_of(run, request.runtime.tools))
         run.unfinished = False
-        attach(invocation, options, run)
+        attach(invocation, owner, run)
     try:
-        with unheard() as audience:
+        with muted() as callbacks:
             async with run.opening:
                 await run.start()
-            call = GuardedToolCall(run, audience, request, handler)
+            call = GuardedToolCall(run, callbacks, request, handler)
             returned = await call.run(None, may_answer=False)
     except GraphBubbleUp:
         run.unfinished = True

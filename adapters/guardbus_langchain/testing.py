@@ -20,8 +20,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import Field
 
 from guardbus import ToolCall, Usage
-
-from ._bridge import wait
+from guardbus.adapter import run_blocking
 
 __all__ = ["ScriptedModel"]
 
@@ -73,11 +72,13 @@ class ScriptedModel(BaseChatModel):
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
     ) -> Iterator[ChatGenerationChunk]:
         reply = self._step(messages, options)
-        for piece in self._play(wait(_awaited(reply)) if isawaitable(reply) else reply, messages):
+        for piece in self._play(
+            run_blocking(_awaited(reply)) if isawaitable(reply) else reply, messages
+        ):
             if isinstance(piece, AIMessageChunk):
                 yield ChatGenerationChunk(message=piece)
             elif isawaitable(waiting := piece()):
-                wait(_awaited(waiting))
+                run_blocking(_awaited(waiting))
 
     async def _astream(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any

@@ -69,7 +69,8 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     if threading.current_thread() is loop.thread:
         work.close()
         raise ConfigError(
-            "A guard made a blocking call to a guarded agent or tool. Await its async form."
+            "A guard made a blocking call to a guarded agent or tool. Await its async form, such "
+            "as ainvoke()."
         )
     outcome: Future[T] = Future()
     errands: SimpleQueue[Callable[[], None] | None] = SimpleQueue()

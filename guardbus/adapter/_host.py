@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Coroutine, Iterable
 from dataclasses import KW_ONLY, dataclass
+from importlib.util import find_spec
 from typing import Any
 
 from guardbus._engine.chain import Chain
@@ -63,15 +64,18 @@ def unhonoured(chain: Chain, host: Host) -> dict[str, list[str]]:
     }
 
 
-def require_framework(distribution: str, oldest: str, *, extra: str) -> None:
+def require_framework(distribution: str, oldest: str, *, extra: str, module: str = "") -> None:
     """Raise `ConfigError` unless the package `distribution` is installed, at `oldest` or later.
 
     Call it before importing the framework. `extra` is the guardbus extra that installs it.
+    `module` is a top-level module of the package, which must be there too.
     """
     from importlib.metadata import PackageNotFoundError, version
 
     try:
         installed = version(distribution)
+        if module and find_spec(module) is None:
+            raise PackageNotFoundError(distribution)
     except PackageNotFoundError:
         problem = "it is not installed"
     else:

@@ -93,6 +93,12 @@ class Visitor:
     def unread(self, media_type: str) -> None:
         """Note a part that holds no text, such as a file that the provider keeps."""
 
+    def thoughts(self) -> Self:
+        """This visitor, for a provider's block of reasoning: its strings count as reasoning."""
+        thoughts = copy.copy(self)
+        thoughts._extras = "reasoning"
+        return thoughts
+
     def aside(self) -> Self:
         """This visitor, for a message inside the message: all of its strings count as extras."""
         aside = copy.copy(self)

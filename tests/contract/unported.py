@@ -8,19 +8,6 @@ from fnmatch import fnmatchcase
 import pytest
 
 CASES = """
-# langchain
-langchain-streamed a_stream_that_will_raise_its_deny_says_nothing
-langchain* listing_the_missing_hooks_as_unchecked_lets_the_rest_be_enforced
-langchain* unchecked_does_not_switch_off_a_hook_that_the_host_has
-langchain* a_misspelt_hook_in_unchecked_is_refused
-langchain* arguments_that_the_tool_would_not_get_as_rewritten_stop_the_run[nested]
-langchain* the_model_gets_a_rewritten_tool_and_the_real_one_runs[description]
-langchain* the_model_gets_a_rewritten_tool_and_the_real_one_runs[parameters]
-langchain* calls_are_shown_and_stored_in_the_order_that_a_guard_gave_them
-langchain* an_argument_that_only_changes_its_type_is_changed[after_model-True]
-langchain* an_argument_that_only_changes_its_type_is_changed[after_model-1.0]
-langchain* the_import_refuses_an_older_framework
-
 
 # openai-agents
 openai-agents* listing_the_missing_hooks_as_unchecked_lets_the_rest_be_enforced

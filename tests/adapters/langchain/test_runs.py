@@ -13,7 +13,7 @@ from langgraph.errors import GraphRecursionError
 
 from guardbus import Bus, ConfigError, Guard, GuardFailed, Input, ToolCall, guard
 from guardbus_guards import SpendCap, ToolCalls
-from guardbus_langchain import _graphs, middleware
+from guardbus_langchain import _invocations, middleware
 from guardbus_langchain.testing import ScriptedModel
 
 from .support import SECRET, THREAD, Ends, Redact, build, holds, run, stored
@@ -241,7 +241,7 @@ async def test_a_hook_that_is_called_outside_a_graph_is_refused():
 
 async def test_chains_that_are_cancelled_as_they_start_are_forgotten():
     agent, _ = build([Ends()], lambda _: "ok", checkpointer=None)
-    others, config = set(_graphs._running), {"callbacks": [AsyncCallbackHandler()]}
+    others, config = set(_invocations._running), {"callbacks": [AsyncCallbackHandler()]}
     for steps in range(25):
         task = asyncio.create_task(agent.ainvoke({"messages": ["hi"]}, config))
         for _ in range(steps):
@@ -251,7 +251,7 @@ async def test_chains_that_are_cancelled_as_they_start_are_forgotten():
     del task
     await asyncio.sleep(0.01)
     gc.collect()
-    assert _graphs._running.keys() <= others
+    assert _invocations._running.keys() <= others
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,6 @@ def chunk_contents(draw):
 def test_chunks_are_told_into_the_parts_that_langchain_merges_them_into(contents):
     tracker, parts = ChunkParts(), {}
     for piece in [piece for content in contents for piece in tracker.pieces(content)]:
-        assert piece.begins == (piece.part not in parts)
         parts[piece.part] = parts.get(piece.part, "") + piece.text
     merged = merge_content([""], *contents)
     found = [block if isinstance(block, str) else block.get("text") for block in merged]

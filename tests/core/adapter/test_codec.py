@@ -227,3 +227,12 @@ def test_labels_are_references_and_a_codec_may_keep_a_message_in_another_role():
 def test_a_new_message_is_made_by_the_codec():
     view = CODEC.view([["old"]])
     assert CODEC.restore(view, [*view, Message("user", "new")]) == [["old"], ["new"]]
+
+
+def test_the_strings_of_a_block_of_reasoning_count_as_reasoning():
+    class Thinking(Blocks):
+        def map(self, message, visit):
+            return [visit.thoughts().block(block) for block in message]
+
+    read = Thinking().read([{"type": "reasoning", "summary": [{"text": "Hm."}], "id": "rs_1"}])
+    assert (read.reasoning, read.extras) == (("Hm.",), ())

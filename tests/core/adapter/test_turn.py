@@ -281,3 +281,5 @@ def test_a_framework_that_is_old_or_absent_is_refused():
         require_framework("anyio", "400.1", extra="x")
     with pytest.raises(ConfigError, match="not installed"):
         require_framework("guardbus-absent", "1", extra="x")
+    with pytest.raises(ConfigError, match="not installed"):
+        require_framework("anyio", "1", extra="x", module="guardbus_absent")

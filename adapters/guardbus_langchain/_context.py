@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine, Iterable, Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,8 +13,8 @@ from langgraph.errors import GraphBubbleUp, ParentCommand
 from guardbus import ConfigError, Denied, GuardFailed, Tool
 from guardbus.adapter import Options, Turn
 
+from ._batch import BatchProgress
 from ._history import History
-from ._siblings import Siblings
 
 
 def identify(options: Options, config: RunnableConfig) -> tuple[str | None, dict[str, str]]:
@@ -23,41 +23,33 @@ def identify(options: Options, config: RunnableConfig) -> tuple[str | None, dict
     return None if thread is None else str(thread), options.tags_for(config)
 
 
-class GraphRun:
+class RunContext:
     """What the nodes of one invocation share. None of it goes into the graph's state."""
 
     def __init__(
-        self, options: Options, config: RunnableConfig, *, sync: bool, tools: Iterable[str] = ()
+        self, options: Options, config: RunnableConfig, *, sync: bool, resumed: bool = False
     ) -> None:
         self.options = options
         self.identity = session, tags = identify(options, config)
-        self.turn = Turn(
-            options.bus,
-            session=session,
-            tags=tags,
-            tools=tools,
-            signals=(GraphBubbleUp,),
-            can_pause=True,  # whether it has a checkpointer shows only in a node
-        )
+        # Whether it has a checkpointer, and so can really pause, shows only in a node.
+        self.turn = Turn(options, session=session, tags=tags, can_pause=True, resumed=resumed)
         self.sync = sync
         self.history = History()
-        self.siblings = Siblings()
+        self.batch = BatchProgress()
         self.opening = asyncio.Lock()
         self.started = False
         self.admitted = False
         #: Whether it goes on from a checkpoint, and so did not pass `before_agent`.
-        self.resumed = False
+        self.resumed = resumed
         self.asked_model = False
         self.offered: dict[int, tuple[object, Tool]] = {}
-        #: The ids of the last batch's calls whose result is a refusal of ours.
-        self.refused: set[str] = set()
         #: Whether a graph that returns now has only been interrupted.
         self.unfinished = True
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
 
     async def start(self) -> None:
         if not self.started:
-            self.started, self._loop = True, asyncio.get_running_loop()
+            self.started = True
             await self.turn.start()
 
     @contextmanager
@@ -71,30 +63,19 @@ class GraphRun:
         except (GuardFailed, ConfigError) as failure:
             self.turn.fail(failure)
 
-    @property
-    def error(self) -> Exception | None:
-        """What the caller must get in place of a result."""
-        return self.turn.stop if self.options.raises(self.turn.stop) else None
-
-    def unapplied(self, why: str, *hooks: str) -> Exception:
-        """The failure for a rewrite that LangChain cannot carry out."""
-        guards = ", ".join(self.turn.guards_on(*hooks))
-        reason = f"its rewrite cannot be applied: {why}."
-        return self.turn.fail(GuardFailed(reason, guard=guards, hook=hooks[0]))
-
     async def end(self, error: BaseException | None) -> None:
         """`error` is what the graph raised. Raises a stop that `after_agent` could not."""
         paused = self.unfinished
         if isinstance(error, GraphBubbleUp):  # a nested graph's interrupt, or its handoff
             error, paused = None, not isinstance(error, ParentCommand)
-        unreported = self.error if error is None else None
+        unreported = self.turn.error if error is None else None
         await self.turn.end(unreported or error, paused=paused)
         if unreported:
             raise unreported
 
     def soon(self, work: Coroutine[Any, Any, None]) -> None:
         """Start `work` on the run's loop, from a place that cannot wait."""
-        if self._loop.is_closed():
+        if self.loop.is_closed():
             work.close()
         else:
-            asyncio.run_coroutine_threadsafe(work, self._loop)
+            asyncio.run_coroutine_threadsafe(work, self.loop)

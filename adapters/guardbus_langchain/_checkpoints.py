@@ -10,8 +10,8 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.checkpoint.base import CheckpointTuple
 
-from ._approvals import checkpointer_of
 from ._history import last_results
+from ._pause import checkpointer_of
 
 
 async def written_since_reply(

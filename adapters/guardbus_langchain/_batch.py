@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 _ARRIVAL_SECONDS = 0.25
 
 
-class Siblings:
+class BatchProgress:
     """The tool calls of one run, by id."""
 
     def __init__(self) -> None:

@@ -19,11 +19,13 @@ from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
 from langgraph.constants import TAG_NOSTREAM
 
-from . import _bridge
-from ._blocks import is_text, is_thought
-from ._callbacks import Audience
-from ._chunk_parts import ChunkParts, Piece
-from ._run import GraphRun
+from guardbus.adapter import run_blocking
+
+from ._callbacks import NodeCallbacks
+from ._chunk_parts import ChunkParts
+from ._codec import is_text, is_thought, text_of
+from ._context import RunContext
+from ._denial import is_last_words
 
 
 @dataclass(slots=True)
@@ -46,36 +48,38 @@ class _ModelRun:
 class TokenRelay:
     """The callbacks of one model call, over all of its attempts."""
 
-    def __init__(self, run: GraphRun, audience: Audience) -> None:
-        self._audience = audience
+    def __init__(self, run: RunContext, callbacks: NodeCallbacks) -> None:
+        self._callbacks = callbacks
         self.release = run.turn.release()
+        self._turn = run.turn
         self._judged = run.turn.judges_replies
         self._sync = run.sync
         self._open: dict[UUID, _ModelRun] = {}
         self._reply: _ModelRun | None = None
         self._parts = ChunkParts()
-        self._shown = 0
         self._thoughts_shown = False
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        streams = any(hasattr(handler, "tap_output_aiter") for handler in self._audience.handlers)
-        tap = (_StreamingTap if streams else _Tap)(self, sync=self._sync)
+        streams = any(hasattr(handler, "tap_output_aiter") for handler in self._callbacks.handlers)
+        raw = (_StreamingRawHandler if streams else _RawHandler)(self, sync=self._sync)
         self._reply, self._parts = None, ChunkParts()
         try:
-            with self._audience.only(tap):
+            with self._callbacks.only(raw):
                 yield
         finally:
-            tap.relay = None  # a thread that was given up on may still be streaming
+            raw.relay = None  # a thread that was given up on may still be streaming
 
-    async def finish(self, message: AIMessage, *, stopped: bool = False) -> None:
-        """Show what is left of the checked `message`; all of it, if it replaces the reply."""
+    async def finish(self, message: AIMessage) -> None:
+        """Show what is left of the checked `message`; all of it, if it closes a stopped run."""
         for run in self._take_open():
             if run is not self._reply:
                 await run.end(AIMessage("", response_metadata=message.response_metadata))
                 continue
-            if run.streamed:
-                content = message.content if stopped else self._unshown(message)
+            if self._turn.error:  # LangGraph does not stream a message whose id it has seen
+                await run.show(self._last_chunk(message, "", run))
+            elif run.streamed:
+                content = message.content if is_last_words(message) else self._unshown(message)
                 await run.show(self._last_chunk(message, content, run))
             await run.end(message)
 
@@ -89,12 +93,12 @@ class TokenRelay:
 
     async def started(self, serialized: Any, messages: Any, *, run_id: UUID, **about: Any) -> None:
         place = {key: about.pop(key, None) for key in ("parent_run_id", "tags", "metadata")}
-        callbacks = AsyncCallbackManager(self._audience.handlers, **place)
-        (manager,) = await callbacks.on_chat_model_start(serialized, messages, run_id, **about)
+        outer = AsyncCallbackManager(self._callbacks.handlers, **place)
+        (manager,) = await outer.on_chat_model_start(serialized, messages, run_id, **about)
         run = self._open[run_id] = _ModelRun(manager, TAG_NOSTREAM in (place["tags"] or ()))
         if self._reply is not None and not (run.internal or self._reply.internal):
             self.release.retract()  # middleware after ours has asked again
-            self._parts, self._shown = ChunkParts(), 0
+            self._parts = ChunkParts()
         if self._reply is None or self._reply.internal or not run.internal:
             self._reply = run
 
@@ -115,19 +119,10 @@ class TokenRelay:
         if run := self._open.pop(run_id, None):
             await run.manager.on_llm_error(error)  # without the partial reply
 
-    async def _released(self, piece: Piece) -> str:
-        """Gates see one running text, so a reply's later parts wait for the checks, if any."""
-        if piece.part and self._judged:
-            return ""
-        if piece.part and piece.begins:
-            await self.release.feed("\n")  # as between the parts of the reply's text
-        return await self.release.feed(piece.text)
-
     async def _early(self, chunk: BaseMessage) -> AIMessageChunk | None:
         content: Any = []
         for piece in self._parts.pieces(chunk.content):
-            if text := await self._released(piece):
-                self._shown += len(text)
+            if text := await self.release.feed(piece.text, part=piece.part):
                 place = piece.place
                 content.append(text if place is None else {"type": "text", **place, "text": text})
         if isinstance(chunk.content, str):
@@ -148,14 +143,12 @@ class TokenRelay:
         )
 
     def _unshown(self, message: AIMessage) -> Any:
-        shown = self._shown
         if isinstance(message.content, str):
-            return message.content[shown:]
+            return self.release.remainder([message.content])[0]
+        rests = self.release.remainder([*map(text_of, message.content)])
         blocks: list[Any] = []
-        for block in message.content:
+        for block, rest in zip(message.content, rests, strict=True):
             if is_text(block):
-                text = block if isinstance(block, str) else block["text"]
-                rest, shown = text[shown:], max(shown - len(text), 0)
                 blocks.append(rest if isinstance(block, str) else {**block, "text": rest})
             elif not (self._thoughts_shown and is_thought(block)):
                 blocks.append(block)
@@ -183,7 +176,7 @@ class TokenRelay:
         )
 
 
-class _Tap(BaseCallbackHandler):
+class _RawHandler(BaseCallbackHandler):
     """The one handler that hears the raw reply."""
 
     run_inline = True
@@ -204,10 +197,10 @@ class _Tap(BaseCallbackHandler):
             if self.relay is not None:
                 await method(self.relay, *args, **kwargs)
 
-        return (lambda *args, **kwargs: _bridge.wait(forward(*args, **kwargs))) if sync else forward
+        return (lambda *args, **kwargs: run_blocking(forward(*args, **kwargs))) if sync else forward
 
 
-class _StreamingTap(_Tap):
+class _StreamingRawHandler(_RawHandler):
     """A model streams when one of its handlers has these two methods."""
 
     def tap_output_aiter(self, run_id: UUID, output: AsyncIterator[Any]) -> AsyncIterator[Any]:

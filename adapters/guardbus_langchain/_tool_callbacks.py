@@ -17,12 +17,12 @@ from langchain_core.messages import ToolMessage
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from guardbus import ConfigError, Fail, Ok
+from guardbus.adapter import as_text, identical
 
-from ._callbacks import Audience
-from ._tool_result import as_text
+from ._callbacks import NodeCallbacks
 
 
-class Witness(BaseCallbackHandler):
+class ToolRecorder(BaseCallbackHandler):
     """Sees what a `ToolMessage` no longer shows: the arguments, an exception, `Ok` and `Fail`."""
 
     run_inline = True
@@ -38,7 +38,7 @@ class Witness(BaseCallbackHandler):
         if self._run_id is not None:  # a tool that the tool calls
             return
         self._run_id, self.error, given = run_id, None, inputs or {}
-        if any(given.get(name, value) != value for name, value in self._args.items()):
+        if not all(identical(given.get(name, value), value) for name, value in self._args.items()):
             self._run_id = None
             self.error = ConfigError(
                 "Middleware after guardbus's changed a tool's arguments once they were checked. "
@@ -65,22 +65,22 @@ class Witness(BaseCallbackHandler):
 class ToolEvents:
     """With `held`, the caller hears nothing from inside the tool, and its result once checked."""
 
-    def __init__(self, audience: Audience, request: ToolCallRequest, *, held: bool) -> None:
-        self._audience = audience
+    def __init__(self, callbacks: NodeCallbacks, request: ToolCallRequest, *, held: bool) -> None:
+        self._callbacks = callbacks
         self._request = request
-        self._held = held and bool(audience.handlers)
+        self._held = held and bool(callbacks.handlers)
         self._announced: AsyncCallbackManagerForToolRun | None = None
 
-    async def begin(self, witness: Witness) -> None:
+    async def begin(self, recorder: ToolRecorder) -> None:
         """Set the callbacks of the next attempt."""
-        audience = self._audience
+        callbacks = self._callbacks
         if self._held:
             # In a task of its own, or the tool would inherit a writer for its output deltas.
             self._announced = self._announced or await asyncio.create_task(self._announce())
-            manager = audience.replaced_by(_CustomEvents(self._announced))
+            manager = callbacks.replaced_by(_CustomEvents(self._announced))
         else:
-            manager = audience.manager.copy()
-        manager.handlers.insert(0, witness)
+            manager = callbacks.manager.copy()
+        manager.handlers.insert(0, recorder)
         # The node gives the tool this very dict, whatever request a wrapper passes on.
         self._request.runtime.config["callbacks"] = manager
 
@@ -93,10 +93,10 @@ class ToolEvents:
             await self._announced.on_tool_error(error, tool_call_id=self._request.tool_call["id"])
 
     async def _announce(self) -> AsyncCallbackManagerForToolRun:
-        call, tool, node = self._request.tool_call, self._request.tool, self._audience.manager
+        call, tool, node = self._request.tool_call, self._request.tool, self._callbacks.manager
         manager = AsyncCallbackManager(
-            self._audience.handlers,
-            self._audience.handlers,
+            self._callbacks.handlers,
+            self._callbacks.handlers,
             node.parent_run_id,
             tags=[*node.tags, *((tool and tool.tags) or ())],
             metadata={

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -21,11 +21,9 @@ from langchain_core.runnables import ensure_config
 from langchain_core.tracers.context import register_configure_hook
 
 from guardbus import ConfigError
+from guardbus.adapter import run_blocking
 
-from . import _bridge
-
-if TYPE_CHECKING:
-    from ._run import GraphRun
+from ._context import RunContext
 
 
 @dataclass(slots=True)
@@ -36,8 +34,8 @@ class Invocation:
     inputs: Any
     parent: Invocation | None
     shares_id: bool = False
-    runs: dict[object, GraphRun] = field(default_factory=dict)  # by middleware
-    lifeline: object = None  # forgets it once LangChain has
+    runs: dict[object, RunContext] = field(default_factory=dict)  # by middleware
+    finalizer: object = None  # forgets it once LangChain has
 
     def lineage(self) -> Iterator[Invocation]:
         yield self
@@ -62,9 +60,10 @@ def current_invocation() -> Invocation:
     return node.parent
 
 
-def attach(invocation: Invocation, owner: object, run: GraphRun) -> None:
+def attach(invocation: Invocation, owner: object, run: RunContext) -> None:
     """End `run` when `invocation` ends."""
     invocation.runs[owner] = run
+    run.loop = asyncio.get_running_loop()
     if not run.sync:
         _awaited.add(invocation.key)
 
@@ -74,22 +73,22 @@ def _started(
 ) -> None:
     key = str(run_id)
     invocation = Invocation(key, inputs, _running.get(str(parent_run_id)))
-    if (twin := _running.setdefault(key, invocation)) is not invocation:
-        twin.shares_id = True
+    if (first := _running.setdefault(key, invocation)) is not invocation:
+        first.shares_id = True
     elif isinstance(run_id, UUID):  # a chain that is cancelled as it starts reports no end
-        invocation.lifeline = weakref.ref(run_id, lambda _: _finished(key))
+        invocation.finalizer = weakref.ref(run_id, lambda _: _finished(key))
 
 
-def _finished(run_id: UUID | str) -> list[GraphRun]:
+def _finished(run_id: UUID | str) -> list[RunContext]:
     key = str(run_id)
     _awaited.discard(key)
     if (invocation := _running.pop(key, None)) is None:
         return []
-    invocation.lifeline = None
+    invocation.finalizer = None
     return list(invocation.runs.values())
 
 
-async def _end(runs: list[GraphRun], outcome: object) -> None:
+async def _end(runs: list[RunContext], outcome: object) -> None:
     async with AsyncExitStack() as ending:
         for run in runs:
             error = outcome if isinstance(outcome, BaseException) else None
@@ -99,8 +98,8 @@ async def _end(runs: list[GraphRun], outcome: object) -> None:
 def _ended(outcome: object, /, *, run_id: UUID | str, **_: Any) -> None:
     if not (runs := _finished(run_id)):
         return
-    if runs[0].sync and not _bridge.on_background_thread():
-        _bridge.wait(_end(runs, outcome))
+    if runs[0].sync and _running_loop() is not runs[0].loop:
+        run_blocking(_end(runs, outcome))
     else:  # a dropped stream, collected where we cannot wait
         runs[0].soon(_end(runs, outcome))
 
@@ -114,14 +113,17 @@ async def _aended(outcome: object, /, *, run_id: UUID, **_: Any) -> None:
 
 def _ending(_: object) -> Callable[..., Any]:
     """LangChain awaits a coroutine function, and starts a new loop for one in sync code."""
+    return _aended if _awaited and _running_loop() else _ended
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
     try:
-        asyncio.get_running_loop()
+        return asyncio.get_running_loop()
     except RuntimeError:
-        return _ended
-    return _aended if _awaited else _ended
+        return None
 
 
-class _Watcher(BaseCallbackHandler):
+class _InvocationTracker(BaseCallbackHandler):
     run_inline = True
     raise_error = True  # a failure of on_end must be heard
     ignore_llm = ignore_chat_model = ignore_retriever = ignore_custom_event = True
@@ -134,4 +136,5 @@ class _Watcher(BaseCallbackHandler):
     on_tool_error: Any = staticmethod(_ended)
 
 
-register_configure_hook(ContextVar("guardbus_watcher", default=_Watcher()), inheritable=True)  # noqa: B039
+_tracker: ContextVar[Any] = ContextVar("guardbus_invocations", default=_InvocationTracker())  # noqa: B039
+register_configure_hook(_tracker, inheritable=True)

@@ -12,31 +12,31 @@ from langchain_core.messages import BaseMessage
 from langgraph.types import Command
 
 from guardbus import ModelCall, ModelResult, ToolCall
-from guardbus.adapter import WITHHELD
 
-from ._callbacks import Audience
+from ._callbacks import NodeCallbacks
+from ._context import RunContext
 from ._denial import last_words, recall_halt
 from ._history import last_results
 from ._reply import Reply, Unparsed, read_reply, write_reply
 from ._request import Request
-from ._run import GraphRun
-from ._tokens import TokenRelay
+from ._setup import require_reach
+from ._stream import TokenRelay
 from ._tool_result import error_message
 
 Handler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
 
 
 class GuardedModelCall:
-    def __init__(self, run: GraphRun, audience: Audience, handler: Handler) -> None:
+    def __init__(self, run: RunContext, callbacks: NodeCallbacks, handler: Handler) -> None:
         self._run = run
         self._handler = handler
-        self._relay = TokenRelay(run, audience) if audience.handlers else None
+        self._relay = TokenRelay(run, callbacks) if callbacks.handlers else None
         self._release = self._relay.release if self._relay else None
         self._fresh: Reply | None = None
 
     async def run(self, request: ModelRequest[Any]) -> ExtendedModelResponse[Any]:
         run, stored = self._run, request.state["messages"]
-        run.siblings.next_reply()
+        run.batch.next_reply()
         if run.resumed and not run.asked_model:
             recall_halt(run.turn, last_results(stored))
         try:
@@ -58,21 +58,21 @@ class GuardedModelCall:
         if run.turn.stop:
             return None
         request = Request(run, host_request)
-        request.require_reach()
+        require_reach(run, request)
         result = await run.turn.model(
             request.call, lambda call: self._attempt(request.to_host(call), call), self._release
         )
         if result.error is not None:
             raise result.error
         run.asked_model = True  # an around hook may have answered in its place
-        reply = write_reply(run, result)
+        reply = write_reply(run.turn, result)
         if result.source is not self._fresh:
             reply = _as_new(reply)
         if self._relay:
             await self._relay.finish(reply.message)
         if reply.error is not None:
             raise reply.error
-        refusals = await self._refusals(request.call, result)
+        refusals = await self._refusals(result)
         return ModelResponse(
             [*reply.response.result, *refusals], reply.response.structured_response
         )
@@ -86,33 +86,30 @@ class GuardedModelCall:
             self._fresh = Reply(ModelResponse([error.ai_message]), error)
         return read_reply(call, self._fresh)
 
-    async def _refusals(self, offered: ModelCall, result: ModelResult) -> list[BaseMessage]:
+    async def _refusals(self, result: ModelResult) -> list[BaseMessage]:
         """Answer at once the calls that are refused already.
 
         Other middleware may interrupt before the tools, and a resumed run would know nothing of it.
         """
         turn = self._run.turn
-        withdrawn = {*offered.tools} - {*result.call.tools}
-        refused = [call for call in result.tool_calls if turn.refusal or call.name in withdrawn]
-        self._run.refused = {call.id for call in refused}
+        refused = [*filter(turn.refuses, result.tool_calls)]
         return [
-            error_message(call.name, call.id, (await turn.tool(call, _never)).value)
-            for call in refused
+            error_message(call.name, call.id, await turn.tool(call, _never)) for call in refused
         ]
 
     async def _stopped(self, stored: list[Any]) -> ModelResponse[Any]:
         run = self._run
-        unbegun = not (run.asked_model or run.resumed)
         if not run.asked_model:
             run.history.forget_input()
-        if run.turn.withholds_results and not unbegun:
-            for old in last_results(stored):
-                if old.tool_call_id not in run.refused:
-                    new = error_message(old.name, old.tool_call_id, WITHHELD.to_dict())
-                    run.history.edits.append(new.model_copy(update={"id": old.id}))
-        reply = last_words(run.turn, passing=unbegun and not run.history.shared)
+        results = last_results(stored)
+        closing = run.turn.closing(answered=[old.tool_call_id for old in results])
+        for old in results if closing.stored else ():
+            if text := closing.results.get(old.tool_call_id):
+                new = error_message(old.name, old.tool_call_id, text)
+                run.history.edits.append(new.model_copy(update={"id": old.id}))
+        reply = last_words(run.turn, passing=not (closing.stored or run.history.shared))
         if self._relay:
-            await self._relay.finish(reply, stopped=True)
+            await self._relay.finish(reply)
         return ModelResponse([reply])
 
 

@@ -15,7 +15,7 @@ from langgraph.types import Command, Interrupt, interrupt
 from guardbus import Approval, ApprovalRequest, ConfigError
 from guardbus.adapter import thaw
 
-from ._graphs import Invocation
+from ._invocations import Invocation
 
 _REQUEST = "guardbus.approval_request"
 _ANSWER = "guardbus.approval_answer"
