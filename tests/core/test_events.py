@@ -75,9 +75,9 @@ def test_strings_inside_objects_are_reached_and_the_objects_are_left_alone():
     class Page(BaseModel):
         rows: list[Row]
 
-    value = (Page(rows=[Row(SECRET)]), {SECRET}, PurePosixPath(SECRET), b"bytes")
+    value = (Page(rows=[Row(SECRET)]), {SECRET}, PurePosixPath(SECRET), b"\x89PNG")
     changed = ToolResult(CALL, value).map_text(lambda text: "[X]").value
-    assert changed == (Page(rows=[Row("[X]")]), ["[X]"], "[X]", b"bytes")
+    assert changed == (Page(rows=[Row("[X]")]), {"[X]"}, PurePosixPath("[X]"), b"\x89PNG")
     assert value[0].rows[0].name == SECRET
 
 

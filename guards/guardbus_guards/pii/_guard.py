@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from inspect import isawaitable
+from typing import Literal
 
 from guardbus import (
     Bus,
@@ -64,7 +65,8 @@ class PII(Guard):
     kinds; `patterns` and `detectors` add others. A value is let through if `allow` lists it, or
     if its kind's entry in `validators` says no. `scan` picks the events. "hash" needs a `key`.
     Pseudonyms expire `ttl` seconds after a conversation's last run. An event with more than
-    `max_size` characters is denied unread.
+    `max_size` characters is denied unread. `unread` says what happens to an event with content
+    that no guard can read, such as an image: "flag" records it and lets it pass, "deny" refuses it.
     """
 
     guard_options = GuardOptions(timeout=30.0)  # enough for the slowest text of the largest size
@@ -83,10 +85,12 @@ class PII(Guard):
         key: str | bytes | None = None,
         ttl: float = 30 * 24 * 3600.0,
         max_size: int = 10 * 2**20,
+        unread: Literal["flag", "deny"] = "flag",
     ) -> None:
         detectors = _config.detectors(detectors)
         _config.require_positive(ttl, "ttl", "seconds")
         _config.require_positive(max_size, "max_size", "characters")
+        _config.require_known([unread], ("flag", "deny"), "unread")
         self._ttl = ttl
         self._places = _config.places(scan)
         self._actions = _config.actions(action, actions, key)
@@ -98,7 +102,9 @@ class PII(Guard):
             actions=self._actions,
             has_detectors=bool(detectors),
         )
-        self._redactor = Redactor(Finder(self._scanner, detectors), self._actions, max_size)
+        self._redactor = Redactor(
+            Finder(self._scanner, detectors), self._actions, max_size, unread == "deny"
+        )
         self._streams = not detectors and all(p.reach is not None for p in self._scanner.patterns)
 
     def find(self, text: str) -> list[Span]:
@@ -151,12 +157,25 @@ class PII(Guard):
 
     def before_model(self, call: ModelCall, run: Run) -> Judgement:
         state = run.state.get(_State)
-        return self._redactor.judge(call, self._request, state.vault, history=state.history)
+        return self._redactor.judge(
+            call,
+            self._request,
+            state.vault,
+            history=state.history,
+            attachments="history" in self._places,
+        )
 
     def after_model(self, result: ModelResult, run: Run) -> Judgement:
         # A blocked value in a call is only marked here. `before_tool` denies that call alone.
         vault = run.state.get(_State).vault
-        verdict = self._redactor.judge(result, self._reply, vault, recall=False, reply=self._words)
+        verdict = self._redactor.judge(
+            result,
+            self._reply,
+            vault,
+            recall=False,
+            reply=self._words,
+            attachments="replies" in self._places,
+        )
         return self._remembered(verdict, result, run) if isawaitable(verdict) else verdict
 
     def on_output(self, event: Output, run: Run) -> Judgement:

@@ -11,17 +11,16 @@ from operator import itemgetter
 from typing import Any, TypeAlias
 
 from guardbus import Deny, Event, Flag, Rewrite, ToolCall, Verdict
-from guardbus_guards.pii import _edits
+from guardbus_guards.pii import _edits, _unread
 from guardbus_guards.pii._actions import BLOCKED, Actions
 from guardbus_guards.pii._finder import Field, Finder, Found
 from guardbus_guards.pii._vault import Vault
-from guardbus_guards.pii._walk import MAX_DEPTH, Change, TooDeep
+from guardbus_guards.pii._walk import Change
 
 Walk: TypeAlias = Callable[[Any, Change], Any]  # one of `_walk`'s functions
 Judgement: TypeAlias = Verdict | Awaitable[Verdict]
 
 _MARK = re.compile(rf"\[(\w{{1,40}}){re.escape(BLOCKED)}")
-_TOO_DEEP = Deny("too_deep", f"This is nested over {MAX_DEPTH} deep, and cannot be checked.")
 _text = itemgetter(1)
 
 
@@ -46,6 +45,7 @@ class Redactor:
     finder: Finder
     actions: Actions
     max_size: int
+    denies_unread: bool = False
 
     def judge(
         self,
@@ -57,18 +57,20 @@ class Redactor:
         done: Set[Field] = frozenset(),
         recall: bool = True,
         reply: Walk | None = None,
+        attachments: bool = True,
     ) -> Judgement:
         """The verdict on what `walk` reaches, apart from the fields that are `done` already.
 
         `history` holds the clean fields of the run's last history, and is kept up to date.
         For a model's reply, `reply` reaches its words. Only a blocked value there denies it.
         `recall` is off for what a model wrote, as it knows no value that could come back.
+        `attachments` is off where `walk` leaves out the messages that would have them.
         Most events hold nothing, and get their answer without a coroutine or its deadline.
         """
-        try:
-            fields = fields_of(event, walk)
-        except (TooDeep, RecursionError):
-            return _TOO_DEEP
+        unread = event.unread if attachments else ()
+        if unread and self.denies_unread:
+            return _unread.denial(unread)
+        fields = fields_of(event, walk)
         if done:
             fields = [field for field in fields if field not in done]
         if sum(map(len, map(_text, fields))) > self.max_size:
@@ -84,7 +86,7 @@ class Redactor:
             history.clear()
             history.update(filterfalse(known.__contains__, fields))
         if not known and vault is None:
-            return None
+            return _unread.noted(None, unread)
 
         async def verdict() -> Verdict:
             found = await self.finder.scan(known, unseen) if unseen else known
@@ -92,7 +94,8 @@ class Redactor:
                 counted = fields_of(event, reply) if reply else fields
                 if denial := self._denial(_count(counted, found)):
                     return denial
-            return await self._rewrite(event, walk, fields, found, vault, recall=recall)
+            outcome = await self._rewrite(event, walk, fields, found, vault, recall=recall)
+            return _unread.noted(outcome, unread)
 
         return verdict()
 
@@ -105,7 +108,7 @@ class Redactor:
         vault: Vault | None,
         *,
         recall: bool,
-    ) -> Verdict:
+    ) -> Rewrite | Flag | None:
         kinds = _count(fields, found)
         changed = await self._replaced(found, vault)
         if vault and recall:
@@ -122,10 +125,7 @@ class Redactor:
         """The deny for a call whose blocked values were taken out before it was stored."""
         if not self.actions.uses("block"):
             return None
-        try:
-            kinds = [kind for text in call.texts() for kind in _MARK.findall(text)]
-        except RecursionError:
-            return _TOO_DEEP
+        kinds = [kind for text in call.texts() for kind in _MARK.findall(text)]
         return self._denial(Counter(kind for kind in kinds if self.finder.may_find(kind)))
 
     def _denial(self, kinds: Counter[str]) -> Deny | None:

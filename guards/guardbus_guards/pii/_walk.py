@@ -5,89 +5,21 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from decimal import Decimal
 from operator import is_
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 from guardbus import Input, Memory, Message, ModelCall, ModelResult, Output, ToolCall, ToolResult
-from guardbus.adapter import map_strings
+from guardbus.adapter import map_values
 
 Change: TypeAlias = Callable[[str, str], str]  # (the field's name or "", the text) -> the new text
 Conversation = TypeVar("Conversation", Input, Memory, ModelCall)
 Speech = TypeVar("Speech", Message, ModelResult)
 
-MAX_DEPTH = 100
-_LARGEST_NUMBER = 10**40
-
-
-class TooDeep(Exception):
-    pass
-
 
 def _unlabelled(change: Change) -> Callable[[str], str]:
     return lambda text: change("", text)
-
-
-def _value(value: Any, change: Change, label: str, depth: int) -> Any:
-    """`value` itself if nothing in it changed."""
-    if type(value) in (str, int, Decimal) or (type(value) is float and value.is_integer()):
-        if type(value) is int and abs(value) > _LARGEST_NUMBER:
-            return value
-        text = str(value)
-        changed = change(label, text)
-        return value if changed == text else changed
-    if depth > MAX_DEPTH:
-        raise TooDeep
-    if isinstance(value, (dict, Mapping)):  # the test for a dict is the faster
-        return _mapping(value, change, depth + 1)
-    if isinstance(value, (list, tuple)):
-        items = [_value(item, change, label, depth + 1) for item in value]
-        if _same(items, value):
-            return value
-        return tuple(items) if isinstance(value, tuple) else items
-    if fields := _fields(value):
-        return _with_fields(value, fields, _mapping(fields, change, depth + 1))
-    return map_strings(value, lambda text: change(label, text))
-
-
-def _fields(value: Any) -> dict[str, Any]:
-    """Those of a dataclass or a pydantic model."""
-    if isinstance(value, type):
-        return {}
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return dict(value) if hasattr(type(value), "model_fields") else {}
-
-
-def _with_fields(value: Any, old: dict[str, Any], new: dict[str, Any]) -> Any:
-    if new is old:
-        return value
-    if new.keys() != old.keys():  # the name of an extra field was itself a value
-        return new
-    if hasattr(value, "model_copy"):
-        return value.model_copy(update=new)
-    duplicate = copy.copy(value)
-    for name, item in new.items():
-        object.__setattr__(duplicate, name, item)
-    return duplicate
-
-
-def _mapping(mapping: Mapping[Any, Any], change: Change, depth: int) -> Any:
-    mapped: dict[Any, Any] = {}
-    same = True
-    for key, item in mapping.items():
-        label = key if isinstance(key, str) else ""
-        is_field_name = len(label) < 20 and label.isascii() and label.replace("_", "").isalpha()
-        new_key = key if is_field_name else _value(key, change, "", depth)
-        if new_key is not key and (new_key in mapped or new_key in mapping):
-            new_key = f"{new_key} ({len(mapped) + 1})"  # two keys, one placeholder
-        mapped[new_key] = _value(item, change, label, depth)
-        same = same and new_key is key and mapped[new_key] is item
-    return mapping if same else mapped
 
 
 def _same(new: Sequence[object], old: Sequence[object]) -> bool:
@@ -99,14 +31,14 @@ def output(event: Output, change: Change) -> Output:
 
 
 def tool_call(call: ToolCall, change: Change) -> ToolCall:
-    args = _value(call.args, change, "", 0)
+    args = map_values(call.args, change)
     return call if args is call.args else replace(call, args=args)
 
 
 def tool_result(result: ToolResult, change: Change) -> ToolResult:
     if result.value is None:
         return result.map_text(_unlabelled(change))
-    value = _value(result.value, change, "", 0)
+    value = map_values(result.value, change)
     extras = [change("", extra) for extra in result.extras]
     references = [change("", each) for each in result.references]
     if value is result.value and extras + references == [*result.extras, *result.references]:
