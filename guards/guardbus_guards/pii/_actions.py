@@ -11,6 +11,7 @@ from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Literal, TypeAlias, get_args
 
 from guardbus_guards.pii._edits import Edit
+from guardbus_guards.pii._escapes import STYLE
 from guardbus_guards.pii._values import canonical, decoded
 
 # Least strict first. Where matches overlap, the strictest decides.
@@ -74,6 +75,7 @@ class Actions:
     ) -> str:
         parts: list[str] = []
         known: dict[tuple[str, str], str] = {}
+        styled = "[" in text and ("\x1b" in text or "\\" in text or "^" in text)
         done = 0
         for start, end, kind, quote in edits:
             action = self.by_kind.get(kind, self.default)
@@ -87,6 +89,8 @@ class Actions:
                 replacement = known[value] = pseudonyms.get(value) or self._replacement(
                     action, *value
                 )
+            if styled:  # a colour may start or end within a value, as in the output of grep
+                replacement += "".join(STYLE.findall(text, start, end))
             parts += text[done:start], quote, replacement, quote
             done = end
         return "".join(parts) + text[done:] if parts else text

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from guardbus_guards.pii._escapes import UNFINISHED
 from guardbus_guards.pii._rules import digits, emails, ibans, secrets
+from guardbus_guards.pii._view import View
 
 # No value runs across these, unless its rule reports it as unbroken. A tab is no break, as
 # the `t` of `\t` may turn out to start an address.
 _BREAKS = re.compile(rb'[ \n"\x80\xe1]')
-_UNFINISHED_ESCAPE = re.compile(rb"(?:\\(?:u[0-9a-fA-F]{0,3})?|%[0-9]?|\|)+\Z")  # "|": half a pair
 _MAY_BE_UNBROKEN = re.compile(rb"[0-9+(]|[A-Z][A-Z] ")
 _AROUND_AT = 2 * emails.UNSPACED_REACH
 
@@ -21,18 +22,24 @@ def _is_clear_of_addresses(data: bytes, cut: int) -> bool:
     return ahead < len(data) and b"@" not in data[max(cut - _AROUND_AT, 0) : ahead + 1]
 
 
-def cuts(data: bytes, after: int) -> Iterator[int]:
+def _unbroken(view: View, data: bytes) -> Iterator[tuple[int, int, int]]:
+    for rule in (digits, ibans) if _MAY_BE_UNBROKEN.search(data) else ():
+        yield from rule.unbroken(data)
+    yield from secrets.unbroken(view)
+
+
+def cuts(view: View, after: int) -> Iterator[int]:
     """The safe offsets past `after` in a view's `data`, last first."""
-    if unfinished := _UNFINISHED_ESCAPE.search(data, max(len(data) - 16, 0)):
+    data = view.data
+    if unfinished := UNFINISHED.search(data, max(len(data) - 48, after)):
         data = data[: unfinished.start()]
     limit = len(data)
     whole: list[tuple[int, int]] = []
-    for rule in (digits, ibans, secrets) if _MAY_BE_UNBROKEN.search(data) else ():
-        for start, end, lookahead in rule.unbroken(data):
-            if end + lookahead > len(data):
-                limit = min(limit, start)
-            elif end > after:
-                whole.append((start, end))
+    for start, end, lookahead in _unbroken(view, data):
+        if end + lookahead > len(data):
+            limit = min(limit, start)
+        elif end > after:
+            whole.append((start, end))
     whole.sort(key=lambda span: span[1])
     for cut in reversed([found.end() for found in _BREAKS.finditer(data, after, limit)]):
         while whole and whole[-1][1] > cut:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from guardbus_guards.pii import _edits
 from guardbus_guards.pii._cuts import cuts
 from guardbus_guards.pii._edits import Edit
 from guardbus_guards.pii._json import Beginning
-from guardbus_guards.pii._rules import ANCHOR
+from guardbus_guards.pii._rules import ANCHOR, labelled
 from guardbus_guards.pii._rules.cues import LOOKBACK
 from guardbus_guards.pii._scanner import Scanner
 from guardbus_guards.pii._spans import Match
-from guardbus_guards.pii._tables import Above, Tables
+from guardbus_guards.pii._tables import Above
 from guardbus_guards.pii._view import View
 
 _EAGER = 256  # up to this many held characters, every chunk is worth a look
 _WORD = 24  # and below this many, only one that may end a word
+# Words that hold no value and no part of one, unless a label stands before them. The group is
+# all but the last, which may yet grow.
+_PLAIN = re.compile(r"((?:[A-Za-z]?(?:(?!ssw)[a-z']){0,16}+[,.!?]?[ \n])*+)[A-Za-z]{0,16}[,.!?]?")
 
 
 class Settled(NamedTuple):
@@ -36,35 +40,50 @@ class Settler:
         self._scanner = scanner
         self._reach = max((pattern.reach or 0 for pattern in scanner.patterns), default=0)
         self._context = ""  # the end of what was released, for cue words and lookbehinds
-        self._context_in_view = 0
         self._held: list[str] = []
         self._length = 0
         self._next_look = 0
         self._beginning = Beginning()
         self._above = Above()
+        self._is_calm = False  # whether nothing in the context can make a value of plain words
+        self._plain = 0  # how many characters at the end of the context are such words
 
     def feed(self, chunk: str) -> Settled:
         self._held.append(chunk)
         self._length += len(chunk)
         if self._length < self._next_look or (self._length < _WORD and chunk.isalnum()):
             return _NOTHING
-        settled = self._settle()
+        held = "".join(self._held)
+        if self._is_calm and (plain := _PLAIN.fullmatch(held)):
+            return self._pass(held, plain.end(1))
+        settled = self._settle(self._context + held)
         # Looking again only after a long stretch has grown by half keeps the cost linear.
         self._next_look = self._length * 3 // 2 if self._length > _EAGER else 0
         return settled
 
-    def _settle(self) -> Settled:
-        text = self._context + "".join(self._held)
+    def _pass(self, held: str, end: int) -> Settled:
+        """Most of a reply is plain words, which need no view."""
+        words = held[:end]
+        self._above.add(words.encode())
+        self._held, self._length, self._next_look = [held[end:]], len(held) - end, 0
+        self._context += words
+        self._plain += end
+        self._above.overlap += end
+        if self._plain >= LOOKBACK:
+            self._context, self._above.overlap = self._context[-LOOKBACK:], LOOKBACK
+        return Settled(words, [])
+
+    def _settle(self, text: str) -> Settled:
         start = len(self._context)
-        view = View(text)
+        view = View(text, above=self._above)
         custom = self._scanner.custom(text, start)
         cut = self._cut(text, view, custom)
         if cut is None:
             return _NOTHING
         end = view.raw_end(cut)
         matches = custom
-        if ANCHOR.search(view.data, self._context_in_view, cut):
-            view.tables = Tables(view.data, self._context_in_view, self._above)
+        is_labelled = labelled.may_follow(view, self._above.overlap, cut)
+        if is_labelled or ANCHOR.search(view.data, self._above.overlap, cut):
             matches = self._scanner.built_in(view) + custom
         matches = [match for match in matches if start <= match[0] < end]
         matches = self._scanner.settle(text, matches)
@@ -72,18 +91,20 @@ class Settler:
         if beginning.may_be_json and self._waits_for_json(text, start, matches):
             return _NOTHING
 
-        self._above = self._above.followed_by(view.data[self._context_in_view : cut])
+        self._above.add(view.data[self._above.overlap : cut])
         kept = max(cut - LOOKBACK - self._reach, 0)
-        self._context, self._context_in_view = text[view.raw_start(kept) : end], cut - kept
+        self._context, self._above.overlap = text[view.raw_start(kept) : end], cut - kept
         self._held, self._length = [text[end:]], len(text) - end
         self._beginning = beginning
+        self._plain = 0
+        self._is_calm = not (beginning.may_be_json or self._scanner.patterns or is_labelled)
         edits = _edits.plain_edits(text, matches)
         return Settled(
             text[start:end], [Edit(low - start, high - start, *rest) for low, high, *rest in edits]
         )
 
     def _cut(self, text: str, view: View, custom: list[Match]) -> int | None:
-        candidates = cuts(view.data, self._context_in_view)
+        candidates = cuts(view, self._above.overlap)
         if not self._scanner.patterns:
             return next(candidates, None)
         limit = len(text) - self._reach - 1

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from guardbus_guards.pii._escapes import INVISIBLES, JSON, NESTED_JSON, URL, Escapes, Offsets
+from guardbus_guards.pii import _escapes
+from guardbus_guards.pii._escapes import INVISIBLES, Escapes, Offsets
 from guardbus_guards.pii._spans import Match
-from guardbus_guards.pii._tables import Tables
+from guardbus_guards.pii._tables import Above, Tables
 
 # What a character outside ASCII folds to, when it has no ASCII twin. Rules spell these in patterns.
 LETTER = "\xe0"  # a letter or accent of a script that puts spaces between words
@@ -22,6 +23,11 @@ _UNSPACED_SCRIPTS = (
     "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN",
 )  # fmt: skip
 _TWINS = {"\u2010": "-", "\u2011": "-", "\u2019": "'", "\u2212": DASH, "\u30fc": DASH}
+_TWINS |= dict.fromkeys("│┃┆┇┊┋╎╏║", "|")  # the walls of a drawn table
+# Outermost first: a JSON string holds a page, which holds a link.
+_LAYERS = (
+    _escapes.BACKSLASHES, _escapes.REFERENCES, _escapes.URL, _escapes.TERMINAL, _escapes.CARETS,
+)  # fmt: skip
 
 
 def _fold_character(char: str) -> str:
@@ -79,18 +85,22 @@ def fold(text: str) -> bytes:
 class View:
     """`text` is the decoded text and `data` its folded bytes, offset for offset.
 
-    With `exact`, only one level of JSON escapes is decoded.
+    With `exact`, only one level of JSON escapes is decoded. In a stream, `above` is what tables
+    need of the text that has gone by.
     """
 
-    __slots__ = ("_offsets", "cues", "data", "may_have_tables", "tables", "text")
+    __slots__ = ("_above", "_offsets", "_tables", "cues", "data", "may_have_tables", "text")
 
-    def __init__(self, raw: str, *, exact: bool = False) -> None:
+    def __init__(self, raw: str, *, exact: bool = False, above: Above | None = None) -> None:
         self.text = raw
         self.cues: dict[bytes | int, dict[str, int]] = {}  # what `cues.before` remembers
-        self.tables: Tables | None = None  # most texts are never asked for a column
         self.may_have_tables = True
+        self._tables: Tables | None = None  # most texts are never asked for a column
+        self._above = above
         self._offsets: list[Offsets] = []
-        for escapes in (JSON,) if exact else (NESTED_JSON, URL):
+        for escapes in (_escapes.JSON,) if exact else _LAYERS:
+            if escapes is _escapes.URL and "+" in self.text:  # before "%2B" turns into a real one
+                self.text = _escapes.with_form_spaces(self.text)
             if escapes.first in self.text and escapes.may_be_in(self.text):
                 self._decode(escapes)
         self.data = fold(self.text)
@@ -104,12 +114,19 @@ class View:
             self._offsets.insert(0, offsets)
         self.text = text
 
-    def column(self, offset: int) -> str:
-        """See `Tables.column`."""
-        if self.tables is None:
-            self.tables = Tables(self.data)
-            self.may_have_tables = bool(self.tables.found)
-        return self.tables.column(offset)
+    def follows(self, word: bytes) -> bool:
+        """Whether a header that has gone by may have this word, which is in lower case."""
+        return self._above is not None and self._above.may_have(word)
+
+    def tables(self) -> Tables:
+        if self._tables is None:
+            self._tables = Tables(self.data, self._above)
+            self.may_have_tables = bool(self._tables)
+        return self._tables
+
+    def width(self, offset: int) -> int:
+        """How many raw characters spell the one at `offset`."""
+        return self.raw_end(offset + 1) - self.raw_start(offset) if self._offsets else 1
 
     def in_raw(self, matches: list[Match]) -> list[Match]:
         """The same matches, in the raw text's offsets."""

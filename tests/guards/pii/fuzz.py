@@ -3,6 +3,9 @@
 
 import json
 
+from . import samples
+from .support import unmarked
+
 VALUES = [
     "help.desk@example.org",
     "zoë.müller@bücher.example",
@@ -102,13 +105,22 @@ GLUE = [
     "Message-ID: <",
     "телефон ",
 ]
+GLUE += [
+    *"&<>`|#$~^{\x1b│", "\x1b[0m", "\x1b[1;31m", "\\x1b[K", "\\xa0", "^[[m", "&amp;", "&#64;", "&#32;",
+    "&quot;", "&nbsp;", "%22", "%25", "%C3%AB", "%2B", "q=", "password", "PASSWORD=", "pwd: ", "token ",
+    "swordfish", "hunter2", " value=", "</a>", "<td>", "curl -u ", "np.int64(", "\n  ", "; User Id=",
+]  # fmt: skip
+SAMPLES = [
+    unmarked(marked)[0]
+    for marked in samples.ENCODED + samples.KEYS + samples.PASSWORDS + samples.UNCHANGED
+]
 
 
 def text(random, parts=14):
     def part():
         if random.random() < 0.7:
             return random.choice(GLUE)
-        value = random.choice(VALUES)
+        value = random.choice(random.choice([VALUES, SAMPLES]))
         return value if random.random() < 0.8 else value[: random.randrange(len(value))]
 
     return "".join(part() for _ in range(random.randint(1, parts)))
@@ -138,14 +150,24 @@ def json_text(random):
 
 def table(random):
     def row(cells):
-        return separator.join(random.choice(cells) for _ in range(random.randint(1, 4)))
+        chosen = [random.choice(cells) for _ in range(random.randint(1, 4))]
+        return opening + separator.join(cell.rjust(width) for cell in chosen) + closing
 
-    separator = random.choice([",", ";", "\t", " | "])
-    names = ["phone", "SSN", '"cell no"', "full name", "order", "x y " * random.randint(120, 126)]
+    opening, separator, closing, between = random.choice(
+        [("", separator, "", end) for separator in (",", ";", "\t", " | ", " ", "  ") for end in ("\n", "\r\n")]
+        + [("<tr><td>", "</td><td>", "</td></tr>", "\n"), ("(", ", ", ")", ",\n"), ("[", ",", "]", ",")] * 2
+        + [("│", "│", "│", "\n├──┼──┤\n"), ('"phone": [', ", ", "]", ", ")]
+    )  # fmt: skip
+    width = random.choice([0, 11])
+    names = ["phone", "SSN", '"cell no"', "full name", "order", "password", "api_key"]
+    wide = "x y " * random.randint(120, 126)
     cells = ["4155550132", "219099999", '"555 0132"', "(12) 34567", "", "Ann Lee", '"a, b"', '"']
-    cells += [names[-1], text(random, 3)]
-    lines = [row(names if random.random() < 0.15 else cells) for _ in range(random.randint(1, 12))]
-    whole = random.choice(["\n", "\r\n"]).join([row(names[:4]), *lines])
+    cells += ["hunter22", samples.KEY, "7", wide, text(random, 3)]
+    lines = [
+        row([*names, wide] if random.random() < 0.15 else cells)
+        for _ in range(random.randint(1, 12))
+    ]
+    whole = between.join([row(names), *lines])
     return whole if random.random() < 0.8 else json.dumps(whole)
 
 

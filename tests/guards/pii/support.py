@@ -1,5 +1,7 @@
 """Drives the guard through a real bus, as a hand-written loop or an adapter would."""
 
+import re
+
 from guardbus import Bus, ModelCall, Output
 from guardbus.adapter import Turn
 
@@ -41,3 +43,8 @@ async def streamed(bus, chunks, session="s", released=None):
     finally:
         await turn.end()
     return released, result.text
+
+
+def unmarked(marked):
+    """A text without its «marks», and the values that they enclosed."""
+    return re.sub("[«»]", "", marked), re.findall("«([^»]*)»", marked)

@@ -4,7 +4,7 @@ Rules read a `View`. They jump to anchors (an `@`, a digit, a long token) at C s
 Python only what they find there. Every rule keeps these limits, on which the stream gate relies:
 
 - It reads at most `cues.LOOKBACK` characters before the word in which a value starts, apart
-  from a table's header, which the gate carries along (see `_tables.py`).
+  from a table's header, which the gate carries along (see `_tables`).
 - A value crosses no break (see `_cuts.py`), unless the rule's module reports it as `unbroken`,
   together with how far past it the rule reads.
 """
@@ -14,12 +14,13 @@ from __future__ import annotations
 import re
 from collections.abc import Set
 
-from guardbus_guards.pii._rules import digits, emails, ips, secrets
+from guardbus_guards.pii._rules import digits, emails, ips, labelled, secrets
 from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import View
 
 KINDS = ("EMAIL", "PHONE", "CREDIT_CARD", "US_SSN", "IBAN", "IP_ADDRESS", "SECRET")
-ANCHOR = re.compile(rb"[0-9@:=-]|[^ \n]{20}")  # no value stands between two breaks without one
+# No value stands between two breaks without one, unless `labelled.may_follow` says so.
+ANCHOR = re.compile(rb"[0-9@:=!#$%^&*+~-]|[^ \n]{16}|[a-z][A-Z]|\?\w")
 
 
 def find(view: View, kinds: Set[str]) -> list[Match]:
@@ -27,8 +28,8 @@ def find(view: View, kinds: Set[str]) -> list[Match]:
     found = digits.find(view) + ips.find_v6(view.data)
     passwords = []
     if "SECRET" in kinds:
-        passwords = secrets.find_passwords(view.data)
-        found += passwords + secrets.find_keys(view.data)
+        passwords = secrets.find_in_urls(view.data)
+        found += passwords + secrets.find_keys(view) + labelled.find(view)
     if "EMAIL" in kinds:
         found += emails.find(view.data, not_at={end for _, end, _ in passwords})
     return found if len(kinds) == len(KINDS) else [match for match in found if match[2] in kinds]

@@ -7,13 +7,13 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from guardbus_guards.pii._rules.vocabulary import meanings
-from guardbus_guards.pii._tables import UNNAMED
 from guardbus_guards.pii._view import View
 
 Cues: TypeAlias = dict[str, int]  # a list's name in `words` -> how many words stand in between
 FAR = 99  # the distance of a cue that is not there
 LOOKAHEAD = 20
-LOOKBACK = 80  # the most that any rule reads before the word in which a value starts
+LOOKBACK = 200  # the most that any rule reads before the word in which a value starts
+AROUND_NUMBER = 80  # and the most that one reads on either side of a number
 _WINDOW = 56
 _REMEMBERED = 1024
 _LISTED = 2  # how many "or" and "and" may stand between a cue and a number of its list
@@ -27,6 +27,7 @@ _CLAUSES = bytes(48 if byte in b"\n!?;,|" else _WORDS_AND_NUMBERS[byte] for byte
 _OTHERS = frozenset({"thing", "id", "account", "heading", "ssn", "social", "card"})
 _SKIPPED = frozenset({"filler", "number", "security"})  # these add no distance
 _NO_CUES: Cues = {}
+_BY_COLUMN = {name: {name: 0} for name in ("phone", "ssn", "card")}
 _SPACE = ord(" ")
 TRAILING = re.compile(
     rb"""(?i) (?=[\ (-][a-z(]) (?:
@@ -73,11 +74,12 @@ def _read(names: tuple[str, ...]) -> tuple[Cues, int]:
 def before(view: View, start: int) -> Cues:
     """The cues in front of the number at `start`, back to the number before it. Do not change."""
     low = start - _WINDOW if start > _WINDOW else 0
-    if view.may_have_tables and (column := view.column(start)):
-        if column != UNNAMED:
-            return {column: 0}
-        low = max(view.data.rfind(b"\n", low, start), low)  # the other headers say nothing of it
-    window = view.data[low:start].translate(_WORDS_AND_NUMBERS).rstrip(b" 0")
+    if view.may_have_tables and (column := view.tables().column(start)):
+        if column in _BY_COLUMN:
+            return _BY_COLUMN[column]
+        low = max(view.tables().row_start(start), low)  # the other headers say nothing of it
+    window = view.data[low:start].replace(b"text-", b"     ")  # a style, and no way to reach anyone
+    window = window.translate(_WORDS_AND_NUMBERS).rstrip(b" 0")
     # The rows of a log or a list differ in their digits alone, and several rules may ask about one.
     key = window if window.isascii() else start
     if (cues := view.cues.get(key)) is not None:

@@ -12,7 +12,7 @@ from functools import lru_cache
 from string import ascii_lowercase, ascii_uppercase, digits
 
 from guardbus_guards.pii._rules import cues, ibans, ips, layouts, phones
-from guardbus_guards.pii._rules.cues import LOOKBACK
+from guardbus_guards.pii._rules.cues import AROUND_NUMBER
 from guardbus_guards.pii._rules.layouts import SHORTEST
 from guardbus_guards.pii._rules.vocabulary import meanings
 from guardbus_guards.pii._spans import Match
@@ -64,6 +64,9 @@ _FIELD, _IBAN, _FREE = (_NEXT.groupindex[name] for name in ("field", "iban", "fr
 # A plus after a number is a sum.
 _OPENING = re.compile(rb"(?:\(\+|(?<!0)\+\(?|(?<!0)(?<!0 )\+ \(?|\()\Z")
 _JOINED_BEFORE = re.compile(rb"(?:[aA]|[aA0][_-]|0[.:])\Z")
+_FIRST_WORD = re.compile(rb"0{1,3}\((?!0{1,5}\))|[^ ]*+ ")
+_TYPE_SUFFIX = re.compile(rb"(?<=\d{7})(?:[Ln]|U?LL?|_?[iu]64)\b")  # of a number in code
+_GAP = re.compile(rb" (?: |(?<=0{7} )|0{7})")
 _JOINED_AFTER = re.compile(_PARTS[b"joined"])
 _UNBROKEN = re.compile(rb"[+(][ +(]{0,2}+(?:%(run)s|\Z)|%(run)s" % _PARTS, re.VERBOSE)
 _NAMED = frozenset({"phone", "card", "ssn", "social", "address"})
@@ -91,7 +94,7 @@ def _opening(before: bytes) -> tuple[int, bool, bool]:
 
 
 def _free_start(view: View, shape: bytes, start: int, end: int) -> int:
-    """Leave out a first word that belongs to something else, as in "INV-2041" or "10:30"."""
+    """Leave out a first word that belongs to something else, as in "INV-2041" or "int64(..."."""
     joint = view.data[start - 1]
     if joint == _COLON:
         is_free = shape.startswith((b"000", b"00-", b"0.0", b"00.0.", b"00.00.", b"00.000."), start)
@@ -99,7 +102,10 @@ def _free_start(view: View, shape: bytes, start: int, end: int) -> int:
         is_free = True
     else:  # "tel5550104477" is a phone number
         is_free = joint == _DASH or (joint != _DOT and cues.nearest(view, start) in _NAMED)
-    return start if is_free else shape.find(b" ", start, end) + 1 or end
+    if is_free:
+        return start
+    word = _FIRST_WORD.match(shape, start, end)
+    return word.end() if word else end
 
 
 def _free_end(view: View, shape: bytes, start: int, end: int) -> int:
@@ -109,6 +115,8 @@ def _free_end(view: View, shape: bytes, start: int, end: int) -> int:
     if data[end] == _DASH or (shape[end] in b":," and end - last_word > 4):
         return end
     if phones.EXTENSION.match(data, end) or cues.TRAILING.match(data, end):
+        return end
+    if _TYPE_SUFFIX.match(data, end):
         return end
     if shape[end] in b":,_-" and shape.count(b".", start, end) == 3:  # an address and its port
         return end
@@ -151,13 +159,23 @@ def _judge_run(view: View, shape: bytes, start: int, end: int, found: list[Match
         _judge_alike(view, shape[start:end], (start,), found)
 
 
+def _judge_cells(view: View, shape: bytes, start: int, end: int, found: list[Match]) -> bool:
+    """For a run that crosses the columns of a table that is aligned with spaces. False if not."""
+    gaps = view.tables().gaps(start, end)
+    for gap, after in [*gaps, (end, end)] if gaps else ():
+        if gap - start >= SHORTEST:
+            _judge_run(view, shape, start, gap, found)
+        start = shape.find(b"0", after, end)
+    return bool(gaps)
+
+
 def _judge_crowded_run(
     view: View, shape: bytes, start: int, end: int, seen: dict[str, list[Match]]
 ) -> list[Match]:
     """Judge each run once in its surroundings. A model in a loop can repeat one all day."""
-    surroundings = view.text[start - LOOKBACK : end + LOOKBACK]
+    surroundings = view.text[start - AROUND_NUMBER : end + AROUND_NUMBER]
     if view.may_have_tables:
-        surroundings += view.column(start)
+        surroundings += view.tables().column(start)
     if (matches := seen.get(surroundings)) is None:
         found: list[Match] = []
         _judge_run(view, shape, start, end, found)
@@ -193,8 +211,14 @@ def find(view: View) -> list[Match]:
             start, group = done + 1, _IBAN
         if end - start < SHORTEST:
             continue
+        if (
+            view.may_have_tables
+            and _GAP.search(shape, start, end)
+            and _judge_cells(view, shape, start, end, found)
+        ):
+            continue
         crowded = start - previous <= _CROWDED and len(seen) < _REMEMBERED
-        if crowded and start > LOOKBACK and end + LOOKBACK < len(data):
+        if crowded and start > AROUND_NUMBER and end + AROUND_NUMBER < len(data):
             found += _judge_crowded_run(view, shape, start, end, seen)
         elif group == _FREE:
             free[shape[start:end]].append(start)

@@ -32,6 +32,7 @@ _NEXT_SENTENCE = re.compile(rb"\.(?<=\.com\.|\.org\.|\.net\.)[A-Z][a-z]{2,}\Z") 
 _CODE = re.compile(rb"@(?:v?\d+\.(?:\d+|x)\b|self\.)")  # a version, or a matrix product
 _CODE_STARTS = frozenset(b"0123456789sv")
 _NOT_MAIL = (b"ssh ", b"scp ", b"://", b"Message-ID: <", b"Message-Id: <")
+_STRING_PREFIXES = b"bfruN"  # as in b'ann@example.org', and unlike O'Neil
 _LINKS = (b"mailto://", b"http://", b"https://")
 
 
@@ -51,6 +52,8 @@ def _checked_end(data: bytes, domain: re.Match[bytes]) -> int | None:
 def _odd_length(before: bytes) -> int:
     """How much of the text before an `@` belongs to the address, when that is not one word."""
     local = before[len(before.rstrip(_LOCAL)) :]
+    if local in (b"%s", b"%d"):  # a template
+        return 0
     if local:
         return len(local.rpartition(b"...")[2].lstrip(_PUNCTUATION))
     return min(len(before) - len(before.rstrip(b"\xe1")), UNSPACED_REACH)
@@ -73,6 +76,8 @@ def find(data: bytes, not_at: Set[int]) -> list[Match]:
             or data.find(b"...", at - length, at) > 0
         ):
             length = _odd_length(before)
+        elif before[len(lead) + 1 : len(lead) + 2] == b"'" and data[at - length] in _STRING_PREFIXES:
+            length -= 2
         if length and (not lead.endswith(_NOT_MAIL) or lead.endswith(_LINKS)):
             found.append((at - length, end, "EMAIL"))
     return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from guardbus_guards.pii._rules import amounts, cues
+from guardbus_guards.pii._rules import amounts, anchors, cues
 from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import View
 
@@ -44,7 +44,7 @@ _V6 = re.compile(
           | (?<=[fF][c-fC-F]H{2}:) | (?<=64:)(?=ff9b) )
         (?:H{1,4}:){0,6} : (?:(?:H{1,4}:){0,5}(?:V4|H{1,4}))?
       | (?<![\w:]:) : (?:(?:H{1,4}:){1,5}(?:V4|H{1,4})|V4)
-    ) (?!\w|:[\w:]|\.\d) (?:%[a-z]{2,6}\d{1,3})?
+    ) (?!\w|:[\w:]|\.\d|(?<=::)/[a-z]) (?:%[a-z]{2,6}\d{1,3})?
     """.replace(b"H", b"[0-9a-fA-F]").replace(b"V4", _V4.pattern),
     re.VERBOSE,
 )
@@ -93,7 +93,7 @@ def _is_versioned(data: bytes, start: int) -> bool:
 
 def find_v6(data: bytes) -> list[Match]:
     found: list[Match] = []
-    for address in _V6.finditer(data):
+    for address in anchors.at_sign(_V6, data, ord(":")):
         colon, end = address.span()
         before = data[colon - 5 if colon > 5 else 0 : colon]
         lead = before.rstrip(_HEX)

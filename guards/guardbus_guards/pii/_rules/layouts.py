@@ -71,6 +71,8 @@ def _judges(shape: bytes) -> tuple[Judge, ...]:
         return ssns.judge, *judges
     if digits >= 12 and _CARD.fullmatch(shape):
         return cards.judge, *judges
+    if shape == b"000000000.0":
+        return ssns.judge_float, *judges
     if digits >= 14 and _FLOAT.fullmatch(shape):
         return cards.judge_float, *judges
     return judges

@@ -15,7 +15,7 @@ _NATIONAL = re.compile(
       (?:1[ .-]?|001[ .-])? (?: \(\d{3}\)[ .-]{0,3}\d{3}[ .-]{0,3}\d{4}     # North America
                               | \d{3}(?:[.-]\d{3}[ .-]|\ \d{3}[.-]|\ -\ \d{3}\ -\ )\d{4}
                               | [2-9]\d\d[ ./-]\d{3}[ .-]\d{4} )
-    | (?:[078][ -]?)? \((?!(?:19|20)\d\d\))\d{2,5}\)[ ./-]?\d{2,8}(?:[ .-]\d{2,5}){0,3}  # (area)
+    | (?:[078][ -]?)? \((?!(?:19|20)\d\d\))0?\d{2,4}\)[ ./-]?\d{2,8}(?:[ .-]\d{2,5}){0,3}  # (area)
     | 0[1-9]\d{0,3} (?:[ ./-]|\ [/-]\ ) \d{2,8} (?:[ .-]\d{2,6}){0,3}       # a trunk prefix
     | 06[ -][1-9]\d?[ -]\d{3}[ -]\d{3,4}                                    # Hungary
     | (?:[078][ -])? \d{3}[ -]\d{3}-\d\d-\d\d | [078]\ \d{3}\ \d{3}\ \d\d\ \d\d  # Russia, Turkey
@@ -61,8 +61,9 @@ _NOT_DIGITS = b" ()+./-\x96"  # all that a run can hold
 _HYPHENS = bytes.maketrans(b"\x96", b"-")
 _SIGNED_AMOUNT = re.compile(rb"\+ ?(?:\d{1,3}(?:[ .]\d{3})+|\d+)(?:\.\d+)?")
 # A trunk prefix, unless it is a padded id after its label or in a file's name, or a Chinese mobile.
+# Digits that count up or down are a program's alphabet.
 _BARE_NATIONAL = re.compile(
-    rb"(?:0[1-9]\d{9}|(?<![a-z]{3} )0[1-9]\d{8}|(?<=\xe1)1[3-9]\d{9})(?!\d|\.[a-z])"
+    rb"(?!01234567|09876543)(?:0[1-9]\d{9}|(?<![a-z]{3} )0[1-9]\d{8}|(?<=\xe1)1[3-9]\d{9})(?!\d|\.[a-z])"
 )
 # What a signature or a contact list has before a number.
 _INTRODUCTION = re.compile(
@@ -128,7 +129,8 @@ def _without_next_number(value: bytes) -> bytes:
 def _is_plain_international(value: bytes, digits: bytes, fit: int | None, *, signed: bool) -> bool:
     """Whether this is surely no signed amount or coordinate."""
     if len(value) == len(digits) + 1:
-        return fit is not None and abs(fit) < len(digits) - 9 and not digits.endswith(b"000000")
+        is_number = digits.endswith(b"000000") or not digits.strip(b"01")  # round, or binary
+        return fit is not None and abs(fit) < len(digits) - 9 and not is_number
     if not signed:
         if len(digits) >= 10:
             return not digits.startswith(b"0")
@@ -183,6 +185,8 @@ def _is_suggested(data: bytes, start: int, end: int, digits: int, near: Cues) ->
     """For a number that no phone word names directly."""
     if data.endswith(_FIELD_NAME_ENDS, 0, start):  # its own name counts, and not its neighbours
         return digits >= 9 and _is_cued(near, 1)
+    if data[start - 1] == ord("(") and data[start - 2 : start - 1].isalpha():  # so does a function's
+        return near.get("call") == 0 and digits >= 9
     if not 9 < digits < 12:
         return _is_cued(near, 1 + (digits >= 9) + 2 * (digits < end - start))
     # Most countries' numbers have this length and few counts do, so a cue reaches further.

@@ -39,3 +39,8 @@ def judge(view: View, start: int, end: int) -> str | None:
         is_named = _distance(cues.around(view, start, end)) < cues.FAR
         return "US_SSN" if is_named and digits != b"000000000" else None
     return "US_SSN"
+
+
+def judge_float(view: View, start: int, end: int) -> str | None:
+    """For a number that has been through a spreadsheet, and ends in ".0"."""
+    return judge(view, start, end - 2) if view.data[end - 1] == ord("0") else None

@@ -105,8 +105,10 @@ NUMBER = (
 
 OWNER = "daytime evening emergency my your his her our their mi mon meine mio meu mijn mitt mój мой"
 
-# These stand between a cue and its number without weakening it.
+# These stand between a cue and its number without weakening it, as the types in
+# `phone=np.int64(...)` do.
 FILLER = """
     is was are the a or and value home work office main primary secondary alt alternate direct
     personal business new de del di do da du es est ist é y o ou et und oder of
+    np numpy int uint float str decimal integer bigint biginteger bigdecimal numberlong array tensor
 """

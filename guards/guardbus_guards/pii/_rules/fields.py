@@ -1,0 +1,249 @@
+"""One grammar for a labelled value in any syntax: a name, a link and the value.
+
+The link is what ties the two, such as `=`, `": "`, `>`, `" value="` or ` is `. It also says how
+sure it is that a literal follows. Whether that is a secret is for `labelled` to say.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from string import ascii_letters, digits
+from typing import Literal, TypeAlias
+
+from guardbus_guards.pii._rules import anchors, labels
+from guardbus_guards.pii._view import View
+
+#: "delimited": quotes or tags enclose it. "setting": it is bare where there are no variables, as in
+#: a shell or a URL. "bare": it may be code. "loose": it may not be the label's value at all.
+Form: TypeAlias = Literal["delimited", "setting", "bare", "loose"]
+
+LOOKAHEAD = 32  # past a field's `read`
+LONGEST_DELIMITED = 256
+LONGEST_LINK = 140
+
+# Where a name may end. All that is known of it here is its last two letters.
+_END = rb"(?i:rd|wd|ss|pw|se|de|rt|sk|et|ey|en|ig|th|on|ls)"
+_SIGNS = {
+    sign: re.compile(source.replace(b"END", _END))
+    for sign, source in {
+        ord(":"): rb""":(?:(?<=END["']:)|(?<=END:)|(?<=[ *`?]:))""",
+        ord("="): rb"""=(?:(?<=END=)|(?<=END[ "'?]=)|(?<=[A-Z\d\]]=)|(?<=[A-Z \]"'] =)|(?<=[sn_]id=|ure=))""",
+        ord(">"): rb">(?<=END>)",
+        ord("Y"): rb"Y(?<=FIED BY|word BY)",  # SQL's IDENTIFIED BY
+    }.items()
+}
+_IN_CAPITALS = re.compile(rb"W(?<=PASSW)(?:ORD|D)\w{0,24}+")
+_W = ord("W")  # the letter of that word that is rarest in prose
+_REST_OF_PASSWORD = re.compile(rb"assw(?:or[dt]|d)\w{0,24}+")
+_NAME_CHARACTERS = f"{ascii_letters}{digits}_.-".encode()
+_AFTER_NAME = b" \t\"'`*?[]"
+_SECOND_WORDS = frozenset(b"key Key KEY token Token TOKEN BY".split())  # as in "API key"
+
+_LINK = re.compile(
+    rb"""(?:
+    # Both name and value are data, as in <add key="Password" value="..."/>.
+      (?P<pair>
+        ["']? (?:,|\ \{[^{}]{0,90}?(?=default))? \s{0,40}+ (?:[\w-]{1,20}+="[^"\n]{0,30}+"\ ){0,2}?
+        (?<![\w.-]) ["']?(?i:(?:parameter)?value|content|default)["']? \ {0,20}+[:=]\ {0,3}+
+      | "\r?\n\r?\n (?=\w) )                                      # a part of a multipart form
+    | (?P<element>
+        (?: :?</\w{1,12}+>\s{0,40}+<(?i:value|string|(?P<cell>td|dd))[^<>]{0,40}+
+          | (?P<attribute>["'])? (?:\ [\w:-]{1,20}+="[^"\n]{0,120}+"){0,3}+ )
+        >\s{0,40}+ (?:<value>|<!\[CDATA\[)? )
+    | (?P<second> (?<=[aA]uth) (?:\ ?=\ ?\w{0,20}+)? \(["'][^"'\n]{1,40}+["'],\ ? (?=["']) )
+    | ["'`]? (?:\[\d{0,4}\]|\]|\*\*|\?)?
+      (?: (?::\ ?|\ ) [A-Za-z&][\w.\[\]&']{2,16}+ (?:\ \|\ None)? (?=\ =\ [a-z]?["'`S]) )?  # a type
+      (?P<sign> [\ \t]{0,40}+ (?::=|=>|<-|[?!=]==?|=|:-(?=\w)|:(?![:/]))
+                (?:\*\*(?=\ ))? [\ \t\x96]{0,40}+ )
+      (?P<block> [|>][-+]?\r?\n\ {1,24}+ )?
+      (?: (?:Secret\w{0,6}|\[\]byte|String::from|Some|new\ String)\( (?=b?["']) )?
+    | (?P<argument> ["'],\ ? (?=["']) ) | (?P<setter> \( (?=["']) )
+    | ["'`*]{0,2} (?: \ (?:(?:is|was)(?:\ now|\ set\ to)?|(?:(?:re)?set\ |changed\ )?to):?\x20
+                    | \ {0,40}+\|\ {0,40}+ | [\ \t\x96]{1,40}+ )
+    )
+    (?: (?:[brufLNE@]|u8)? (?P<quote>["'`]) (?:(?P=quote){2}(?=\w))? )?
+    (?P<scheme> (?i:bearer|basic|token|api-?key|key|bot|oauth|ssws|ntlm|negotiate)[\ \x96] (?=\w) )?
+    """,
+    re.VERBOSE,
+)
+# A bare value runs up to the next field, and may hold the signs that part fields elsewhere.
+_BARE = re.compile(
+    rb"""(?: [^\s"'`<&;,(){}\]?|\x80\xe1]++ | <(?!/|[a-z]{1,6}/?>) | ['`](?=\w)
+           | [&,(?|](?![\w.\[\]-]{1,24}+=|[&|]) | ;(?![\w\ ]{1,24}+=) | \{(?![\w.]{1,32}+[:=])
+           | [)\]}](?![.:;,)\]}(\[]) )*+ \(?""",
+    re.VERBOSE,
+)
+_CELL = re.compile(rb"""[^\s"'`<,;|)\x80\xe1]{1,%d}""" % LONGEST_DELIMITED)
+_TRAILING = b",;.)]}>&|\x96"
+_IN_ELEMENT = re.compile(rb"([^\n<]*+(?:<(?!/)[^\n<]*+){0,2}?)\s{0,20}+</")
+_UP_TO_SEMICOLON = re.compile(rb"(?: [^\s;=\"']++){1,3}(?=;)")
+# The quote ended a string that holds the label, as in `"password=" + word + "&"`.
+_AFTER_STRING = re.compile(rb"""[\s"'`]|[),;\]}]++[\s"'.:]|[+.%][\s$(]|[+,][\w.()]{1,24}+[+,]["']""")
+_IS_NO_LITERAL = re.compile(rb"[A-Za-z0-9]| % |\.format\(")  # the next string opens, or a template
+_NEXT_FIELD = re.compile(rb"[&;] ?[\w ]{1,24}+=| [\w.-]{1,24}+=| -")
+_AFTER_FIELD = re.compile(rb"(?:[\n?&;]|=[^\s,]*+ |; )\Z")
+_NAMING_ATTRIBUTE = re.compile(rb"""(?i)(?:name|key)=["']\Z""")
+_SETTER = re.compile(rb"(?i)(?:.*\.)?(?:set|with)\w+|.*\.(?:password|api_?key|client_?secret)")
+_OF_OBJECT = (b"self.", b"this.", b"cls.")
+
+
+class Field:
+    """`data[start:end]` is the value. The text up to `read` was needed to find its end."""
+
+    __slots__ = ("end", "form", "has_scheme", "name", "read", "sign", "sort", "start")
+
+    def __init__(self, name: bytes, sort: str, start: int, form: Form, sign: bytes = b"") -> None:
+        self.name = name
+        self.sort = sort
+        self.start = self.end = self.read = start
+        self.form = form
+        self.sign = sign
+        self.has_scheme = False
+
+    def take_bare(self, data: bytes) -> None:
+        bare = _BARE.match(data, self.start)
+        if bare:
+            self.end = self.start + len(bare[0].rstrip(_TRAILING))
+            self.read = max(self.read, bare.end())
+
+    def take_cell(self, data: bytes) -> None:
+        cell = _CELL.match(data, self.start)
+        self.end = self.read = cell.end() if cell else self.start
+
+    def take_quoted(self, view: View, quote: int) -> bool:
+        """`quote` is the offset of the opening one. False if the string may have been cut short."""
+        data, start = view.data, self.start
+        if _AFTER_STRING.match(data, start):
+            return True
+        opening, limit = view.width(quote), start + LONGEST_DELIMITED
+        end = data.find(data[quote], start, limit)
+        # An escaped quote is spelt wider than the one that opened the string.
+        while end >= 0 and (width := view.width(end)) > opening and width % (2 * opening) != opening:
+            end = data.find(data[quote], end + 1, limit)
+        if not self._is_closed(data, end):
+            return False
+        if _IS_NO_LITERAL.match(data, end + 1):
+            self.end = start
+        return True
+
+    def take_content(self, data: bytes) -> bool:
+        """Of an element. False if its closing tag was not seen."""
+        inside = _IN_ELEMENT.match(data, self.start, self.start + LONGEST_DELIMITED)
+        value = inside[1].rstrip().removesuffix(b"]]>") if inside else b""
+        is_closed = self._is_closed(data, self.start + len(value) if inside else -1)
+        self.read = max(self.read, inside.end() if inside else 0)
+        return is_closed
+
+    def _is_closed(self, data: bytes, end: int) -> bool:
+        limit = self.start + LONGEST_DELIMITED
+        line_end = data.find(b"\n", self.start, limit if end < 0 else end)
+        if end >= 0 > line_end:
+            self.end = self.read = end
+            return True
+        self.read = limit if line_end < 0 else line_end
+        return False
+
+
+def password_ends(data: bytes) -> list[int]:
+    """Where each name with the word "password" ends. It needs no sign after it."""
+    words = anchors.at_sign(_IN_CAPITALS, data, _W) if _W in data else []
+    for at in anchors.offsets(data, b"assw"):
+        if word := _REST_OF_PASSWORD.match(data, at):
+            words.append(word)
+    return [word.end() for word in words] if words else []
+
+
+def name_ends(data: bytes, passwords: list[int]) -> list[int]:
+    """Where a name that labels a secret may end, in order."""
+    ends = set(passwords)
+    for sign, pattern in _SIGNS.items():
+        for found in anchors.at_sign(pattern, data, sign) if sign in data else ():
+            at = found.start() + (sign == ord("Y"))
+            if data[at - 1] in _AFTER_NAME:
+                lead = data[at - 48 if at > 48 else 0 : at]
+                at -= len(lead) - len(lead.rstrip(_AFTER_NAME))
+            ends.add(at)
+    return sorted(ends)
+
+
+def _is_setting(data: bytes, field: Field, name_start: int) -> bool:
+    """For a bare value after a lone `=`: whether that is how a shell or a URL has it."""
+    name = field.name
+    if name.startswith(_OF_OBJECT):
+        return False
+    if name.startswith(b"-") or data[name_start - 1 : name_start] in (b"?", b"&", b";"):
+        return True
+    if data.startswith((b",", b")"), field.end):  # a keyword argument
+        return False
+    return bool(
+        not name_start
+        or name.isupper()
+        or name.find(b".") > 0
+        or _NEXT_FIELD.match(data, field.end)
+        or _AFTER_FIELD.search(data, max(name_start - 40, 0), name_start)
+    )
+
+
+def _in_element(data: bytes, link: re.Match[bytes], field: Field, name_start: int) -> Field | None:
+    if link["attribute"]:
+        if not _NAMING_ATTRIBUTE.search(data, max(name_start - 6, 0), name_start):
+            return None
+    elif data[name_start - 1 : name_start] == b"/":  # a closing tag
+        return None
+    field.form = "loose" if link["cell"] else "delimited"
+    if not field.take_content(data):
+        field.take_bare(data)
+        if field.end - field.start < LONGEST_DELIMITED - 24:  # as in "login <password> now"
+            field.end = field.start
+    return field
+
+
+def _field(view: View, link: re.Match[bytes], name: bytes, sort: str) -> Field | None:
+    data, name_start = view.data, link.start() - len(name)
+    sign = link["sign"] or b""
+    field = Field(name, labels.PASSWORD if link["second"] else sort, link.end(), "loose", sign)
+    field.has_scheme = bool(link["scheme"])
+    if link["element"]:
+        return _in_element(data, link, field, name_start)
+    if link["quote"]:
+        if link["setter"] and not _SETTER.fullmatch(name):
+            return None
+        if link["argument"] and not data.endswith((b"(", b"["), 0, max(name_start - 1, 0)):
+            return None
+        if not field.take_quoted(view, link.start("quote")):
+            field.take_bare(data)
+        elif not link["argument"]:
+            field.form = "delimited"
+        return field
+    field.take_bare(data)
+    if link["pair"] or link["block"] or sign == b":-":
+        field.form = "setting"
+    elif sign == b"=" and _is_setting(data, field, name_start):
+        field.form = "setting"
+        rest = _UP_TO_SEMICOLON.match(data, field.end, field.end + LOOKAHEAD - 2)
+        if rest and data.endswith((b";", b"; "), 0, name_start):  # in a connection string
+            field.end = field.read = rest.end()
+        elif sort != labels.PASSWORD and (fragment := data.find(b"#", field.start, field.end)) > 0:
+            field.end = fragment if data.endswith((b"?", b"&"), 0, name_start) else field.end
+    elif sign:
+        field.form = "bare"
+    return field
+
+
+def at(view: View, ends: Iterable[int]) -> Iterator[Field]:
+    """The fields whose names end at these offsets, which are in order."""
+    data, done = view.data, 0
+    for end in ends:
+        if end < done:
+            continue
+        lead = data[end - labels.LONGEST if end > labels.LONGEST else 0 : end]
+        name = lead[len(lead.rstrip(_NAME_CHARACTERS)) :]
+        is_second = name in _SECOND_WORDS and lead.endswith(b" " + name)
+        sort = labels.sort_of(lead[-len(name) - 16 :] if is_second else name)
+        if not sort or not (link := _LINK.match(data, end)) or link.end() - end > LONGEST_LINK:
+            continue
+        if field := _field(view, link, name, sort):
+            yield field
+            if field.end - field.start > 8 and data.find(b" ", field.start, field.end) < 0:
+                done = field.end - 2  # a name within a value is none, which keeps the cost linear

@@ -1,0 +1,142 @@
+"""Passwords and keys that are known by their label. The less sure it is, the odder they must be."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+from guardbus_guards.pii._rules import commands, fields, labels, literals
+from guardbus_guards.pii._rules.fields import Field
+from guardbus_guards.pii._rules.labels import KEY, PASSWORD
+from guardbus_guards.pii._spans import Match
+from guardbus_guards.pii._view import View
+
+_SHORTEST = 3
+# Before a closing brace, the last line of an object in code has no comma either.
+_ENDS_LINE = re.compile(rb" {0,16}+(?:[\r\n](?!\s{0,12}+[})])|\Z|\"|(?<= )\#)")
+_IN_SECTION = re.compile(rb"\[[A-Za-z][\w .:-]*+\]\r?\n(?:[\w.-]++ *+=.*+\n)*+[\w.-]++ *+= *+\Z")
+_OF_WORDS = (b"pass", b"pw", b"psk", b"secret", b"auth", b"bearer", b"fied by", b" -")
+_RANDOM_CELL = re.compile(rb"(?<![:=] [\"'])(?<![:=][\"'])(?<!: )(?<![=/])(?=[A-Za-z_-]{0,19}+\d)[\w+-]{20}")
+_VAGUE = frozenset([b"pass", b"pw", b"pwd"])  # also a test's result, and a working directory
+
+
+def _is_bare_password(data: bytes, field: Field, value: bytes) -> bool:
+    """For a value that a program could have as a variable."""
+    if field.name.lower() in _VAGUE and (field.name == b"PASS" or not literals.is_strong(value)):
+        return False
+    if not literals.is_name(value):
+        return len(value) > 3 and not literals.is_expression(value)
+    is_yaml = field.sign.strip() == b":" and bool(_ENDS_LINE.match(data, field.end))
+    if literals.is_variable(value):
+        return is_yaml and value.islower() and value.find(b"_") > 0 > value.find(b".")
+    if not value[-1:].isalpha():
+        return len(value) >= 6
+    if len(value) < 5 or is_yaml:
+        return len(value) >= 5 and value.isalpha()
+    return bool(_IN_SECTION.search(data, max(field.start - 180, 0), field.start))
+
+
+def _is_password(data: bytes, field: Field, value: bytes) -> bool:
+    if value[0] == ord("/") and field.name[-3:].lower() == b"pwd":
+        return False
+    if field.form == "bare":
+        return _is_bare_password(data, field, value)
+    if field.form == "loose":
+        if field.name.startswith(b"--") and value.isalpha() and value.islower():
+            return len(value) > 5 and not literals.is_variable(value)
+        return value.find(b" ") < 0 and literals.is_strong(value)
+    if value.find(b" ") >= 0:
+        return not literals.is_sentence(value)
+    if field.form == "setting":
+        return not literals.is_reference(value)
+    return not literals.is_label(value, field.name)
+
+
+def _is_key(field: Field, value: bytes) -> bool:
+    if value.find(b" ") >= 0 or (field.form == "loose" and len(value) < 16):
+        return False
+    if field.has_scheme and field.sort == KEY and literals.is_base64(value):
+        return True
+    if literals.is_key(value, field.sort, is_setting=field.form == "setting"):
+        return field.form in ("delimited", "setting") or not literals.is_path(value)
+    # A person may have made up a "secret", as they do a password.
+    return (
+        field.form in ("delimited", "setting")
+        and field.name[-6:].lower() == b"secret"
+        and len(value) >= 8
+        and (field.name.isupper() or (value.isalpha() and value.islower()))
+        and not (literals.is_reference(value) or literals.is_label(value, field.name))
+    )
+
+
+def _is_secret(data: bytes, field: Field) -> bool:
+    start, end = field.start, field.end
+    value = data[start : min(end, start + fields.LONGEST_DELIMITED)]
+    if end - start < _SHORTEST or literals.is_nothing(value):
+        return False
+    if field.form != "delimited" and not value.isalnum():
+        if len(value) < 20 and data.startswith((b'="', b"='"), end - 1) and value[-2] != ord("="):
+            return False  # the name of the next field
+        if literals.is_call(value, at_end=bool(_ENDS_LINE.match(data, end))):
+            return False
+    return _is_password(data, field, value) if field.sort == PASSWORD else _is_key(field, value)
+
+
+def _secrets(data: bytes, found: Iterable[Field]) -> list[Match]:
+    return [(field.start, field.end, "SECRET") for field in found if _is_secret(data, field)]
+
+
+def _cell(data: bytes, start: int, sort: str) -> Field:
+    field = Field(b"", sort, start, "loose")
+    field.take_cell(data)
+    return field
+
+
+def _fields(view: View, ends: list[int]) -> list[Field]:
+    found = list(fields.at(view, ends)) if ends else []
+    return found + commands.fields(view)
+
+
+def _fields_at(view: View, start: int, end: int) -> list[Field]:
+    """A long token is worth a wider look for its label."""
+    low = start - 72 if start > 72 else 0
+    lead = view.data[low : start + 12].lower()
+    if not labels.may_be_in(lead):
+        return []
+    ends = [low + name.end() for name in labels.ENDING.finditer(lead)]
+    return [field for field in fields.at(view, ends[-2:]) if start <= field.start < end]
+
+
+def find(view: View) -> list[Match]:
+    data = view.data
+    passwords = fields.password_ends(data)
+    found = _fields(view, fields.name_ends(data, passwords))
+    if view.follows(b"password") or passwords:
+        found += [_cell(data, at, PASSWORD) for at in view.tables().cells(b"password", "password")]
+    return _secrets(data, found) if found else []
+
+
+def find_at(view: View, start: int, end: int) -> list[Match]:
+    """For a long token that has no known format."""
+    data = view.data
+    if (near := _fields_at(view, start, end)) and (found := _secrets(data, near)):
+        return found
+    if view.may_have_tables and _RANDOM_CELL.match(data, start):
+        is_key = view.tables().column(start) == "key"
+        return _secrets(data, [_cell(data, start, labels.MAYBE_KEY)]) if is_key else []
+    return []
+
+
+def unbroken(view: View, tokens: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int, int]]:
+    data = view.data
+    found = _fields(view, fields.name_ends(data, fields.password_ends(data)))
+    for field in found + [field for token in tokens for field in _fields_at(view, *token)]:
+        is_word = field.read == field.end and data[field.start : field.end].isalpha()
+        if not (is_word and field.form == "loose"):  # prose goes on flowing
+            yield field.start, field.read, fields.LOOKAHEAD
+
+
+def may_follow(view: View, start: int, end: int) -> bool:
+    """Whether a label stands so near that a value in this stretch could be a plain word."""
+    lead = view.data[max(start - fields.LONGEST_LINK - 32, 0) : end].lower()
+    return any(map(lead.__contains__, _OF_WORDS))

@@ -1,0 +1,89 @@
+"""What a name such as `db.password` or `X-Api-Key` says about the value that it labels."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+PASSWORD = "password"  # any value counts
+KEY = "key"  # a value that is no word counts
+MAYBE_KEY = "maybe key"  # only a long random value counts
+ANY_KEY = "any key"  # as MAYBE_KEY, but the value may well be a digest or an id
+LONGEST = 48  # what is read of a name
+
+WORDS = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# As in DB_PASSWORD_PROD: these come after the word that counts.
+_SUFFIXES = b"""value val str string plain plaintext raw data base b hex prod production dev test
+    staging stage live local old new confirm confirmation again repeat primary secondary admin root
+    default backup eu us v""".split()
+_PASSWORDS = b"password passwd passphrase passcode passwort kennwort pwd".split()
+_ENDINGS = (
+    dict.fromkeys([*_PASSWORDS, b"pass", b"pw", b"psk"], PASSWORD)
+    | dict.fromkeys(b"secret bearer authorization".split(), KEY)
+    | dict.fromkeys(b"token sig auth credential credentials sid sessid sessionid".split(), MAYBE_KEY)
+    | dict.fromkeys(b"key signature session pat".split(), ANY_KEY)
+)
+#: The last word of a name that may label a secret, in lower-case text.
+ENDING = re.compile(
+    rb"(?:%s)(?:[_.-]?(?:\d{1,3}+|%s)){0,3}(?![a-z0-9_])"
+    % tuple(b"|".join(sorted(words, key=len, reverse=True)) for words in (_ENDINGS, _SUFFIXES))
+)
+_FUSED = re.compile(rb"(\w*?)(%s|secret|token|key|sessid|sessionid|pass\b)\Z" % b"|".join(_PASSWORDS))
+
+# What the word before the last one makes of it.
+_NO_PASSWORD = frozenset(
+    b"""has is use no show hide need needs require requires forgot forgotten ask prompt invalid wrong
+    missing empty get read load fetch find generate""".split()
+)
+_NO_PASS = frozenset(
+    b"""by com sur tres over under first second last next single multi one two render compiler
+    boarding low high band proxy fastcgi uwsgi grpc forward backward test tests must will to should
+    all not day season""".split()
+)
+_NO_KEY = frozenset(
+    b"""page paging next continuation sync cursor pagination resume cancel cancellation idempotency
+    public pub publishable site host foreign sort partition cache object row hash range dedup dedupe
+    routing shard lookup index map unique issue kms gpg file s eos bos pad unk change contract mon
+    don hot tur websocket""".split()
+)
+_SURELY_KEY = frozenset(
+    b"""api access secret private account auth subscription master app application client signing
+    encryption license consumer admin service shared functions refresh bearer bot security oauth
+    sas jwt""".split()
+)
+
+
+@lru_cache(maxsize=4096)
+def sort_of(name: bytes) -> str:
+    """One of the sorts above, or "" for a name that labels no secret."""
+    words = WORDS.findall(name)
+    last = b""
+    while words and (last := words.pop().lower()) in _SUFFIXES:
+        pass
+    before = words[-1].lower() if words else b""
+    if last == b"id" and before in (b"session", b"sess"):
+        return MAYBE_KEY
+    if last == b"by":
+        return PASSWORD if before in (b"identified", b"password") else ""
+    if last not in _ENDINGS:  # it may be two words in one, as in PGPASSWORD
+        if not (fused := _FUSED.match(last)):
+            return ""
+        before, last = fused.groups()
+    sort = _ENDINGS[last]
+    if sort == PASSWORD or last == b"secret":
+        if last == b"pass" and before in _NO_PASS:
+            return ""
+        return "" if before in _NO_PASSWORD or name == b"OLDPWD" else sort
+    if before in _NO_KEY:
+        return ""
+    if before in _SURELY_KEY and last in (b"key", b"token"):
+        return KEY
+    if last == b"signature":
+        return MAYBE_KEY if before in (b"amz", b"goog") else sort
+    return MAYBE_KEY if sort == ANY_KEY and before else sort
+
+
+def may_be_in(text: bytes) -> bool:
+    """A quick first test of lower-case text, for the commonest endings."""
+    find = text.find
+    return find(b"ke") >= 0 or find(b"cre") >= 0 or find(b"bearer") >= 0 or find(b"auth") >= 0

@@ -1,0 +1,181 @@
+"""Tells a secret from what else stands after its label: code, a stand-in, or words about it."""
+
+from __future__ import annotations
+
+import re
+
+from guardbus_guards.pii._rules.labels import ANY_KEY, KEY, WORDS
+
+STAND_IN = re.compile(
+    rb"""
+      \$[A-Z_][A-Z0-9_]*+ | \$[a-z_][A-Za-z_]*+\d?(?:(?:->|[.:\[]).*)? | \$\d | %\w+% | @[A-Za-z_.]+@?
+    | .*(?:[$\#]\{|\$\(|\{\{|\{%|<%|<\?|%\(\w+\)s|\{[a-z_.]{3,}\}).* | \$?\{[\w .\[\]()'"!:]*+\}? | <[\w ./|-]*+>?
+    | \[(?:[A-Z][\w:]*+|[a-z_ -]++)\]? | \([a-z ]++\)? | ENC[(\[].* | ![A-Za-z]++ | :[a-z_]++
+    | \*+.{0,4} | .{0,8}(?:\*{4}|\.\.\.|[xX]{5}).{0,40} | (?:%[sdrvq]\W*+)++ | \\\(.* | (?:x++|X++|[\W_]++)
+    """,
+    re.VERBOSE,
+)
+_PLACE = re.compile(
+    rb"""(?: (?:~|\.\.?)? / (?:[a-z.][a-z_.-]*+\d?|Users) (?:/|\Z) | [A-Z]:[\\/]
+          | [a-z][a-z0-9+]{1,15}:// | (?:arn|env|file|vault|urn|classpath): | os\.environ/ )
+    | .*\.(?:txt|pem|key|json|ya?ml|env|crt|html?|py|js|ts|php|png|jpe?g|pdf|csv|parquet|gz|log)\Z""",
+    re.VERBOSE,
+)
+# Words of languages, schemas, forms and messages. None is taken for a password.
+_PLAIN_WORDS = frozenset(
+    b"""none null nil true false undefined yes off not new await yield lambda return raise pass
+    break continue function async typeof this self str string bytes bool boolean int integer number
+    text any object char varchar unknown never value values val arg args param params data input
+    entry item line result field name user username email login hash hashed encrypted plain
+    plaintext required optional hidden empty blank missing invalid incorrect wrong expired changed
+    reset unchanged correct valid accepted denied failed error enabled disabled default auto always
+    prompt ask redacted masked removed omitted filtered sensitive example placeholder todo tbd unset
+    set same option flag argument parameter file stdin files compat here below above include omit
+    write read strong weak protected""".split()
+)
+_STEMS = frozenset(
+    b"""password passwords passwd passphrase pass pwd pw secret secrets key keys apikey token tokens
+    cred creds credential credentials auth hash hashed env your""".split()
+)
+_OF_FORMS = frozenset(b"password current confirm old db auth".split())
+_SENTENCE = re.compile(
+    rb"""(?i)(?<![^ ])(?:an?|the|is|are|was|be|must|should|not|no|of|to|for|your|this|or|and|in|at|too
+    |please|enter|pass\w*|secret|required|invalid|min\w*|de|la|le|du)(?![^ .:,])|[:.?]\ ?\Z""",
+    re.VERBOSE,
+)
+_TECHNICAL = re.compile(
+    rb"""(?i)(?:base|b|a)(?:16|32|58|64|85)|(?:sha|aes|[her]s|rsa|argon|pbkdf|oauth|utf|u?int|crc)[_-]?\d+
+    |md5|x509|ed25519|[ab]2[ab]|k8s|auth0|(?<![a-z0-9])(?:s3|ec2|v\d\d?|2fa|i18n)(?![a-z0-9])""",
+    re.VERBOSE,
+)
+# Words that are joined as a program joins them. Each may have a number, as in `pw2` or `row_1`.
+_NAME = re.compile(
+    rb"""[*&!@$-]{0,2} _*+ (?![A-Z][a-z]++\d)
+    (?: (?:[A-Za-z]++\d?|(?<=_)\d\d?) (?:(?:[._/]|->|::|\?\.)_*+|[!?]?\Z|(?=[A-Z][a-z]{2})) )++""",
+    re.VERBOSE,
+)
+_PATH = re.compile(rb"[a-z_]\w*+(?:\.[A-Za-z_]\w*+)*+|[A-Z]\w*+(?:\.[A-Za-z_]\w*+)++")
+_SYLLABLES = re.compile(rb"[A-Za-z][a-z]{2,}|[A-Z]{3,}|[._]")
+_CALL = re.compile(rb"[*&!@$-]{0,2}(?:[A-Za-z_](?:[\w.!?]|::|->)*+)?[(\[<]|[{|]")
+_EXPRESSION = re.compile(rb"[A-Za-z_.]++(?:(?:[+*/%,=<>:]|\|\||\?\?|==)[A-Za-z_.]*+)++|-?\d{1,3}%?")
+_BASE64 = re.compile(rb"[A-Za-z0-9+/]++={0,2}")
+_CLOSED = re.compile(rb"[)\]>][A-Za-z0-9]")
+_JOINED = re.compile(rb"[._/]|->|::|[a-z][A-Z]")
+_DIGIT = re.compile(rb"\d")
+_LETTER = re.compile(rb"[A-Za-z\xe0]")
+_STRONG = re.compile(rb"\d|[!@#$%^&*+~?][A-Za-z]|[A-Za-z][@#$%^&*]")
+_MEASURE = re.compile(rb"v?\d[\d.:-]*+(?:[a-z+-]{0,12}|T\d.*)|[\w.+-]++@[\w-]++\.[a-z.]++|[a-z_]{3,}=.*")
+_UUID = re.compile(rb"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_KEY_CHARACTERS = re.compile(rb"[\w.+/~|=:%$!*\x96-]++")
+_PARTS = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_MIXED = re.compile(rb"[A-Za-z]\d+[A-Za-z]|\d[A-Za-z]+\d|[a-z]\d{3}")
+_SLUG = re.compile(rb"(?:(?:[A-Za-z][a-z]*+|[A-Z]++|\d{1,8}+)(?:[\W_]|\Z)){2,}+")
+_HEX = re.compile(rb"(?:0x)?[0-9a-f]+|[0-9A-F]+")
+
+
+def _words(value: bytes) -> list[bytes]:
+    return b" ".join(WORDS.findall(value)).lower().split()
+
+
+def is_random(value: bytes) -> bool:
+    """Whether letters, digits and cases take turns, as they do in no name."""
+    value = _TECHNICAL.sub(b"_", value[:64])
+    if _MIXED.search(value):
+        return not _SLUG.fullmatch(value) and not _NAME.fullmatch(value)
+    parts = _PARTS.findall(value)
+    return len(parts) > 5 and len(value) < 3.2 * len(parts) and not _SLUG.fullmatch(value)
+
+
+def is_name(value: bytes) -> bool:
+    """Whether this could be a variable, or a path of attributes."""
+    return bool(_NAME.fullmatch(_TECHNICAL.sub(b"x", value))) and not (
+        len(value) > 11 and value.isalpha() and is_random(value)
+    )
+
+
+def is_path(value: bytes) -> bool:
+    """As `is_name`, for a long value: one made mostly of words may have digits anywhere."""
+    if is_name(value):
+        return True
+    is_joined = _PATH.fullmatch(value) and (value.find(b".") > 0 or value.count(b"_") > 1)
+    return bool(is_joined) and len(b"".join(_SYLLABLES.findall(value))) > 0.7 * len(value)
+
+
+def is_call(value: bytes, *, at_end: bool) -> bool:
+    """Whether this starts a call, an index or a collection. `at_end`: nothing else is on its line."""
+    if not (call := _CALL.match(value)):
+        return False
+    if _CLOSED.search(value):
+        return value.startswith(b"(")  # a cast
+    is_open = at_end and value[-1:].isalnum() and not _JOINED.search(call[0])
+    return not (is_open and _DIGIT.search(value))
+
+
+def is_nothing(value: bytes) -> bool:
+    """Whether this stands in for a secret, or says where one is."""
+    return bool(value.lower() in _PLAIN_WORDS or STAND_IN.fullmatch(value) or _PLACE.match(value))
+
+
+def is_reference(value: bytes) -> bool:
+    """For a setting: whether it names a secret, as `cfg.password` and `YOUR_PASSWORD` do."""
+    words = _words(value)
+    if _STEMS.isdisjoint(words) or not is_name(value.replace(b"-", b"_")):
+        return False
+    return value.isupper() or value.find(b".") > 0 or b"your" in words
+
+
+def is_label(value: bytes, name: bytes) -> bool:
+    """For a string: whether it only says what it is for, as `"new-password"` does."""
+    if value.endswith(b":") or is_reference(value):
+        return True
+    words = set(_words(value))
+    if _DIGIT.search(value) or not is_name(value.replace(b"-", b"_")):
+        return False
+    said = set(_words(name))
+    return not words.isdisjoint(said | {b"password"}) and words <= said | _PLAIN_WORDS | _OF_FORMS
+
+
+def is_expression(value: bytes) -> bool:
+    return bool(_EXPRESSION.fullmatch(value))
+
+
+def is_base64(value: bytes) -> bool:
+    """For what follows `Basic` or `Bearer`, and so is no word."""
+    return len(value) >= 8 and bool(_BASE64.fullmatch(value)) and not value[1:].islower() and (
+        value.endswith(b"=") or len(_PARTS.findall(value)) * 3 > len(value)
+    )
+
+
+def is_variable(value: bytes) -> bool:
+    """For a name: whether it is more than one word, or a word that programs use."""
+    word = value.rstrip(b"0123456789").lower()
+    return bool(_JOINED.search(value)) or word in _STEMS or word in _PLAIN_WORDS
+
+
+def is_sentence(value: bytes) -> bool:
+    return bool(_SENTENCE.search(value)) or len(value) > 80
+
+
+def is_strong(value: bytes) -> bool:
+    """Whether this looks like a password by itself."""
+    return bool(
+        len(value) >= 6
+        and _LETTER.search(value)
+        and _STRONG.search(_TECHNICAL.sub(b"x", value))
+        and not _MEASURE.fullmatch(value)
+        and not (is_name(value) and is_variable(value) and not _DIGIT.search(value[-2:-1]))
+    )
+
+
+def is_key(value: bytes, sort: str, *, is_setting: bool) -> bool:
+    """`is_setting`: the label is an environment variable, or a parameter of a URL."""
+    if sort == KEY:
+        if len(value) >= 16 and (value.isdigit() or is_random(value)):
+            return True
+        is_slug = _SLUG.fullmatch(_TECHNICAL.sub(b"x", value))
+        return len(value) >= 8 and is_strong(value) and not is_slug
+    if len(value) < (20 if sort == ANY_KEY else 12) or not _KEY_CHARACTERS.fullmatch(value):
+        return False
+    if sort == ANY_KEY and not is_setting:
+        return value.isalnum() and not _HEX.fullmatch(value) and is_random(value)
+    return is_random(value) and not (sort == ANY_KEY and _UUID.search(value))

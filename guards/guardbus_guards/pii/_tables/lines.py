@@ -1,0 +1,161 @@
+"""Tables with a row on each line: CSV and its kin, drawn tables, and those aligned with spaces."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import accumulate
+
+from guardbus_guards.pii._tables import names
+from guardbus_guards.pii._tables.names import UNNAMED, WIDEST
+from guardbus_guards.pii._tables.rows import PADDING, Row, Table
+
+_TABLE = re.compile(
+    rb"""
+    \n (?= [^\n]{3,%(widest)d}+ \n )
+    (?: (?=\ *+[\[{"]) [^\n]*["']:\ ?["'] | \[?"(?=[^\n,;|\t]*+\n) )?+  # the start of a JSON string
+    (?= [^\n\d]*+ (?:\d(?!\d)[^\n\d]*+)*+ \n )                          # a line of words,
+    (?= [^\n]*? %(stem)s )                                              # one of them a name
+    (?: (?P<header> (?:\ *+\d\t(?=[^\n\t]*+\n))? [^\n,;|\t]*+
+                    (?P<separator>[,;|\t]) (?P<prose>(?<=[,;])\ )? [^\n]*+ )
+        (?: \n (?(prose)(?!%(header)s))
+            (?: [^\n]{0,%(widest)d}? (?P=separator) | \ {0,9}[-+=:\x80]{3} ) [^\n]*+ )*+
+      | (?P<aligned> (?:[^\n.!?:="]|(?<=[Nn][or])\.|\.\.\.|\.(?=\w))++ ) (?=\n)
+        (?: \n (?!\r?\n|%(header)s) [^\n]++ )*+
+    )
+    """
+    % {
+        b"widest": WIDEST,
+        b"stem": names.STEM,
+        b"header": rb"(?:\ *+1\t)?+ (?=[^\n\d]{3,%d}+\n) [^\n]*? %s" % (WIDEST, names.NAME),
+    },
+    re.VERBOSE,
+)
+_FIRST_CELL = re.compile(rb'\d++"? ?[,;|\t]')
+_LINE_NUMBER = re.compile(rb" *+\d++\t")  # of `cat -n`
+_QUOTED = re.compile(rb'"[^"\n]*+"?')
+_NO_SEPARATORS = bytes.maketrans(b",;|\t", b"____")
+_WORD = re.compile(rb"[^ \r]+")
+_QUALIFIER = re.compile(
+    rb"(?i)\b(?:home|work|office|business|contact|customer|primary|emergency|credit) (?=_)"
+)
+_NUMBER = re.compile(rb"[(+]{0,2}\d[\d().-]*+(?:(?<!\d{7}) [\d(][\d().-]*+){0,5}|[^ \r\n\"]{0,99}")
+_GAP = re.compile(rb"  +|(?<=\d{7}) | (?=\d{7})")
+
+
+def _without_separators(quoted: re.Match[bytes]) -> bytes:
+    return quoted[0].translate(_NO_SEPARATORS)
+
+
+@lru_cache(maxsize=64)
+def _cues(header: bytes, separator: bytes) -> list[str]:
+    cues = [names.cue(name) for name in header.split(separator)]
+    is_prose = separator in b",;" and separator + b" " in header
+    return ["" if cue == UNNAMED else cue for cue in cues] if is_prose else cues
+
+
+@lru_cache(maxsize=64)
+def _columns(header: bytes) -> tuple[list[int], list[int], list[str]]:
+    """Where each name of an aligned header starts and ends, and its cue."""
+    cues = {name.end(): name.lastgroup or UNNAMED for name in names.WORD.finditer(header)}
+    joined = names.WORD.sub(lambda name: b"_" * len(name[0]), header)  # "Phone Number" is one
+    joined = _QUALIFIER.sub(lambda word: b"_" * len(word[0]), joined)
+    words = [word.span() for word in _WORD.finditer(joined)]
+    return (
+        [start for start, _ in words],
+        [end for _, end in words],
+        [cues.get(end) or cues.get(end - (header[end - 1] == ord("."))) or "" for _, end in words],
+    )
+
+
+def _delimited(text: bytes, start: int, end: int, header: bytes, separator: bytes) -> Row:
+    line = text[start:end]
+    if line.find(b'"') >= 0:
+        line = _QUOTED.sub(_without_separators, line)
+    if separator != b"\t" and (number := _LINE_NUMBER.match(line)):
+        line = line[number.end() :].rjust(len(line))
+    if header.startswith(b"||") and not line.startswith(b"||"):  # as in Jira
+        header = header.replace(b"||", b"|")
+    cells = line.split(separator)
+    ends = accumulate([len(cell) + 1 for cell in cells], initial=start - 1)
+    next(ends)
+    cues = {
+        end - len(cell.lstrip(PADDING)): cue
+        for cell, end, cue in zip(cells, ends, _cues(header, separator), strict=False)
+    }
+    first = next(iter(cues))
+    if cues[first] == UNNAMED and not _FIRST_CELL.match(text, first):  # it may be no row at all
+        del cues[first]
+    return Row(start, end, cues)
+
+
+class AlignedRow(Row):
+    """A cell belongs to the name that stands above it."""
+
+    __slots__ = ("_cues", "_ends", "_is_spaced", "_starts", "_text")
+
+    def __init__(self, text: bytes, start: int, end: int, header: bytes) -> None:
+        super().__init__(start, end, {})
+        self._text = text
+        self._starts, self._ends, self._cues = _columns(header)
+        self._is_spaced = header.strip().find(b"  ") >= 0  # otherwise it may well be a sentence
+
+    def column(self, offset: int) -> str:
+        low = offset - self.start
+        index = bisect_right(self._ends, low)
+        if index == len(self._ends) or (low and self._text[offset - 1] not in PADDING):
+            return ""
+        cell = _NUMBER.match(self._text, offset)
+        high = cell.end() - self.start if cell else low
+        if not self._cues[index] and self._starts[index + 1 : index + 2] == [self._ends[index] + 1]:
+            index += high > self._ends[index] + 1  # the name may have two words
+        if self._is_spaced:
+            return (high > self._starts[index] and self._cues[index]) or (UNNAMED if low else "")
+        return self._cues[index] if low == self._starts[index] or high == self._ends[index] else ""
+
+    def cells(self) -> Iterator[int]:
+        return (word.start() for word in _WORD.finditer(self._text, self.start, self.end))
+
+    def gaps(self, start: int, end: int) -> list[tuple[int, int]]:
+        return [
+            gap.span()
+            for gap in _GAP.finditer(self._text, start, min(end, self.end))
+            if gap[0] != b" "
+            or gap.start() - self.start in self._ends
+            or gap.end() - self.start in self._starts
+        ]
+
+
+def _header_end(table: re.Match[bytes]) -> int:
+    return max(table.end("header"), table.end("aligned"))
+
+
+class Lines:
+    opening = b"\n"
+
+    def tables(self, text: bytes) -> Iterator[Table]:
+        """The line after a table counts as a row, since in a stream it may yet become one."""
+        for table in _TABLE.finditer(text) if text.find(b"\n", 1) >= 0 else ():
+            first = _header_end(table)
+            lengths = [len(line) + 1 for line in text[first : table.end()].split(b"\n")[1:]]
+            yield Table(table, list(accumulate(lengths, initial=first + 1)), table.end() + WIDEST)
+
+    def row(self, table: Table, start: int) -> Row:
+        header = table.header
+        text = header.string
+        end = text.find(b"\n", start, start + WIDEST - 1)
+        end = end if end >= 0 else start + WIDEST - 1
+        if header["aligned"]:
+            return AlignedRow(text, start, end, header["aligned"])
+        return _delimited(text, start, end, header["header"], header["separator"])
+
+    def carried(self, text: bytes) -> bytes:
+        """An open table's header, and the unfinished line."""
+        last = text.rfind(b"\n")
+        line = text[last : last + WIDEST + 2]
+        for table in _TABLE.finditer(text, 0, last + 1) if last else ():
+            if table.end() == last:
+                return text[table.start() : _header_end(table)] + line
+        return line
