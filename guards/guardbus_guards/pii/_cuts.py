@@ -13,6 +13,7 @@ from guardbus_guards.pii._view import View
 # the `t` of `\t` may turn out to start an address.
 _BREAKS = re.compile(rb'[ \n"\x80\xe1]')
 _MAY_BE_UNBROKEN = re.compile(rb"[0-9+(]|[A-Z][A-Z] ")
+_BEFORE_IBAN = 24  # where its label may stand
 _AROUND_AT = 2 * emails.UNSPACED_REACH
 
 
@@ -22,9 +23,12 @@ def _is_clear_of_addresses(data: bytes, cut: int) -> bool:
     return ahead < len(data) and b"@" not in data[max(cut - _AROUND_AT, 0) : ahead + 1]
 
 
-def _unbroken(view: View, data: bytes) -> Iterator[tuple[int, int, int]]:
-    for rule in (digits, ibans) if _MAY_BE_UNBROKEN.search(data) else ():
-        yield from rule.unbroken(data)
+def _unbroken(view: View, data: bytes, after: int) -> Iterator[tuple[int, int, int]]:
+    skip = max(after - _BEFORE_IBAN, 0)  # no number runs across an earlier cut
+    for rule in (digits, ibans) if _MAY_BE_UNBROKEN.search(data, after) else ():
+        for start, end, lookahead in rule.unbroken(data[skip:]):
+            if skip + end > after:
+                yield skip + start, skip + end, lookahead
     yield from secrets.unbroken(view)
 
 
@@ -35,7 +39,7 @@ def cuts(view: View, after: int) -> Iterator[int]:
         data = data[: unfinished.start()]
     limit = len(data)
     whole: list[tuple[int, int]] = []
-    for start, end, lookahead in _unbroken(view, data):
+    for start, end, lookahead in _unbroken(view, data, after):
         if end + lookahead > len(data):
             limit = min(limit, start)
         elif end > after:

@@ -102,10 +102,16 @@ def _spaced(value: re.Match[str]) -> str:
 
 def with_form_spaces(text: str) -> str:
     """In a form's value, or after a percent escape, a plus between two words is a space."""
-    return _FORM_VALUE.sub(_spaced, text) if "=" in text or "%" in text else text
+    for sign, pattern in _FORM_VALUES.items():
+        if sign in text:
+            text = pattern.sub(_spaced, text)
+    return text
 
 
-_FORM_VALUE = re.compile(r"[=%](?:(?<=[\w\]]=)|(?<=%)[0-9A-Fa-f]{2})[!#-%(-;?-~]{0,40}?\+[!#-%(-;?-~]*+")
+_FORM_VALUES = {
+    start[0]: re.compile(rf"{start}[!#-$(-*,-;?-~]*+\+[!#-%(-;?-~{SOFT_SPACE}]*+")
+    for start in (r"=(?<=[\w\]]=)", "%[0-9A-Fa-f]{2}")
+}
 _PLUS_FOR_SPACE = re.compile(r"\+(?<=[\w).-]\+)(?![\w.-]*+@)")  # not in ann+tag@example.org
 
 _IN_JSON = _ESCAPED.replace("BETWEEN", r"\\")

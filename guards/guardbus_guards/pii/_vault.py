@@ -1,6 +1,8 @@
 """A conversation's pseudonyms, in the bus's store.
 
-`pii/values/<session>` is `{"version": 1, "values": {"[EMAIL_1]": "..."}}`, and expires.
+`pii/values/<session>` is `{"version": 1, "values": {"[EMAIL_1]": "..."}}`, and expires. Once it is
+full, values go to pages of the same form under `pii/values/<session>/1`, `/2` and so on. A full
+page never changes, so adding a value costs the same however many there are.
 `pii/counts/<session>` is `{"version": 1, "counts": {"EMAIL": 1}}`. It outlives the values, so
 that a placeholder which is still in an old history never comes to mean another value.
 """
@@ -9,8 +11,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from itertools import islice
+from collections.abc import Callable, Iterable, Mapping
+from itertools import count
 from typing import Any
 from urllib.parse import quote
 
@@ -22,6 +24,7 @@ PLACEHOLDER = re.compile(r"\[([A-Za-z_][A-Za-z0-9_]{0,39})_[0-9]{1,12}\]")
 LONGEST_PLACEHOLDER = 55
 MAX_VALUES = 10_000
 _VERSION = 1
+_FULL = 128  # values on a page. One addition may overfill it.
 _COUNTS_OUTLIVE = 365 * 24 * 3600.0
 _FOUND_ANYWHERE = ("EMAIL", "IBAN")  # these need no cue word
 _RECALLED = 200
@@ -33,6 +36,10 @@ def _content(stored: Any, name: str) -> dict[str, Any]:
     if stored.get("version") != _VERSION:
         raise ConfigError("These pseudonyms were stored by a newer guardbus. Upgrade to it.")
     return dict(stored[name])
+
+
+def _same(stored: Any) -> Any:
+    return stored
 
 
 def kind_of(placeholder: str) -> str:
@@ -53,21 +60,25 @@ class Vault:
         self._ttl = ttl
         self._values: dict[str, str] = {}
         self._placeholders: dict[tuple[str, str], str] = {}
-        self._recent: dict[str, str] = {}
+        self._recent: dict[str, str] = {}  # oldest first
+        self._page = 0  # all before it are full, and cached
 
     async def open(self) -> None:
         """Load the values, and restart their expiry."""
-        self._cache(await self._store.update(self._values_key, lambda same: same, ttl=self._ttl))
+        await self._catch_up(_same, self._ttl)
         if self._values:
-            ttl = self._ttl + _COUNTS_OUTLIVE
-            await self._store.update(self._counts_key, lambda same: same, ttl=ttl)
+            await self._store.update(self._counts_key, _same, ttl=self._ttl + _COUNTS_OUTLIVE)
 
-    async def read(self) -> dict[str, str]:
-        """The values by placeholder, as they are in the store now."""
-        return _content(await self._store.update(self._values_key, lambda same: same), "values")
+    async def read(self, placeholders: Iterable[str]) -> dict[str, str]:
+        """The values of those placeholders that have one."""
+        wanted = dict.fromkeys(placeholders)
+        if not all(map(self._values.__contains__, wanted)):
+            await self._catch_up(_same, None)
+        return {name: self._values[name] for name in wanted if name in self._values}
 
     async def forget(self) -> None:
-        await self._store.update(self._values_key, lambda _: None)
+        for key in (self._values_key, *await self._store.keys(f"{self._values_key}/")):
+            await self._store.update(key, lambda _: None)
 
     async def pseudonyms(self, found: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:
         """A placeholder for each kind and value as written, as long as the vault has room."""
@@ -98,13 +109,13 @@ class Vault:
     async def _add(self, new: Mapping[tuple[str, str], str]) -> None:
         wanted = Counter(kind for kind, _ in new)
 
-        def count(stored: Any) -> Any:
+        def counted(stored: Any) -> Any:
             return {
                 "version": _VERSION,
                 "counts": dict(Counter(_content(stored, "counts")) + wanted),
             }
 
-        stored = await self._store.update(self._counts_key, count, ttl=self._ttl + _COUNTS_OUTLIVE)
+        stored = await self._store.update(self._counts_key, counted, ttl=self._ttl + _COUNTS_OUTLIVE)
         numbers = Counter(stored["counts"]) - wanted
         named = {}
         for identity in new:
@@ -113,27 +124,39 @@ class Vault:
 
         def add(stored: Any) -> Any:
             values = _content(stored, "values")
+            if len(values) >= _FULL:
+                return stored
             # Another run may have named the same value meanwhile. The first name stands.
             taken = {_identity(kind_of(p), v) for p, v in values.items() if p not in self._values}
-            taken |= self._placeholders.keys()
-            values.update((named[key], value) for key, value in new.items() if key not in taken)
-            return {"version": _VERSION, "values": values}
-
-        self._cache(await self._store.update(self._values_key, add, ttl=self._ttl))
-
-    def _cache(self, stored: Any) -> None:
-        added = {p: v for p, v in _content(stored, "values").items() if p not in self._values}
-        self._placeholders = self._placeholders | {
-            _identity(kind_of(placeholder), value): placeholder
-            for placeholder, value in added.items()
-        }
-        self._values = self._values | added
-        recent = ((value, kind_of(p)) for p, value in reversed(self._values.items()))
-        self._recent = dict(
-            islice(
-                ((v, k) for v, k in recent if k not in _FOUND_ANYWHERE and len(v) > 2), _RECALLED
+            values.update(
+                (named[key], value)
+                for key, value in new.items()
+                if key not in taken and key not in self._placeholders
             )
-        )
+            return {"version": _VERSION, "values": values} if values else None
+
+        await self._catch_up(add, self._ttl)
+
+    async def _catch_up(self, change: Callable[[Any], Any], ttl: float | None) -> None:
+        """Apply `change` to each page that is not known to be full, and cache what it holds."""
+        for page in count(self._page):
+            key = f"{self._values_key}/{page}" if page else self._values_key
+            values = _content(await self._store.update(key, change, ttl=ttl), "values")
+            for placeholder, value in values.items():
+                if placeholder not in self._values:
+                    self._cache(placeholder, value)
+            if len(values) < _FULL:
+                return
+            self._page = max(self._page, page + 1)
+
+    def _cache(self, placeholder: str, value: str) -> None:
+        kind = kind_of(placeholder)
+        self._values[placeholder] = value
+        self._placeholders.setdefault(_identity(kind, value), placeholder)
+        if kind not in _FOUND_ANYWHERE and len(value) > 2:
+            self._recent[value] = kind
+            if len(self._recent) > _RECALLED:
+                del self._recent[next(iter(self._recent))]
 
 
 def _standing_alone(value: str) -> str:

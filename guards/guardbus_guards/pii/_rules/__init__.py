@@ -14,7 +14,7 @@ from __future__ import annotations
 import re
 from collections.abc import Set
 
-from guardbus_guards.pii._rules import digits, emails, ips, labelled, secrets
+from guardbus_guards.pii._rules import anchors, digits, emails, ips, labelled, secrets
 from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import View
 
@@ -25,11 +25,17 @@ ANCHOR = re.compile(rb"[0-9@:=!#$%^&*+~-]|[^ \n]{16}|[a-z][A-Z]|\?\w")
 
 def find(view: View, kinds: Set[str]) -> list[Match]:
     """Matches in the view's offsets, unsorted, and possibly overlapping."""
-    found = digits.find(view) + ips.find_v6(view.data)
+    found = digits.find(view)
+    colons = anchors.colons(view.data)
+    for colon in colons:
+        if colon.lastindex:
+            found += ips.find_v6(view.data, max(colon.start() - 5, 0))
+            break
     passwords = []
     if "SECRET" in kinds:
         passwords = secrets.find_in_urls(view.data)
-        found += passwords + secrets.find_keys(view) + labelled.find(view)
+        known = labelled.find(view, colons)
+        found += passwords + known + secrets.find_keys(view, known)
     if "EMAIL" in kinds:
         found += emails.find(view.data, not_at={end for _, end, _ in passwords})
     return found if len(kinds) == len(KINDS) else [match for match in found if match[2] in kinds]

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 
-from guardbus_guards.pii._rules import anchors, labels
+from guardbus_guards.pii._rules import labels
 from guardbus_guards.pii._rules.fields import Field
 from guardbus_guards.pii._view import View
 
 _REACH = 150
+_DASH = ord("-")
 _FLAG = re.compile(
-    rb"""-(?<=\ -) (?=[-a-zP]) (?:
-        (?P<user> (?:u|-user|-proxy-user) [\ =]? ) (?P<quote>["'])? [\w.@+-]{0,40}+ :
-      | (?: (?P<joined>p)(?!\ ) | (?P<p>p)\  | (?P<P>P)\ ? | (?P<a>a)\  | (?P<w>w)\  ) (?P<own>["'])?
+    rb"""-[-upPaw](?<=\ -.) (?:
+        (?P<user> (?:(?<=u)|(?<=-)(?:proxy-)?user) [\ =]? ) (?P<quote>["'])? [\w.@+-]{0,40}+ :
+      | (?: (?P<joined>(?<=p)(?!\ )) | (?P<p>(?<=p)\ ) | (?P<P>(?<=P)\ ?) | (?P<a>(?<=a)\ )
+          | (?P<w>(?<=w)\ ) ) (?P<own>["'])?
     )""",
     re.VERBOSE,
 )
@@ -33,9 +35,9 @@ _COMMANDS = {
 
 def fields(view: View) -> list[Field]:
     data, found = view.data, []
-    for flag in anchors.at_sign(_FLAG, data, ord("-")):
+    for flag in _FLAG.finditer(data) if _DASH in data else ():
         at = flag.start()
-        command = next(pattern for name, pattern in _COMMANDS.items() if flag[name])
+        command = next(pattern for name, pattern in _COMMANDS.items() if flag[name] is not None)
         if not command.search(data, max(at - _REACH, 0), at):
             continue
         field = Field(b"-p", labels.PASSWORD, flag.end(), "setting")

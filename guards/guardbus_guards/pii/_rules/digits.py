@@ -60,6 +60,8 @@ _NEXT = re.compile(
     % _PARTS,
     re.VERBOSE,
 )
+# Where the first candidate may be. Over prose, a search for it is twice as fast as those skips.
+_FIRST = re.compile(rb"0(?<!00)(?:[0 ()./-]{5}[ ()./-]{0,4}+0|0(?<=[aA]{2}00|A 00))")
 _FIELD, _IBAN, _FREE = (_NEXT.groupindex[name] for name in ("field", "iban", "free"))
 # A plus after a number is a sum.
 _OPENING = re.compile(rb"(?:\(\+|(?<!0)\+\(?|(?<!0)(?<!0 )\+ \(?|\()\Z")
@@ -70,6 +72,7 @@ _GAP = re.compile(rb" (?: |(?<=0{7} )|0{7})")
 _JOINED_AFTER = re.compile(_PARTS[b"joined"])
 _UNBROKEN = re.compile(rb"[+(][ +(]{0,2}+(?:%(run)s|\Z)|%(run)s" % _PARTS, re.VERBOSE)
 _NAMED = frozenset({"phone", "card", "ssn", "social", "address"})
+_DIGITS = digits.encode()
 _REMEMBERED = 256
 _CROWDED = 8  # characters between two runs
 _PLUS, _COLON, _DOT, _DASH = f"+:.{DASH}".encode("latin-1")
@@ -187,13 +190,17 @@ def _judge_crowded_run(
 def find(view: View) -> list[Match]:
     """Phone numbers, cards, SSNs, IBANs and IPv4 addresses."""
     data = view.data
-    shape = translated(data, _SHAPES)
     found: list[Match] = []
+    if not any(map(data.__contains__, _DIGITS)):
+        return found
+    shape = translated(data, _SHAPES)
+    if not (first := _FIRST.search(shape)):
+        return found
     done = previous = 0
     seen: dict[str, list[Match]] = {}
     free: defaultdict[bytes, list[int]] = defaultdict(list)
     other_keys: tuple[bytes, ...] = ()  # the rows of a table repeat their keys
-    for stop in _NEXT.finditer(shape):
+    for stop in _NEXT.finditer(shape, shape.rfind(b" ", 0, first.start()) + 1):
         if (group := stop.lastindex) is None:
             continue
         start, end = stop.span(group)

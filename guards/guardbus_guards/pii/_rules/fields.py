@@ -22,20 +22,19 @@ LOOKAHEAD = 32  # past a field's `read`
 LONGEST_DELIMITED = 256
 LONGEST_LINK = 140
 
-# Where a name may end. All that is known of it here is its last two letters.
-_END = rb"(?i:rd|wd|ss|pw|se|de|rt|sk|et|ey|en|ig|th|on|ls)"
-_SIGNS = {
-    sign: re.compile(source.replace(b"END", _END))
-    for sign, source in {
-        ord(":"): rb""":(?:(?<=END["']:)|(?<=END:)|(?<=[ *`?]:))""",
-        ord("="): rb"""=(?:(?<=END=)|(?<=END[ "'?]=)|(?<=[A-Z\d\]]=)|(?<=[A-Z \]"'] =)|(?<=[sn_]id=|ure=))""",
-        ord(">"): rb">(?<=END>)",
-        ord("Y"): rb"Y(?<=FIED BY|word BY)",  # SQL's IDENTIFIED BY
-    }.items()
-}
-_IN_CAPITALS = re.compile(rb"W(?<=PASSW)(?:ORD|D)\w{0,24}+")
-_W = ord("W")  # the letter of that word that is rarest in prose
-_REST_OF_PASSWORD = re.compile(rb"assw(?:or[dt]|d)\w{0,24}+")
+# Where a name may end. All that is known of it here is its last letters.
+_END = rb"(?:rd|wd|ss|pw|se|de|sk|et|ey|en|ig|th|on|ls)"
+_EQUALS = re.compile(
+    rb"""= (?<![^A-Z\d\ "'?\]dswektyngh]=) (?<![^A-Z\ "'\]dswektyngh]\ =)
+    (?: (?<=END=) | (?<=END[\ "'?\]]=) | (?<=END["'\]]\ =) | (?<=END["']\]=)
+      | (?<=[A-Z\d]=) | (?<=[A-Z\ \]]\ =) | (?<=[sn_]id=|ure=) )""".replace(b"END", _END),
+    re.VERBOSE,
+)
+_TAG = re.compile(rb"<[\w:.-]{2,48}+(?<=%s|[A-Z][A-Z])" % _END)
+_IDENTIFIED_BY = re.compile(rb"Y(?<=FIED BY|word BY)")
+_PASSWORD = re.compile(rb"wor(?<=sswor)[dt]\w{0,24}+")
+_IN_CAPITALS = re.compile(rb"W(?<=PASSW)(?:OR)?D\w{0,24}+")
+_EQUALS_SIGN, _TAG_START, _W, _Y = b"=<WY"
 _NAME_CHARACTERS = f"{ascii_letters}{digits}_.-".encode()
 _AFTER_NAME = b" \t\"'`*?[]"
 _SECOND_WORDS = frozenset(b"key Key KEY token Token TOKEN BY".split())  # as in "API key"
@@ -147,24 +146,27 @@ class Field:
 
 def password_ends(data: bytes) -> list[int]:
     """Where each name with the word "password" ends. It needs no sign after it."""
-    words = anchors.at_sign(_IN_CAPITALS, data, _W) if _W in data else []
-    for at in anchors.offsets(data, b"assw"):
-        if word := _REST_OF_PASSWORD.match(data, at):
-            words.append(word)
-    return [word.end() for word in words] if words else []
+    ends = list(map(re.Match.end, _PASSWORD.finditer(data)))
+    if _W in data:
+        ends += map(re.Match.end, anchors.matches(_IN_CAPITALS, data, _W))
+    return ends
 
 
-def name_ends(data: bytes, passwords: list[int]) -> list[int]:
-    """Where a name that labels a secret may end, in order."""
-    ends = set(passwords)
-    for sign, pattern in _SIGNS.items():
-        for found in anchors.at_sign(pattern, data, sign) if sign in data else ():
-            at = found.start() + (sign == ord("Y"))
-            if data[at - 1] in _AFTER_NAME:
-                lead = data[at - 48 if at > 48 else 0 : at]
-                at -= len(lead) - len(lead.rstrip(_AFTER_NAME))
-            ends.add(at)
-    return sorted(ends)
+def name_ends(data: bytes, colons: list[re.Match[bytes]]) -> list[int]:
+    """Where a name that labels a secret may end before a sign."""
+    signs = [colon for colon in colons if not colon.lastindex] if colons else []
+    if _EQUALS_SIGN in data:
+        signs += _EQUALS.finditer(data)
+    ends = list(map(re.Match.end, anchors.matches(_TAG, data, _TAG_START))) if _TAG_START in data else []
+    for sign in signs:
+        at = sign.start()
+        if data[at - 1] in _AFTER_NAME:
+            lead = data[at - 48 if at > 48 else 0 : at]
+            at -= len(lead) - len(lead.rstrip(_AFTER_NAME))
+        ends.append(at)
+    if _Y in data:
+        ends += map(re.Match.end, anchors.matches(_IDENTIFIED_BY, data, _Y))
+    return ends
 
 
 def _is_setting(data: bytes, field: Field, name_start: int) -> bool:

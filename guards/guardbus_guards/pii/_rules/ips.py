@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from guardbus_guards.pii._rules import amounts, anchors, cues
+from guardbus_guards.pii._rules import amounts, cues
 from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import View
 
@@ -91,9 +91,9 @@ def _is_versioned(data: bytes, start: int) -> bool:
     return data[start - 1] != _SLASH or (name.isalpha() and not name.islower())
 
 
-def find_v6(data: bytes) -> list[Match]:
+def find_v6(data: bytes, start: int) -> list[Match]:
     found: list[Match] = []
-    for address in anchors.at_sign(_V6, data, ord(":")):
+    for address in _V6.finditer(data, start):
         colon, end = address.span()
         before = data[colon - 5 if colon > 5 else 0 : colon]
         lead = before.rstrip(_HEX)

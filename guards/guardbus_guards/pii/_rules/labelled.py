@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from guardbus_guards.pii._rules import commands, fields, labels, literals
+from guardbus_guards.pii._rules import anchors, commands, fields, labels, literals
 from guardbus_guards.pii._rules.fields import Field
 from guardbus_guards.pii._rules.labels import KEY, PASSWORD
 from guardbus_guards.pii._spans import Match
@@ -16,7 +16,10 @@ _SHORTEST = 3
 _ENDS_LINE = re.compile(rb" {0,16}+(?:[\r\n](?!\s{0,12}+[})])|\Z|\"|(?<= )\#)")
 _IN_SECTION = re.compile(rb"\[[A-Za-z][\w .:-]*+\]\r?\n(?:[\w.-]++ *+=.*+\n)*+[\w.-]++ *+= *+\Z")
 _OF_WORDS = (b"pass", b"pw", b"psk", b"secret", b"auth", b"bearer", b"fied by", b" -")
-_RANDOM_CELL = re.compile(rb"(?<![:=] [\"'])(?<![:=][\"'])(?<!: )(?<![=/])(?=[A-Za-z_-]{0,19}+\d)[\w+-]{20}")
+_RANDOM_CELL = re.compile(
+    rb"""(?:(?<=[,;|\t\n>(])|(?<=[,|\ ][\ "'])(?<!:\ ")|(?<=,\ ["'])) (?=[A-Za-z_-]{0,19}+\d)[\w+-]{20}""",
+    re.VERBOSE,
+)
 _VAGUE = frozenset([b"pass", b"pw", b"pwd"])  # also a test's result, and a working directory
 
 
@@ -93,7 +96,7 @@ def _cell(data: bytes, start: int, sort: str) -> Field:
 
 
 def _fields(view: View, ends: list[int]) -> list[Field]:
-    found = list(fields.at(view, ends)) if ends else []
+    found = list(fields.at(view, sorted(set(ends)))) if ends else []
     return found + commands.fields(view)
 
 
@@ -101,17 +104,17 @@ def _fields_at(view: View, start: int, end: int) -> list[Field]:
     """A long token is worth a wider look for its label."""
     low = start - 72 if start > 72 else 0
     lead = view.data[low : start + 12].lower()
-    if not labels.may_be_in(lead):
+    if not labels.may_name_key(lead):
         return []
     ends = [low + name.end() for name in labels.ENDING.finditer(lead)]
     return [field for field in fields.at(view, ends[-2:]) if start <= field.start < end]
 
 
-def find(view: View) -> list[Match]:
+def find(view: View, colons: list[re.Match[bytes]]) -> list[Match]:
     data = view.data
     passwords = fields.password_ends(data)
-    found = _fields(view, fields.name_ends(data, passwords))
-    if view.follows(b"password") or passwords:
+    found = _fields(view, passwords + fields.name_ends(data, colons))
+    if passwords or view.follows(b"password"):
         found += [_cell(data, at, PASSWORD) for at in view.tables().cells(b"password", "password")]
     return _secrets(data, found) if found else []
 
@@ -129,7 +132,7 @@ def find_at(view: View, start: int, end: int) -> list[Match]:
 
 def unbroken(view: View, tokens: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int, int]]:
     data = view.data
-    found = _fields(view, fields.name_ends(data, fields.password_ends(data)))
+    found = _fields(view, fields.password_ends(data) + fields.name_ends(data, anchors.colons(data)))
     for field in found + [field for token in tokens for field in _fields_at(view, *token)]:
         is_word = field.read == field.end and data[field.start : field.end].isalpha()
         if not (is_word and field.form == "loose"):  # prose goes on flowing
@@ -139,4 +142,4 @@ def unbroken(view: View, tokens: Iterable[tuple[int, int]]) -> Iterator[tuple[in
 def may_follow(view: View, start: int, end: int) -> bool:
     """Whether a label stands so near that a value in this stretch could be a plain word."""
     lead = view.data[max(start - fields.LONGEST_LINK - 32, 0) : end].lower()
-    return any(map(lead.__contains__, _OF_WORDS))
+    return any(map(lead.count, _OF_WORDS))

@@ -21,13 +21,14 @@ _ENDINGS = (
     dict.fromkeys([*_PASSWORDS, b"pass", b"pw", b"psk"], PASSWORD)
     | dict.fromkeys(b"secret bearer authorization".split(), KEY)
     | dict.fromkeys(b"token sig auth credential credentials sid sessid sessionid".split(), MAYBE_KEY)
-    | dict.fromkeys(b"key signature session pat".split(), ANY_KEY)
+    | dict.fromkeys(b"key signature session".split(), ANY_KEY)
 )
 #: The last word of a name that may label a secret, in lower-case text.
 ENDING = re.compile(
     rb"(?:%s)(?:[_.-]?(?:\d{1,3}+|%s)){0,3}(?![a-z0-9_])"
     % tuple(b"|".join(sorted(words, key=len, reverse=True)) for words in (_ENDINGS, _SUFFIXES))
 )
+_CLUES = b"key,token,pass,pw,psk,cre,auth,bearer,sig,sid,sess,wort,by ',by \", -".split(b",")
 _FUSED = re.compile(rb"(\w*?)(%s|secret|token|key|sessid|sessionid|pass\b)\Z" % b"|".join(_PASSWORDS))
 
 # What the word before the last one makes of it.
@@ -84,6 +85,11 @@ def sort_of(name: bytes) -> str:
 
 
 def may_be_in(text: bytes) -> bool:
-    """A quick first test of lower-case text, for the commonest endings."""
+    """A quick first test of lower-case text. It also passes any flag of a command."""
+    return any(map(text.count, _CLUES))
+
+
+def may_name_key(text: bytes) -> bool:
+    """A quicker one, for the commonest names of keys."""
     find = text.find
     return find(b"ke") >= 0 or find(b"cre") >= 0 or find(b"bearer") >= 0 or find(b"auth") >= 0

@@ -6,20 +6,26 @@ import re
 
 from guardbus_guards.pii._rules.labels import ANY_KEY, KEY, WORDS
 
-STAND_IN = re.compile(
+_STAND_IN = re.compile(
     rb"""
-      \$[A-Z_][A-Z0-9_]*+ | \$[a-z_][A-Za-z_]*+\d?(?:(?:->|[.:\[]).*)? | \$\d | %\w+% | @[A-Za-z_.]+@?
-    | .*(?:[$\#]\{|\$\(|\{\{|\{%|<%|<\?|%\(\w+\)s|\{[a-z_.]{3,}\}).* | \$?\{[\w .\[\]()'"!:]*+\}? | <[\w ./|-]*+>?
-    | \[(?:[A-Z][\w:]*+|[a-z_ -]++)\]? | \([a-z ]++\)? | ENC[(\[].* | ![A-Za-z]++ | :[a-z_]++
-    | \*+.{0,4} | .{0,8}(?:\*{4}|\.\.\.|[xX]{5}).{0,40} | (?:%[sdrvq]\W*+)++ | \\\(.* | (?:x++|X++|[\W_]++)
+      \$ (?: [A-Z_][A-Z0-9_]*+ | [a-z_][A-Za-z_]*+\d?(?:(?:->|[.:\[]).*)? | \d )    # variables
+    | %\w++% | @[A-Za-z_.]++@? | :[a-z_]++ | (?:%[sdrvq]\W*+)++ | \\\(.* | \$?\{[\w .\[\]()'"!:]*+\}?
+    | <[\w ./|-]*+>? | \[(?:[A-Z][\w:]*+|[a-z_ -]++)\]? | \([a-z ]++\)?              # placeholders
+    | ENC[(\[].* | ![A-Za-z]++                                                    # encrypted
+    | \*++.{0,4} | x++ | X++ | [\W_]++                                            # masks
     """,
     re.VERBOSE,
 )
+_HOLDS_STAND_IN = re.compile(
+    rb"\$[{(]|#\{|\{(?:[{%]|[a-z_.]{3,}+\})|<[%?]|%\(\w++\)s|\*\*\*\*|\.\.\.|xxxxxx|XXXXXX"
+)
 _PLACE = re.compile(
     rb"""(?: (?:~|\.\.?)? / (?:[a-z.][a-z_.-]*+\d?|Users) (?:/|\Z) | [A-Z]:[\\/]
-          | [a-z][a-z0-9+]{1,15}:// | (?:arn|env|file|vault|urn|classpath): | os\.environ/ )
-    | .*\.(?:txt|pem|key|json|ya?ml|env|crt|html?|py|js|ts|php|png|jpe?g|pdf|csv|parquet|gz|log)\Z""",
+          | [a-z][a-z0-9+]{1,15}:// | (?:arn|env|file|vault|urn|classpath): | os\.environ/ )""",
     re.VERBOSE,
+)
+_FILES = tuple(
+    b".txt .pem .key .json .yaml .yml .env .crt .html .py .js .ts .php .png .jpg .pdf .csv .gz".split()
 )
 # Words of languages, schemas, forms and messages. None is taken for a password.
 _PLAIN_WORDS = frozenset(
@@ -37,15 +43,15 @@ _STEMS = frozenset(
     b"""password passwords passwd passphrase pass pwd pw secret secrets key keys apikey token tokens
     cred creds credential credentials auth hash hashed env your""".split()
 )
-_OF_FORMS = frozenset(b"password current confirm old db auth".split())
+_OF_FORMS = _PLAIN_WORDS.union(b"current confirm old db auth".split())
 _SENTENCE = re.compile(
     rb"""(?i)(?<![^ ])(?:an?|the|is|are|was|be|must|should|not|no|of|to|for|your|this|or|and|in|at|too
     |please|enter|pass\w*|secret|required|invalid|min\w*|de|la|le|du)(?![^ .:,])|[:.?]\ ?\Z""",
     re.VERBOSE,
 )
 _TECHNICAL = re.compile(
-    rb"""(?i)(?:base|b|a)(?:16|32|58|64|85)|(?:sha|aes|[her]s|rsa|argon|pbkdf|oauth|utf|u?int|crc)[_-]?\d+
-    |md5|x509|ed25519|[ab]2[ab]|k8s|auth0|(?<![a-z0-9])(?:s3|ec2|v\d\d?|2fa|i18n)(?![a-z0-9])""",
+    rb"""(?i)(?=[a-z][a-z_-]{0,6}+\d|2fa)(?:(?:base|b|a)(?:16|32|58|64|85)|(?:sha|aes|[her]s|rsa|argon|pbkdf|oauth|utf|u?int|crc)[_-]?\d+
+    |md5|x509|ed25519|[ab]2[ab]|k8s|auth0|(?<![a-z0-9])(?:s3|ec2|v\d\d?|2fa|i18n)(?![a-z0-9]))""",
     re.VERBOSE,
 )
 # Words that are joined as a program joins them. Each may have a number, as in `pw2` or `row_1`.
@@ -68,6 +74,7 @@ _MEASURE = re.compile(rb"v?\d[\d.:-]*+(?:[a-z+-]{0,12}|T\d.*)|[\w.+-]++@[\w-]++\
 _UUID = re.compile(rb"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _KEY_CHARACTERS = re.compile(rb"[\w.+/~|=:%$!*\x96-]++")
 _PARTS = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_SURELY_RANDOM = re.compile(rb"[\w-]{0,4}?(?:[A-Za-z]{1,8}+\d++){3}")
 _MIXED = re.compile(rb"[A-Za-z]\d+[A-Za-z]|\d[A-Za-z]+\d|[a-z]\d{3}")
 _SLUG = re.compile(rb"(?:(?:[A-Za-z][a-z]*+|[A-Z]++|\d{1,8}+)(?:[\W_]|\Z)){2,}+")
 _HEX = re.compile(rb"(?:0x)?[0-9a-f]+|[0-9A-F]+")
@@ -79,6 +86,8 @@ def _words(value: bytes) -> list[bytes]:
 
 def is_random(value: bytes) -> bool:
     """Whether letters, digits and cases take turns, as they do in no name."""
+    if _SURELY_RANDOM.match(value):
+        return True
     value = _TECHNICAL.sub(b"_", value[:64])
     if _MIXED.search(value):
         return not _SLUG.fullmatch(value) and not _NAME.fullmatch(value)
@@ -111,28 +120,32 @@ def is_call(value: bytes, *, at_end: bool) -> bool:
     return not (is_open and _DIGIT.search(value))
 
 
+def is_stand_in(value: bytes) -> bool:
+    return bool(_STAND_IN.fullmatch(value) or _HOLDS_STAND_IN.search(value, 0, 64))
+
+
 def is_nothing(value: bytes) -> bool:
     """Whether this stands in for a secret, or says where one is."""
-    return bool(value.lower() in _PLAIN_WORDS or STAND_IN.fullmatch(value) or _PLACE.match(value))
+    if value.isalnum():
+        return value.lower() in _PLAIN_WORDS or not value.strip(b"xX")
+    return is_stand_in(value) or bool(_PLACE.match(value)) or value.endswith(_FILES)
 
 
 def is_reference(value: bytes) -> bool:
-    """For a setting: whether it names a secret, as `cfg.password` and `YOUR_PASSWORD` do."""
-    words = _words(value)
-    if _STEMS.isdisjoint(words) or not is_name(value.replace(b"-", b"_")):
+    """Whether this names a secret, as `cfg.password` and `YOUR_PASSWORD` do."""
+    if not (value.isupper() or value.find(b".") > 0 or value.lower().find(b"your") >= 0):
         return False
-    return value.isupper() or value.find(b".") > 0 or b"your" in words
+    return not _STEMS.isdisjoint(_words(value)) and is_name(value.replace(b"-", b"_"))
 
 
 def is_label(value: bytes, name: bytes) -> bool:
     """For a string: whether it only says what it is for, as `"new-password"` does."""
     if value.endswith(b":") or is_reference(value):
         return True
-    words = set(_words(value))
-    if _DIGIT.search(value) or not is_name(value.replace(b"-", b"_")):
+    if not value.translate(None, b"_.-/").isalpha():
         return False
-    said = set(_words(name))
-    return not words.isdisjoint(said | {b"password"}) and words <= said | _PLAIN_WORDS | _OF_FORMS
+    words, said = set(_words(value)), {b"password", *_words(name)}
+    return not words.isdisjoint(said) and words - said <= _OF_FORMS
 
 
 def is_expression(value: bytes) -> bool:
@@ -161,16 +174,17 @@ def is_strong(value: bytes) -> bool:
     return bool(
         len(value) >= 6
         and _LETTER.search(value)
-        and _STRONG.search(_TECHNICAL.sub(b"x", value))
+        and (strong := _STRONG.search(value))
+        and (not strong[0].isdigit() or _STRONG.search(_TECHNICAL.sub(b"x", value)))
         and not _MEASURE.fullmatch(value)
-        and not (is_name(value) and is_variable(value) and not _DIGIT.search(value[-2:-1]))
+        and not (_NAME.fullmatch(value) and is_variable(value))
     )
 
 
 def is_key(value: bytes, sort: str, *, is_setting: bool) -> bool:
     """`is_setting`: the label is an environment variable, or a parameter of a URL."""
     if sort == KEY:
-        if len(value) >= 16 and (value.isdigit() or is_random(value)):
+        if _SURELY_RANDOM.match(value) or (len(value) > 15 and (value.isdigit() or is_random(value))):
             return True
         is_slug = _SLUG.fullmatch(_TECHNICAL.sub(b"x", value))
         return len(value) >= 8 and is_strong(value) and not is_slug

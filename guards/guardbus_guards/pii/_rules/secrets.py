@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from guardbus_guards.pii._rules import anchors, labelled
-from guardbus_guards.pii._rules.literals import STAND_IN
+from guardbus_guards.pii._rules import anchors, labelled, labels
+from guardbus_guards.pii._rules.literals import is_stand_in
 from guardbus_guards.pii._spans import Match
-from guardbus_guards.pii._view import View, translated
+from guardbus_guards.pii._view import View
 
 _TOKENS = bytes(
     ord("w") if bytes([byte]).isalnum() or byte in b"_-.+/~\x96" else ord(" ") for byte in range(256)
@@ -47,12 +47,21 @@ _MARKED = re.compile(
                         | [A-Za-z0-9]{52}JQQJ9[9DH][A-Za-z0-9]{26,30}+={0,2} )""",
     re.VERBOSE,
 )
+_TILDE, _V = b"~V"
 _UNPUNCTUATED = (b"A", b"SK", b"dapi")  # the prefixes above that have no punctuation
-_UUID_OF_ID = re.compile(rb'(?s)(?:(?<=id": ")|(?<=id":")).{8}-.{4}-.{4}-.{4}-.{12}"')
+# Long tokens that a text may have thousands of.
+_NO_KEY = re.compile(
+    rb"""(?<=id":\ ") .{8}-.{4}-.{4}-.{4}-.{12}" | (?<=id":") .{8}-.{4}-.{4}-.{4}-.{12}"  # a UUID
+    | (?: [A-Z]{2}\d\d[A-Z]{0,4}+\d{10,30}+                                 # an IBAN
+        | (?:[_./]*+[A-Z]?[a-z]{2,15}+){1,12}+ _*+                          # a name, or a path
+        | [A-Z]?[a-z]{7,15}+ (?:-[a-z]{2,15}+){1,4}+                        # joined words
+      ) \.? (?![\w.+/~\x96-])""",
+    re.VERBOSE,
+)
 
 _URL_PASSWORD = re.compile(rb"://[^\s/:\"\x80\xe1]*+:(?!\d{2,5}[?#,;&)])([^\s/\"\x80\xe1]+)@")
 
-_PEM_LETTER = re.compile(rb"V(?<=PRIV)ATE KEY")
+_PEM_WORD = re.compile(rb"V(?<=PRIV)ATE KEY")
 _PEM_HEADER = re.compile(rb"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
 _PEM_UNFINISHED_HEADER = re.compile(rb"-----BEGIN [A-Z0-9 ]{0,40}-{0,4}\Z")
 _PEM_FOOTER = re.compile(rb"-----END [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
@@ -64,7 +73,7 @@ def _keys_in(view: View, start: int, end: int) -> list[Match]:
     """The keys in one long token."""
     data = view.data
     token = data[start:end].rstrip(b".")
-    is_marked = token.find(b"Q~") >= 0 or token[52:56] == b"JQQJ"
+    is_marked = _TILDE in token or (end - start > 80 and token[52:56] == b"JQQJ")
     if is_marked and (key := _MARKED.search(data, start, end + 2)):
         return [(key.start(), key.end(), "SECRET")]
     if token.isalnum():
@@ -81,7 +90,7 @@ def _keys_in(view: View, start: int, end: int) -> list[Match]:
 
 def _private_keys(data: bytes) -> Iterator[tuple[int, int, int]]:
     """Each key's start and end, and how far the text was read to find that end."""
-    if not anchors.at_sign(_PEM_LETTER, data, ord("V")):  # faster than a search for the header
+    if _V not in data or not anchors.matches(_PEM_WORD, data, _V):  # faster than the header
         return
     for header in _PEM_HEADER.finditer(data):
         dashes = data.find(b"-----", header.end())
@@ -93,21 +102,22 @@ def _private_keys(data: bytes) -> Iterator[tuple[int, int, int]]:
 
 
 def _long_tokens(data: bytes) -> list[tuple[int, int]]:
-    """All but the UUIDs under an id's key, of which a tool's result may have thousands."""
-    tokens = translated(b" %s " % data, _TOKENS)  # an offset here is one more than in `data`
-    starts = anchors.offsets(tokens, _LONG_TOKEN)
-    return [
-        (start, tokens.find(b" ", start + 1) - 1)
-        for start in reversed(starts)
-        if not _UUID_OF_ID.match(data, start)
-    ] if starts else []
+    """Those that may hold a key, last first."""
+    tokens = bytearray(b" ").join((b"", data, b"")).translate(_TOKENS)  # one ahead of `data`
+    found, start = [], len(tokens)
+    while (start := tokens.rfind(_LONG_TOKEN, 0, start)) >= 0:  # twice as fast as `find`
+        if not _NO_KEY.match(data, start):
+            found.append((start, tokens.find(b" ", start + 1) - 1))
+    return found
 
 
-def find_keys(view: View) -> list[Match]:
+def find_keys(view: View, known: list[Match]) -> list[Match]:
+    """Those that are not `known` by their label already."""
     found: list[Match] = [(start, end, "SECRET") for start, end, _ in _private_keys(view.data)]
+    ends = {start: end for start, end, _ in known} if known else {}
     done = 0
-    for start, end in _long_tokens(view.data):
-        if start >= done and (keys := _keys_in(view, start, end)):
+    for start, end in reversed(_long_tokens(view.data)):
+        if start >= done and ends.get(start, 0) < end and (keys := _keys_in(view, start, end)):
             found += keys
             done = keys[-1][1]
     return found
@@ -115,12 +125,13 @@ def find_keys(view: View) -> list[Match]:
 
 def find_in_urls(data: bytes) -> list[Match]:
     matches = _URL_PASSWORD.finditer(data) if data.find(b"@") >= 0 else ()
-    return [(*match.span(1), "SECRET") for match in matches if not STAND_IN.fullmatch(match[1])]
+    return [(*match.span(1), "SECRET") for match in matches if not is_stand_in(match[1])]
 
 
 def unbroken(view: View) -> Iterator[tuple[int, int, int]]:
     data = view.data
-    yield from labelled.unbroken(view, _long_tokens(data))
+    if labels.may_be_in(data.lower()):
+        yield from labelled.unbroken(view, _long_tokens(data))
     for start, _, read in _private_keys(data):
         yield start, read, 0
     if data.find(b"-----") >= 0 and (header := _PEM_UNFINISHED_HEADER.search(data)):

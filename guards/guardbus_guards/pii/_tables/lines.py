@@ -14,10 +14,10 @@ from guardbus_guards.pii._tables.rows import PADDING, Row, Table
 
 _TABLE = re.compile(
     rb"""
-    \n (?= [^\n]{3,%(widest)d}+ \n )
+    \n (?= [^\n]{3,%(widest)d}+ (?<![a-z]{4}[.:?!]) \n )
     (?: (?=\ *+[\[{"]) [^\n]*["']:\ ?["'] | \[?"(?=[^\n,;|\t]*+\n) )?+  # the start of a JSON string
     (?= [^\n\d]*+ (?:\d(?!\d)[^\n\d]*+)*+ \n )                          # a line of words,
-    (?= [^\n]*? %(stem)s )                                              # one of them a name
+    (?= %(stem)s )                                                     # one of them a name
     (?: (?P<header> (?:\ *+\d\t(?=[^\n\t]*+\n))? [^\n,;|\t]*+
                     (?P<separator>[,;|\t]) (?P<prose>(?<=[,;])\ )? [^\n]*+ )
         (?: \n (?(prose)(?!%(header)s))
@@ -28,8 +28,8 @@ _TABLE = re.compile(
     """
     % {
         b"widest": WIDEST,
-        b"stem": names.STEM,
-        b"header": rb"(?:\ *+1\t)?+ (?=[^\n\d]{3,%d}+\n) [^\n]*? %s" % (WIDEST, names.NAME),
+        b"stem": names.sought(names.STEM),
+        b"header": rb"(?:\ *+1\t)?+ (?=[^\n\d]{3,%d}+\n) %s" % (WIDEST, names.sought(names.NAME)),
     },
     re.VERBOSE,
 )

@@ -38,3 +38,9 @@ def cue(name: bytes) -> str:
         if word.end() == len(name):
             return word.lastgroup or UNNAMED
     return UNNAMED
+
+
+def sought(name: bytes) -> bytes:
+    """For verbose patterns: a line up to the first match of `name`, which is tried once a word."""
+    skipped = rb"[^acfhmpstwACFHMPSTW\n]*+"
+    return rb"%s (?: (?!%s) [^\n] [a-oq-z]*+ %s )*+ (?=[^\n])" % (skipped, name, skipped)
