@@ -7,9 +7,10 @@ Times are process CPU time, the best of several rounds. Accuracy needs labelled 
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from itertools import accumulate, groupby
+from inspect import isawaitable
+from itertools import accumulate, groupby, product
 from pathlib import Path
 
 import anyio
@@ -17,7 +18,9 @@ import anyio
 from benchmarks import pii_peers, pii_texts
 from benchmarks.pii_peers import Detect
 from guardbus import Bus, Input, Message, ModelCall
+from guardbus.adapter import Turn
 from guardbus_guards import PII
+from guardbus_guards.pii._scanner import INLINE
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "pii"
 SCORED = {"EMAIL", "PHONE", "CREDIT_CARD", "US_SSN", "IBAN", "IP_ADDRESS"}
@@ -26,6 +29,7 @@ SPEED_TARGETS = {
     "datafog-core": {"prose": 1.5, "json": 0.6, "dense": 0.2},
 }
 GROWTH_TARGET = 12  # for ten times the input
+STALL_TARGET = 15  # milliseconds
 
 
 def row(topic: str, case: str, unit: str, value: float, *, least=None, most=None) -> dict:
@@ -117,6 +121,79 @@ def crowded_events(quick: bool) -> Iterator[dict]:
         yield row("worst check", case, "s per MB", spent * 1e6 / size, most=1)
 
 
+async def longest_stall(work: Callable[[], Awaitable[object]]) -> float:
+    """The most CPU time, in all threads, that went by while another task waited for its turn."""
+    longest, done = 0.0, False
+
+    async def wait_for_turns() -> None:
+        nonlocal longest
+        last = time.process_time()
+        while not done:
+            await anyio.lowlevel.checkpoint()
+            last, longest = (now := time.process_time()), max(longest, now - last)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(wait_for_turns)
+        await anyio.lowlevel.checkpoint()
+        await work()
+        done = True
+    return longest
+
+
+async def stall(text: str, how: str) -> float:
+    guard = PII(action="redact" if how == "one chunk" else how, key=b"k" * 16)
+    async with Bus([guard], store=":memory:").run(session="s") as run:
+
+        async def work() -> None:
+            result = guard.gate(run).feed(text) if how == "one chunk" else run.check(Input(text))
+            if isawaitable(result):
+                await result
+
+        return await longest_stall(work)
+
+
+def stalls(quick: bool) -> Iterator[dict]:
+    """For each way in, the worst text, at the largest size that needs no thread and at 99 KB."""
+    ordinary = {"prose": pii_texts.prose(), "json": pii_texts.table(), "dense": pii_texts.dense()}
+    cases = ["varied short addresses"] if quick else pii_texts.HOSTILE
+    texts = ordinary | {case: pii_texts.HOSTILE[case](99_000) for case in cases}
+    for how in ("redact", "hash", "pseudonymize", "one chunk"):
+        longest = 0.0
+        for text, size in product(texts.values(), (INLINE - 100, 99_000)):
+            tries = (anyio.run(stall, text[:size], how) for _ in range(4))
+            best = next(tries)
+            while best > longest and (again := next(tries, None)):  # the machine may have been busy
+                best = min(best, again)
+            longest = max(longest, best)
+        yield row("stall", how, "ms", longest * 1e3, most=STALL_TARGET)
+
+
+async def pseudonymous_reply(count: int, revealed: bool) -> None:
+    pii = PII(action="pseudonymize")
+    guards = [pii, pii.reveal(caller=True)] if revealed else [pii]
+    turn = Turn(Bus(guards, store=":memory:"), session="s")
+    chunks = [f"Ask user{number}@example.org " for number in range(count)]
+    await turn.start()
+    release = turn.release()
+
+    async def model(call: ModelCall) -> str:
+        for chunk in chunks:
+            await release.feed(chunk)
+        return "".join(chunks)
+
+    await turn.model(ModelCall(), model, release)
+    await turn.end()
+    assert release.text.count("@" if revealed else "[EMAIL_") >= count - 2
+
+
+def pseudonyms(quick: bool) -> Iterator[dict]:
+    for case, revealed in {"streamed": False, "streamed and revealed": True}.items():
+        works = [partial(anyio.run, pseudonymous_reply, n, revealed) for n in (300, 3000)]
+        few, many = seconds(works, 1 if quick else 5)
+        yield row("pseudonyms", case, "us for each of 3,000", many / 3000 * 1e6)
+        yield row("pseudonyms", case, "cost of 3,000 against 300", many / few, most=GROWTH_TARGET)
+
+
 async def stream(chunks: list[str]) -> list[str]:
     guard = PII()
     async with Bus([guard]).run() as run:
@@ -157,7 +234,9 @@ def measure(quick: bool) -> list[dict]:
         *speed(find, peers, quick),
         *worst_cases(find, quick),
         *crowded_events(quick),
+        *stalls(quick),
         *gate(quick),
+        *pseudonyms(quick),
         *anyio.run(history),
     ]
 

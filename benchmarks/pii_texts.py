@@ -103,10 +103,15 @@ def _han(chance: random.Random) -> str:
     return chr(chance.randrange(0x4E00, 0x9000))
 
 
+def _word(chance: random.Random) -> str:
+    return "".join(chance.choices(ascii_lowercase, k=4))
+
+
 _GROUPS = ["#" * count + separator for count in (1, 2, 3) for separator in " .-/()"]
 _UNITS = [
     "7.7-7.", "1", "1 ", "1/", "a.", "@", "eyJ-", "::", "\\n", "a@b.co", "1.1.1.1 ", "1234567/",
-    "call 1234567 ", "123-45-6789 ", "GB29 ABCD ",
+    "call 1234567 ", "123-45-6789 ", "GB29 ABCD ", "&#64;", "\x1b[m", "=1+", "%41%40", "pwd=", "pwd:${",
+    "password ", "key:'", "<key>", "curl -u a:b ", "tel a\n", "(a,tel),", "<tr>", "password,1\n",
 ]  # fmt: skip
 
 #: The slowest inputs found so far, each as a function of its size in bytes. The varied ones hold
@@ -128,6 +133,24 @@ HOSTILE = {
     "lists after one cue": _varied(lambda chance: _digits(chance, "fax " + "#######," * 6)),
     "a wide table of phones": lambda size: (
         "tel," * 60 + "\n" + _varied(lambda chance: _digits(chance, "#######," * 60 + "\n"))(size)
+    ),
+    "varied passwords": _varied(lambda chance: f"{_word(chance)}_pw: {_word(chance)}1 "),
+    "varied keys": _varied(
+        lambda chance: _digits(chance, f"{_word(chance)}Key={_word(chance)}_#_#abcd ")
+    ),
+    "a column of passwords": lambda size: (
+        "a,password\n" + _varied(lambda chance: _digits(chance, ",abc###\n"))(size)
+    ),
+    "an aligned table of phones": lambda size: (
+        "tel      " * 50
+        + "\n"
+        + _varied(lambda chance: _digits(chance, "#######  " * 50 + "\n"))(size)
+    ),
+    "a named list of phones": lambda size: (
+        '"tel": [' + _varied(lambda chance: _digits(chance, "#######,"))(size)
+    ),
+    "many small tables": _varied(
+        lambda chance: _digits(chance, f"{_word(chance)},tel\n,#######\n\n")
     ),
     "varied groupings": _varied(
         lambda chance: _digits(chance, "".join(chance.choices(_GROUPS, k=4)) + "#,")

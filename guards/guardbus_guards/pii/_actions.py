@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from binascii import b2a_base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Literal, TypeAlias, get_args
+
+from anyio import to_thread
 
 from guardbus_guards.pii._edits import Edit
 from guardbus_guards.pii._escapes import STYLE
@@ -19,6 +21,7 @@ Action: TypeAlias = Literal["flag", "mask", "pseudonymize", "hash", "redact", "b
 ACTIONS: tuple[Action, ...] = get_args(Action)
 
 BLOCKED = ":blocked]"  # ends the placeholder of a blocked value in a stored tool call
+_MOST_INLINE = 500  # edits
 _SIGNS = re.compile(r"[^\w .@()+:-]|_")
 
 # A mask keeps a value's layout.
@@ -62,13 +65,13 @@ class Actions:
         usual = ACTIONS.index(self.default)
         return {kind: ACTIONS.index(action) - usual for kind, action in self.by_kind.items()}
 
-    def to_pseudonymize(self, text: str, edits: Iterable[Edit]) -> list[tuple[str, str]]:
+    def to_pseudonymize(self, text: str, edits: Iterable[Edit]) -> Iterator[tuple[str, str]]:
         """The kind and the text of each value that needs a pseudonym."""
-        return [
+        return (
             (kind, text[start:end])
             for start, end, kind, _ in edits
             if self.of(kind) == "pseudonymize"
-        ]
+        )
 
     def apply(
         self, text: str, edits: Iterable[Edit], pseudonyms: Mapping[tuple[str, str], str]
@@ -94,6 +97,14 @@ class Actions:
             parts += text[done:start], quote, replacement, quote
             done = end
         return "".join(parts) + text[done:] if parts else text
+
+    async def apply_gently(
+        self, text: str, edits: Sequence[Edit], pseudonyms: Mapping[tuple[str, str], str]
+    ) -> str:
+        """As `apply`, but many edits are made in a thread, so that other runs go on."""
+        if len(edits) <= _MOST_INLINE:
+            return self.apply(text, edits, pseudonyms)
+        return await to_thread.run_sync(self.apply, text, edits, pseudonyms, abandon_on_cancel=True)
 
     def _replacement(self, action: Action, kind: str, written: str) -> str:
         if action == "mask":

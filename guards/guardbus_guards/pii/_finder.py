@@ -13,7 +13,7 @@ from guardbus_guards.pii import _edits, _json
 from guardbus_guards.pii._config import is_async
 from guardbus_guards.pii._edits import Edit
 from guardbus_guards.pii._memo import Memo, fingerprint
-from guardbus_guards.pii._scanner import Scanner
+from guardbus_guards.pii._scanner import INLINE, Scanner
 from guardbus_guards.pii._spans import Match, is_kind
 from guardbus_guards.pii._view import View
 
@@ -22,8 +22,7 @@ Field: TypeAlias = tuple[str, str]  # the name of the field that holds a text, o
 Found: TypeAlias = dict[Field, Sequence[Edit]]
 Unseen: TypeAlias = dict[Field, bytes]  # with each one's key in the memo
 
-_INLINE = 100_000  # more characters than this are scanned in a thread, so that other runs go on
-_PER_FIELD = 200  # the cost of starting a scan, in characters
+_PER_FIELD = 20  # the cost of starting a scan, in characters of the slowest text
 _PRODUCED = b"+"
 _SHORTEST_BUILT_IN = 3
 
@@ -54,14 +53,14 @@ class Finder:
             if edits is None:
                 unseen[field] = key
                 size += len(field[1]) + _PER_FIELD
-        if unseen and size <= _INLINE and not self._detectors:
+        if unseen and size <= INLINE and not self._detectors:
             return self._with(found, unseen, self._scanned(unseen, {})), {}
         return found, unseen
 
     async def scan(self, found: Found, unseen: Unseen) -> Found:
         """Finish what `look_up` began."""
         detected = {text: await self._detect(text) for _, text in unseen if self._detectors}
-        if sum(len(text) + _PER_FIELD for _, text in unseen) <= _INLINE:
+        if sum(len(text) + _PER_FIELD for _, text in unseen) <= INLINE:
             scanned = self._scanned(unseen, detected)
         else:
             scanned = await to_thread.run_sync(

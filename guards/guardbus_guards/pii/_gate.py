@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Awaitable
 
+from anyio import to_thread
+
 from guardbus_guards.pii._actions import Actions
 from guardbus_guards.pii._scanner import Scanner
 from guardbus_guards.pii._settler import Settled, Settler
@@ -22,7 +24,15 @@ class RedactingGate:
     def feed(self, text: str, /) -> str | Awaitable[str]:
         if self._shut:
             return ""
-        settled = self._settler.feed(text)
+        if self._settler.is_slow_for(text):
+            return self._feed_in_thread(text)
+        return self._released(self._settler.feed(text))
+
+    async def _feed_in_thread(self, text: str) -> str:
+        released = await to_thread.run_sync(lambda: self._released(self._settler.feed(text)))
+        return released if isinstance(released, str) else await released
+
+    def _released(self, settled: Settled) -> str | Awaitable[str]:
         if not settled.edits:
             return settled.text
         if any(self._actions.of(edit.kind) == "block" for edit in settled.edits):
@@ -34,4 +44,4 @@ class RedactingGate:
 
     async def _pseudonymized(self, settled: Settled, vault: Vault) -> str:
         pseudonyms = await vault.pseudonyms(self._actions.to_pseudonymize(*settled))
-        return self._actions.apply(*settled, pseudonyms)
+        return await self._actions.apply_gently(*settled, pseudonyms)

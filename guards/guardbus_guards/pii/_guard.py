@@ -34,7 +34,7 @@ from guardbus_guards.pii._config import DEFAULT_PLACES, Place
 from guardbus_guards.pii._finder import Detector, Field, Finder
 from guardbus_guards.pii._gate import RedactingGate
 from guardbus_guards.pii._redactor import Judgement, Redactor, fields_of
-from guardbus_guards.pii._reveal import Reveal
+from guardbus_guards.pii._reveal import Reader, Reveal
 from guardbus_guards.pii._rules import KINDS
 from guardbus_guards.pii._spans import Span
 from guardbus_guards.pii._vault import Vault, kind_of
@@ -124,7 +124,7 @@ class PII(Guard):
                 'reveal(caller=True) stores real values in the history. Add "history" to scan=, '
                 "so that the model does not get them back."
             )
-        return Reveal(self._values, self._is_copy, tools=tools, caller=caller)
+        return Reveal(self._reader, self._is_copy, tools=tools, caller=caller)
 
     async def forget(self, bus: Bus, session: str) -> None:
         """Delete the values behind a conversation's pseudonyms from the store of `bus`."""
@@ -228,10 +228,10 @@ class PII(Guard):
             raise ConfigError("Pseudonyms belong to a conversation. Pass session= to the run.")
         return Vault(run.store, run.session_id, self._ttl)
 
-    async def _values(self, run: Run) -> dict[str, str]:
-        """The conversation's values by placeholder, of the kinds that this guard pseudonymizes."""
-        values = await self._vault(run).read()
-        return {p: v for p, v in values.items() if self._actions.of(kind_of(p)) == "pseudonymize"}
+    def _reader(self, run: Run) -> Reader:
+        """Reads the values of placeholders, of the kinds that this guard pseudonymizes."""
+        vault, action = self._vault(run), self._actions.of
+        return lambda names: vault.read(n for n in names if action(kind_of(n)) == "pseudonymize")
 
     def _is_copy(self, guard: Guard) -> bool:
         return isinstance(guard, PII) and guard._redactor is self._redactor

@@ -146,7 +146,7 @@ class Redactor:
         return {
             field: text
             for field, edits in found.items()
-            if (text := self.actions.apply(field[1], edits, pseudonyms)) != field[1]
+            if (text := await self.actions.apply_gently(field[1], edits, pseudonyms)) != field[1]
         }
 
     async def _recall(

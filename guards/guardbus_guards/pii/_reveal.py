@@ -6,6 +6,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import TypeAlias
 
 from guardbus import (
     Bus,
@@ -21,6 +22,8 @@ from guardbus import (
 )
 from guardbus_guards.pii import _config, _json
 from guardbus_guards.pii._vault import LONGEST_PLACEHOLDER, PLACEHOLDER
+
+Reader: TypeAlias = Callable[[Iterable[str]], Awaitable[Mapping[str, str]]]  # by placeholder
 
 _UNFINISHED = re.compile(rf"\[[A-Za-z0-9_]{{0,{LONGEST_PLACEHOLDER}}}\Z")
 
@@ -39,7 +42,7 @@ class Reveal(Guard):
 
     def __init__(
         self,
-        read: Callable[[Run], Awaitable[Mapping[str, str]]],
+        reader: Callable[[Run], Reader],
         is_source: Callable[[Guard], bool],
         *,
         tools: Iterable[str],
@@ -50,7 +53,7 @@ class Reveal(Guard):
             raise ConfigError("reveal() takes tools=, a list of names, and caller=, a bool.")
         if not (names or caller):
             raise ConfigError('reveal() needs tools=["send_mail"], caller=True, or both.')
-        self._read = read
+        self._reader = reader
         self._is_source = is_source
         self._tools = frozenset(names)
         self._caller = caller
@@ -76,11 +79,11 @@ class Reveal(Guard):
         return await self._reveal(event, run) if run.parent is None else None
 
     def gate(self, run: Run) -> Gate:
-        return _RevealingGate(lambda: self._read(run)) if run.parent is None else PassThrough()
+        return _RevealingGate(self._reader(run)) if run.parent is None else PassThrough()
 
     async def _reveal(self, event: ToolCall | Output, run: Run) -> Verdict:
         named = [found for text in event.texts() for found in PLACEHOLDER.finditer(text)]
-        values = await self._read(run) if named else {}
+        values = await self._reader(run)(found[0] for found in named) if named else {}
         kinds = Counter(found[1] for found in named if found[0] in values)
         if not kinds:
             return None
@@ -89,7 +92,7 @@ class Reveal(Guard):
 
 
 class _RevealingGate:
-    def __init__(self, read: Callable[[], Awaitable[Mapping[str, str]]]) -> None:
+    def __init__(self, read: Reader) -> None:
         self._read = read
         self._held = ""
         self._shut = False
@@ -103,7 +106,7 @@ class _RevealingGate:
         text, self._held = text[:cut], text[cut:]
         if not (named := [found[0] for found in PLACEHOLDER.finditer(text)]):
             return text
-        values = await self._read()
+        values = await self._read(named)
         # How such a value is spelt depends on whether the whole reply is JSON.
         self._shut = any(_escaped(values[name]) != values[name] for name in named if name in values)
         return "" if self._shut else _restored(text, values)

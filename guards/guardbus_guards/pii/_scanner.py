@@ -12,6 +12,9 @@ from guardbus_guards.pii._spans import Match, merge
 from guardbus_guards.pii._values import canonical, decoded
 from guardbus_guards.pii._view import View
 
+#: More characters than this are scanned in a thread. The slowest text takes 1 ms for 1,000.
+INLINE = 10_000
+
 
 class AllowList:
     """Values, however they are spelt, and patterns that match a whole value."""
@@ -77,9 +80,11 @@ class Scanner:
     def _labelled(self, text: str, label: str) -> list[Match]:
         lead = f'"{label[-40:]}": "'
         skip = len(lead)
+        if _rules.names_password(label[-40:]):  # its own quotes do not end it
+            text = text.replace('"', "*")
         return [
-            (start - skip, end - skip, kind)
-            for start, end, kind in self.built_in(View(lead + text))
+            (start - skip, min(end - skip, len(text)), kind)
+            for start, end, kind in self.built_in(View(f'{lead}{text}"'))
             if start >= skip
         ]
 

@@ -11,7 +11,7 @@ from guardbus_guards.pii._edits import Edit
 from guardbus_guards.pii._json import Beginning
 from guardbus_guards.pii._rules import ANCHOR, labelled
 from guardbus_guards.pii._rules.cues import LOOKBACK
-from guardbus_guards.pii._scanner import Scanner
+from guardbus_guards.pii._scanner import INLINE, Scanner
 from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._tables import Above
 from guardbus_guards.pii._view import View
@@ -47,6 +47,11 @@ class Settler:
         self._above = Above()
         self._is_calm = False  # whether nothing in the context can make a value of plain words
         self._plain = 0  # how many characters at the end of the context are such words
+
+    def is_slow_for(self, chunk: str) -> bool:
+        """Whether feeding this chunk may take too long for the event loop."""
+        length = self._length + len(chunk)
+        return length > INLINE // 2 and length >= self._next_look
 
     def feed(self, chunk: str) -> Settled:
         self._held.append(chunk)

@@ -12,9 +12,11 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from itertools import count
+from itertools import count, islice
 from typing import Any
 from urllib.parse import quote
+
+from anyio.lowlevel import checkpoint
 
 from guardbus import ConfigError, Store
 from guardbus_guards.pii._spans import Match, merge
@@ -24,6 +26,7 @@ PLACEHOLDER = re.compile(r"\[([A-Za-z_][A-Za-z0-9_]{0,39})_[0-9]{1,12}\]")
 LONGEST_PLACEHOLDER = 55
 MAX_VALUES = 10_000
 _VERSION = 1
+_BATCH = 500  # values that are named before other runs get a turn
 _FULL = 128  # values on a page. One addition may overfill it.
 _COUNTS_OUTLIVE = 365 * 24 * 3600.0
 _FOUND_ANYWHERE = ("EMAIL", "IBAN")  # these need no cue word
@@ -82,6 +85,15 @@ class Vault:
 
     async def pseudonyms(self, found: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:
         """A placeholder for each kind and value as written, as long as the vault has room."""
+        named: dict[tuple[str, str], str] = {}
+        rest = iter(found)
+        while batch := list(islice(rest, _BATCH)):
+            named |= await self._named(batch)
+            if len(batch) == _BATCH:
+                await checkpoint()
+        return named
+
+    async def _named(self, found: list[tuple[str, str]]) -> dict[tuple[str, str], str]:
         identities: dict[tuple[str, str], tuple[str, str]] = {}
         new: dict[tuple[str, str], str] = {}
         for kind, written in dict.fromkeys(found):
@@ -115,7 +127,9 @@ class Vault:
                 "counts": dict(Counter(_content(stored, "counts")) + wanted),
             }
 
-        stored = await self._store.update(self._counts_key, counted, ttl=self._ttl + _COUNTS_OUTLIVE)
+        stored = await self._store.update(
+            self._counts_key, counted, ttl=self._ttl + _COUNTS_OUTLIVE
+        )
         numbers = Counter(stored["counts"]) - wanted
         named = {}
         for identity in new:

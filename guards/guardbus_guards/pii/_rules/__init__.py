@@ -14,7 +14,7 @@ from __future__ import annotations
 import re
 from collections.abc import Set
 
-from guardbus_guards.pii._rules import anchors, digits, emails, ips, labelled, secrets
+from guardbus_guards.pii._rules import anchors, digits, emails, ips, labelled, labels, secrets
 from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import View
 
@@ -39,3 +39,7 @@ def find(view: View, kinds: Set[str]) -> list[Match]:
     if "EMAIL" in kinds:
         found += emails.find(view.data, not_at={end for _, end, _ in passwords})
     return found if len(kinds) == len(KINDS) else [match for match in found if match[2] in kinds]
+
+
+def names_password(name: str) -> bool:
+    return labels.sort_of(name.encode("ascii", "replace")) == labels.PASSWORD

@@ -10,7 +10,8 @@ _COLON_SIGN = ord(":")
 # How the name of a secret may end. A test of its last three letters, one by one, comes first.
 _ENDINGS = b"sword passwd pass pwd _pw phrase sscode psk secret key token auth zation tials".split()
 _LAST_LETTERS = b"".join(
-    b"[%s]" % bytes(sorted({case(ending)[at] for ending in _ENDINGS for case in (bytes, bytes.upper)}))
+    b"[%s]"
+    % bytes(sorted({case(ending)[at] for ending in _ENDINGS for case in (bytes, bytes.upper)}))
     for at in (-3, -2, -1)
 )
 
@@ -24,7 +25,7 @@ def _after_name(rest: bytes) -> bytes:
 _COLON = re.compile(
     rb""": (?<!(?<!%s)":) (?:
         (?<![\d:]:) (?: %s | %s | (?<=[\ *"'][\ *]:) )
-      | (?= : | [0-9a-fA-F]{1,4}+:[0-9a-fA-F]{0,4}+: ) ()
+      | ( : | [0-9a-fA-F]{1,4}+:[0-9a-fA-F]{0,4}+: ) [0-9a-fA-F:]*+
     )"""
     % (_LAST_LETTERS, _after_name(b":"), _after_name(rb"""["'\ *`?]:""")),
     re.VERBOSE,

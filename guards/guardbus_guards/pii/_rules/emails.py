@@ -76,7 +76,9 @@ def find(data: bytes, not_at: Set[int]) -> list[Match]:
             or data.find(b"...", at - length, at) > 0
         ):
             length = _odd_length(before)
-        elif before[len(lead) + 1 : len(lead) + 2] == b"'" and data[at - length] in _STRING_PREFIXES:
+        elif (
+            before[len(lead) + 1 : len(lead) + 2] == b"'" and data[at - length] in _STRING_PREFIXES
+        ):
             length -= 2
         if length and (not lead.endswith(_NOT_MAIL) or lead.endswith(_LINKS)):
             found.append((at - length, end, "EMAIL"))

@@ -73,16 +73,21 @@ _BARE = re.compile(
            | [)\]}](?![.:;,)\]}(\[]) )*+ \(?""",
     re.VERBOSE,
 )
+_START_OF_KEY = re.compile(rb"""[^\s"']{8}""")
+_START_OF_PASSWORD = re.compile(rb"(?!\$\{)\S(?:\S\S|(?<=[\"'>].))")
 _CELL = re.compile(rb"""[^\s"'`<,;|)\x80\xe1]{1,%d}""" % LONGEST_DELIMITED)
 _TRAILING = b",;.)]}>&|\x96"
 _IN_ELEMENT = re.compile(rb"([^\n<]*+(?:<(?!/)[^\n<]*+){0,2}?)\s{0,20}+</")
 _UP_TO_SEMICOLON = re.compile(rb"(?: [^\s;=\"']++){1,3}(?=;)")
 # The quote ended a string that holds the label, as in `"password=" + word + "&"`.
-_AFTER_STRING = re.compile(rb"""[\s"'`]|[),;\]}]++[\s"'.:]|[+.%][\s$(]|[+,][\w.()]{1,24}+[+,]["']""")
+_AFTER_STRING = re.compile(
+    rb"""[\s"'`]|[),;\]}]++[\s"'.:]|[+.%][\s$(]|[+,][\w.()]{1,24}+[+,]["']"""
+)
 _IS_NO_LITERAL = re.compile(rb"[A-Za-z0-9]| % |\.format\(")  # the next string opens, or a template
 _NEXT_FIELD = re.compile(rb"[&;] ?[\w ]{1,24}+=| [\w.-]{1,24}+=| -")
 _AFTER_FIELD = re.compile(rb"(?:[\n?&;]|=[^\s,]*+ |; )\Z")
 _NAMING_ATTRIBUTE = re.compile(rb"""(?i)(?:name|key)=["']\Z""")
+_CLOSING_TAG = re.compile(rb"</(?:\w++:)?\Z")
 _SETTER = re.compile(rb"(?i)(?:.*\.)?(?:set|with)\w+|.*\.(?:password|api_?key|client_?secret)")
 _OF_OBJECT = (b"self.", b"this.", b"cls.")
 
@@ -118,7 +123,9 @@ class Field:
         opening, limit = view.width(quote), start + LONGEST_DELIMITED
         end = data.find(data[quote], start, limit)
         # An escaped quote is spelt wider than the one that opened the string.
-        while end >= 0 and (width := view.width(end)) > opening and width % (2 * opening) != opening:
+        while (
+            end >= 0 and (width := view.width(end)) > opening and width % (2 * opening) != opening
+        ):
             end = data.find(data[quote], end + 1, limit)
         if not self._is_closed(data, end):
             return False
@@ -157,7 +164,11 @@ def name_ends(data: bytes, colons: list[re.Match[bytes]]) -> list[int]:
     signs = [colon for colon in colons if not colon.lastindex] if colons else []
     if _EQUALS_SIGN in data:
         signs += _EQUALS.finditer(data)
-    ends = list(map(re.Match.end, anchors.matches(_TAG, data, _TAG_START))) if _TAG_START in data else []
+    ends = (
+        list(map(re.Match.end, anchors.matches(_TAG, data, _TAG_START)))
+        if _TAG_START in data
+        else []
+    )
     for sign in signs:
         at = sign.start()
         if data[at - 1] in _AFTER_NAME:
@@ -191,7 +202,7 @@ def _in_element(data: bytes, link: re.Match[bytes], field: Field, name_start: in
     if link["attribute"]:
         if not _NAMING_ATTRIBUTE.search(data, max(name_start - 6, 0), name_start):
             return None
-    elif data[name_start - 1 : name_start] == b"/":  # a closing tag
+    elif _CLOSING_TAG.search(data, max(name_start - 24, 0), name_start):
         return None
     field.form = "loose" if link["cell"] else "delimited"
     if not field.take_content(data):
@@ -234,7 +245,7 @@ def _field(view: View, link: re.Match[bytes], name: bytes, sort: str) -> Field |
 
 
 def at(view: View, ends: Iterable[int]) -> Iterator[Field]:
-    """The fields whose names end at these offsets, which are in order."""
+    """The fields whose names end at these offsets, which are in order. Values hold no names."""
     data, done = view.data, 0
     for end in ends:
         if end < done:
@@ -245,7 +256,8 @@ def at(view: View, ends: Iterable[int]) -> Iterator[Field]:
         sort = labels.sort_of(lead[-len(name) - 16 :] if is_second else name)
         if not sort or not (link := _LINK.match(data, end)) or link.end() - end > LONGEST_LINK:
             continue
-        if field := _field(view, link, name, sort):
+        enough = _START_OF_PASSWORD if sort == labels.PASSWORD or link["second"] else _START_OF_KEY
+        if enough.match(data, link.end()) and (field := _field(view, link, name, sort)):
             yield field
-            if field.end - field.start > 8 and data.find(b" ", field.start, field.end) < 0:
-                done = field.end - 2  # a name within a value is none, which keeps the cost linear
+            if data.find(b" ", field.start, field.end) < 0:
+                done = field.end - 2 * (field.form != "delimited")  # which keeps the cost linear

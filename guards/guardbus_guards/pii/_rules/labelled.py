@@ -20,6 +20,7 @@ _RANDOM_CELL = re.compile(
     rb"""(?:(?<=[,;|\t\n>(])|(?<=[,|\ ][\ "'])(?<!:\ ")|(?<=,\ ["'])) (?=[A-Za-z_-]{0,19}+\d)[\w+-]{20}""",
     re.VERBOSE,
 )
+_OPENS_STRING = re.compile(rb"""(?<!=)=["'][\w$/]""")
 _VAGUE = frozenset([b"pass", b"pw", b"pwd"])  # also a test's result, and a working directory
 
 
@@ -78,7 +79,7 @@ def _is_secret(data: bytes, field: Field) -> bool:
     if end - start < _SHORTEST or literals.is_nothing(value):
         return False
     if field.form != "delimited" and not value.isalnum():
-        if len(value) < 20 and data.startswith((b'="', b"='"), end - 1) and value[-2] != ord("="):
+        if len(value) < 20 and _OPENS_STRING.match(data, end - 1):
             return False  # the name of the next field
         if literals.is_call(value, at_end=bool(_ENDS_LINE.match(data, end))):
             return False

@@ -20,16 +20,20 @@ _PASSWORDS = b"password passwd passphrase passcode passwort kennwort pwd".split(
 _ENDINGS = (
     dict.fromkeys([*_PASSWORDS, b"pass", b"pw", b"psk"], PASSWORD)
     | dict.fromkeys(b"secret bearer authorization".split(), KEY)
-    | dict.fromkeys(b"token sig auth credential credentials sid sessid sessionid".split(), MAYBE_KEY)
+    | dict.fromkeys(
+        b"token sig auth credential credentials sid sessid sessionid".split(), MAYBE_KEY
+    )
     | dict.fromkeys(b"key signature session".split(), ANY_KEY)
 )
 #: The last word of a name that may label a secret, in lower-case text.
 ENDING = re.compile(
     rb"(?:%s)(?:[_.-]?(?:\d{1,3}+|%s)){0,3}(?![a-z0-9_])"
-    % tuple(b"|".join(sorted(words, key=len, reverse=True)) for words in (_ENDINGS, _SUFFIXES))
+    % tuple(b"|".join(sorted(words, reverse=True)) for words in (_ENDINGS, _SUFFIXES))
 )
 _CLUES = b"key,token,pass,pw,psk,cre,auth,bearer,sig,sid,sess,wort,by ',by \", -".split(b",")
-_FUSED = re.compile(rb"(\w*?)(%s|secret|token|key|sessid|sessionid|pass\b)\Z" % b"|".join(_PASSWORDS))
+_FUSED = re.compile(
+    rb"(\w*?)(%s|secret|token|key|sessid|sessionid|pass\b)\Z" % b"|".join(_PASSWORDS)
+)
 
 # What the word before the last one makes of it.
 _NO_PASSWORD = frozenset(

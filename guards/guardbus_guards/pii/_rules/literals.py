@@ -70,7 +70,10 @@ _JOINED = re.compile(rb"[._/]|->|::|[a-z][A-Z]")
 _DIGIT = re.compile(rb"\d")
 _LETTER = re.compile(rb"[A-Za-z\xe0]")
 _STRONG = re.compile(rb"\d|[!@#$%^&*+~?][A-Za-z]|[A-Za-z][@#$%^&*]")
-_MEASURE = re.compile(rb"v?\d[\d.:-]*+(?:[a-z+-]{0,12}|T\d.*)|[\w.+-]++@[\w-]++\.[a-z.]++|[a-z_]{3,}=.*")
+_WORD_AND_NUMBER = re.compile(rb"[A-Za-z]{2,}+(?!16|32|64|128|256|384|512)\d{2,}+")  # not "sha256"
+_MEASURE = re.compile(
+    rb"v?\d[\d.:-]*+(?:[a-z+-]{0,12}|T\d.*)|[\w.+-]++@[\w-]++\.[a-z.]++|[a-z_]{3,}=.*"
+)
 _UUID = re.compile(rb"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _KEY_CHARACTERS = re.compile(rb"[\w.+/~|=:%$!*\x96-]++")
 _PARTS = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
@@ -154,8 +157,11 @@ def is_expression(value: bytes) -> bool:
 
 def is_base64(value: bytes) -> bool:
     """For what follows `Basic` or `Bearer`, and so is no word."""
-    return len(value) >= 8 and bool(_BASE64.fullmatch(value)) and not value[1:].islower() and (
-        value.endswith(b"=") or len(_PARTS.findall(value)) * 3 > len(value)
+    return (
+        len(value) >= 8
+        and bool(_BASE64.fullmatch(value))
+        and not value[1:].islower()
+        and (value.endswith(b"=") or len(_PARTS.findall(value)) * 3 > len(value))
     )
 
 
@@ -171,6 +177,8 @@ def is_sentence(value: bytes) -> bool:
 
 def is_strong(value: bytes) -> bool:
     """Whether this looks like a password by itself."""
+    if _WORD_AND_NUMBER.fullmatch(value):
+        return len(value) >= 6
     return bool(
         len(value) >= 6
         and _LETTER.search(value)
@@ -184,7 +192,9 @@ def is_strong(value: bytes) -> bool:
 def is_key(value: bytes, sort: str, *, is_setting: bool) -> bool:
     """`is_setting`: the label is an environment variable, or a parameter of a URL."""
     if sort == KEY:
-        if _SURELY_RANDOM.match(value) or (len(value) > 15 and (value.isdigit() or is_random(value))):
+        if _SURELY_RANDOM.match(value) or (
+            len(value) > 15 and (value.isdigit() or is_random(value))
+        ):
             return True
         is_slug = _SLUG.fullmatch(_TECHNICAL.sub(b"x", value))
         return len(value) >= 8 and is_strong(value) and not is_slug

@@ -185,7 +185,9 @@ def _is_suggested(data: bytes, start: int, end: int, digits: int, near: Cues) ->
     """For a number that no phone word names directly."""
     if data.endswith(_FIELD_NAME_ENDS, 0, start):  # its own name counts, and not its neighbours
         return digits >= 9 and _is_cued(near, 1)
-    if data[start - 1] == ord("(") and data[start - 2 : start - 1].isalpha():  # so does a function's
+    if (
+        data[start - 1] == ord("(") and data[start - 2 : start - 1].isalpha()
+    ):  # so does a function's
         return near.get("call") == 0 and digits >= 9
     if not 9 < digits < 12:
         return _is_cued(near, 1 + (digits >= 9) + 2 * (digits < end - start))

@@ -11,7 +11,8 @@ from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import View
 
 _TOKENS = bytes(
-    ord("w") if bytes([byte]).isalnum() or byte in b"_-.+/~\x96" else ord(" ") for byte in range(256)
+    ord("w") if bytes([byte]).isalnum() or byte in b"_-.+/~\x96" else ord(" ")
+    for byte in range(256)
 )
 _LONG_TOKEN = b" " + b"w" * 20
 _PREFIXED = re.compile(
@@ -66,7 +67,9 @@ _PEM_HEADER = re.compile(rb"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?----
 _PEM_UNFINISHED_HEADER = re.compile(rb"-----BEGIN [A-Z0-9 ]{0,40}-{0,4}\Z")
 _PEM_FOOTER = re.compile(rb"-----END [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
 _LONGEST_FOOTER = 52
-_PEM_LINES = re.compile(rb"(?:\s*+[A-Za-z0-9+/=\x96]{16,}+)*(?:\r?\n[A-Za-z0-9+/=]++(?![^\r\n\"]))?")
+_PEM_LINES = re.compile(
+    rb"(?:\s*+[A-Za-z0-9+/=\x96]{16,}+)*(?:\r?\n[A-Za-z0-9+/=]++(?![^\r\n\"]))?"
+)
 
 
 def _keys_in(view: View, start: int, end: int) -> list[Match]:
@@ -77,8 +80,7 @@ def _keys_in(view: View, start: int, end: int) -> list[Match]:
     if is_marked and (key := _MARKED.search(data, start, end + 2)):
         return [(key.start(), key.end(), "SECRET")]
     if token.isalnum():
-        key = token.startswith(_UNPUNCTUATED) and _PREFIXED.match(data, start)
-        if key:
+        if token.startswith(_UNPUNCTUATED) and (key := _PREFIXED.match(data, start)):
             return [(start, key.end(), "SECRET")]
     elif token[8:24:5] != b"----" or len(token) != 36:  # not a UUID
         key = _PREFIXED.match(data, start)

@@ -37,6 +37,7 @@ _FIRST_CELL = re.compile(rb'\d++"? ?[,;|\t]')
 _LINE_NUMBER = re.compile(rb" *+\d++\t")  # of `cat -n`
 _QUOTED = re.compile(rb'"[^"\n]*+"?')
 _NO_SEPARATORS = bytes.maketrans(b",;|\t", b"____")
+_QUOTE, _TAB = b'"\t'
 _WORD = re.compile(rb"[^ \r]+")
 _QUALIFIER = re.compile(
     rb"(?i)\b(?:home|work|office|business|contact|customer|primary|emergency|credit) (?=_)"
@@ -72,22 +73,20 @@ def _columns(header: bytes) -> tuple[list[int], list[int], list[str]]:
 
 def _delimited(text: bytes, start: int, end: int, header: bytes, separator: bytes) -> Row:
     line = text[start:end]
-    if line.find(b'"') >= 0:
+    if _QUOTE in line:
         line = _QUOTED.sub(_without_separators, line)
-    if separator != b"\t" and (number := _LINE_NUMBER.match(line)):
+    if _TAB in line and separator != b"\t" and (number := _LINE_NUMBER.match(line)):
         line = line[number.end() :].rjust(len(line))
-    if header.startswith(b"||") and not line.startswith(b"||"):  # as in Jira
+    if header[:2] == b"||" != line[:2]:  # as in Jira
         header = header.replace(b"||", b"|")
-    cells = line.split(separator)
-    ends = accumulate([len(cell) + 1 for cell in cells], initial=start - 1)
-    next(ends)
-    cues = {
-        end - len(cell.lstrip(PADDING)): cue
-        for cell, end, cue in zip(cells, ends, _cues(header, separator), strict=False)
-    }
-    first = next(iter(cues))
-    if cues[first] == UNNAMED and not _FIRST_CELL.match(text, first):  # it may be no row at all
-        del cues[first]
+    cues: dict[int, str] = {}
+    after = start - 1
+    for cell, cue in zip(line.split(separator), _cues(header, separator), strict=False):
+        is_first = after < start
+        after += len(cell) + 1
+        at = after - len(cell.lstrip(PADDING))
+        if not (is_first and cue == UNNAMED) or _FIRST_CELL.match(text, at):  # or it may be no row
+            cues[at] = cue
     return Row(start, end, cues)
 
 
@@ -147,9 +146,10 @@ class Lines:
         text = header.string
         end = text.find(b"\n", start, start + WIDEST - 1)
         end = end if end >= 0 else start + WIDEST - 1
-        if header["aligned"]:
-            return AlignedRow(text, start, end, header["aligned"])
-        return _delimited(text, start, end, header["header"], header["separator"])
+        delimited, separator, _, aligned = header.groups()
+        if aligned:
+            return AlignedRow(text, start, end, aligned)
+        return _delimited(text, start, end, delimited, separator)
 
     def carried(self, text: bytes) -> bytes:
         """An open table's header, and the unfinished line."""

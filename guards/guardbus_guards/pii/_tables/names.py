@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 UNNAMED = "unnamed"
 WIDEST = 500  # characters of a header, and of a row before its cell
@@ -31,6 +32,7 @@ WORD = re.compile(_NAME, re.VERBOSE)
 _PADDING = b" \t\r\n\"'*`.:]"
 
 
+@lru_cache(maxsize=1024)
 def cue(name: bytes) -> str:
     """One of "phone", "ssn", "card", "password" and "key" if the name ends so, or `UNNAMED`."""
     name = name.rstrip(_PADDING)

@@ -33,6 +33,7 @@ class Records:
     header: re.Pattern[bytes]  # its group holds the cells
     next_row: re.Pattern[bytes]  # with what parts it from the one before; its group holds the cells
     cell: re.Pattern[bytes]  # its group starts where the value does, and holds a header's name
+    is_column: bool = False  # whether all cells have one name. A row is then just some of them.
 
     def tables(self, text: bytes) -> Iterator[Table]:
         done = 0
@@ -53,6 +54,8 @@ class Records:
         assert row is not None
         cells = [cell.start(1) for cell in self.cell.finditer(text, *row.span(1))]
         cues = _cues(self.cell, table.header[1])
+        if self.is_column:
+            return Row(row.start(1), row.end(), dict.fromkeys(cells, cues[0]))
         return Row(row.start(1), row.end(), dict(zip(cells, cues, strict=False)))
 
     def carried(self, text: bytes) -> bytes:
@@ -89,11 +92,12 @@ _BRACKETED_HEADER = rb"""(%s (?:%%(name)s,){1,40}+ %%(name)s) [)\]] \s{0,40}+ (?
       ["'](?:data|rows|values|records)["']:\ ?\[
     | ,
 )"""
-_LIST_ITEM = _compiled(
-    rb"""(?:["']?\)?,)? \s{0,40}+ (?:["']?\d{1,6}["']?:\ ?)?
-    ((?:[a-z][\w.]{2,12}+\()? ["']?[\d+(][\d\ ().+-]{6,24}+ | null | None | [nN]a[nN] | "" | '')"""
+_LIST_ITEMS = _compiled(
+    rb"""((?: (?:["']?\)?,)? \s{0,40}+ (?:["']?\d{1,6}["']?:\ ?)?
+    (?: (?:[a-z][\w.]{2,12}+\()? ["']?[\d+(][\d\ ().+-]{6,24}+ | null | None | [nN]a[nN] | "" | '' )
+    ){1,16}+)"""
 )
-_LIST_CELL = _compiled(rb"%(lead)s (.+)")
+_LIST_CELL = _compiled(rb"""((?<![\w.])\d[\d\ ().+-]{6,}+ | \A[A-Za-z][\w\ .]*+\Z)""")
 _LIST_HEADER = rb"""%s ([A-Za-z][\w\ .]{1,30}+) ["']:\ ? (?:array\()? [\[{]"""
 
 LAYOUTS = (
@@ -107,6 +111,6 @@ LAYOUTS = (
     ),
     Records(b"(", _compiled(_BRACKETED_HEADER % rb"\("), _BRACKETED_ROW, _BRACKETED_CELL),
     Records(b"[", _compiled(_BRACKETED_HEADER % rb"\["), _BRACKETED_ROW, _BRACKETED_CELL),
-    Records(b'"', _compiled(_LIST_HEADER % b'"'), _LIST_ITEM, _LIST_CELL),
-    Records(b"'", _compiled(_LIST_HEADER % b"'"), _LIST_ITEM, _LIST_CELL),
+    Records(b'"', _compiled(_LIST_HEADER % b'"'), _LIST_ITEMS, _LIST_CELL, is_column=True),
+    Records(b"'", _compiled(_LIST_HEADER % b"'"), _LIST_ITEMS, _LIST_CELL, is_column=True),
 )
