@@ -110,8 +110,9 @@ def _word(chance: random.Random) -> str:
 _GROUPS = ["#" * count + separator for count in (1, 2, 3) for separator in " .-/()"]
 _UNITS = [
     "7.7-7.", "1", "1 ", "1/", "a.", "@", "eyJ-", "::", "\\n", "a@b.co", "1.1.1.1 ", "1234567/",
-    "call 1234567 ", "123-45-6789 ", "GB29 ABCD ", "&#64;", "\x1b[m", "=1+", "%41%40", "pwd=", "pwd:${",
-    "password ", "key:'", "<key>", "curl -u a:b ", "tel a\n", "(a,tel),", "<tr>", "password,1\n",
+    "call 1234567 ", "123-45-6789 ", "GB29 ABCD ", "&#64;", "\x1b[m", "=1+", "%41%40", "pwd=",
+    "pwd:${", "password ", "key:'", "<key>", "curl -u a:b ", "tel a\n", "(a,tel),", "<tr>",
+    "password,1\n",
 ]  # fmt: skip
 
 #: The slowest inputs found so far, each as a function of its size in bytes. The varied ones hold

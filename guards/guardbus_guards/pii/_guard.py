@@ -132,6 +132,19 @@ class PII(Guard):
             raise ConfigError("forget() takes a bus that has a store, and a conversation's id.")
         await Vault(bus.store, session, self._ttl).forget()
 
+    def describe_settings(self) -> Mapping[str, object]:
+        """Its kinds and their actions, for `bus.explain()`. The key and `allow` are left out."""
+        custom = {pattern.kind for pattern in self._scanner.patterns}
+        settings: dict[str, object] = {
+            "kinds": sorted(self._scanner.kinds | custom),
+            "action": self._actions.default,
+        }
+        if self._actions.by_kind:
+            settings["actions"] = dict(sorted(self._actions.by_kind.items()))
+        if self._places != set(DEFAULT_PLACES):
+            settings["scan"] = sorted(self._places)
+        return settings
+
     def on_install(self, bus: Bus) -> None:
         if self._actions.uses("pseudonymize") and bus.store is None:
             raise ConfigError('Pseudonyms are kept in a store. Pass Bus(..., store="guardbus.db").')

@@ -106,9 +106,10 @@ GLUE = [
     "телефон ",
 ]
 GLUE += [
-    *"&<>`|#$~^{\x1b│", "\x1b[0m", "\x1b[1;31m", "\\x1b[K", "\\xa0", "^[[m", "&amp;", "&#64;", "&#32;",
-    "&quot;", "&nbsp;", "%22", "%25", "%C3%AB", "%2B", "q=", "password", "PASSWORD=", "pwd: ", "token ",
-    "swordfish", "hunter2", " value=", "</a>", "<td>", "curl -u ", "np.int64(", "\n  ", "; User Id=",
+    *"&<>`|#$~^{\x1b│", "\x1b[0m", "\x1b[1;31m", "\\x1b[K", "\\xa0", "^[[m", "&amp;", "&#64;",
+    "&#32;", "&quot;", "&nbsp;", "%22", "%25", "%C3%AB", "%2B", "q=", "password", "PASSWORD=",
+    "pwd: ", "token ", "swordfish", "hunter2", " value=", "</a>", "<td>", "curl -u ", "np.int64(",
+    "\n  ", "; User Id=",
 ]  # fmt: skip
 SAMPLES = [
     unmarked(marked)[0]
@@ -154,8 +155,9 @@ def table(random):
         return opening + separator.join(cell.rjust(width) for cell in chosen) + closing
 
     opening, separator, closing, between = random.choice(
-        [("", separator, "", end) for separator in (",", ";", "\t", " | ", " ", "  ") for end in ("\n", "\r\n")]
-        + [("<tr><td>", "</td><td>", "</td></tr>", "\n"), ("(", ", ", ")", ",\n"), ("[", ",", "]", ",")] * 2
+        [("", s, "", end) for s in (",", ";", "\t", " | ", " ", "  ") for end in ("\n", "\r\n")]
+        + [("<tr><td>", "</td><td>", "</td></tr>", "\n")] * 2
+        + [("(", ", ", ")", ",\n"), ("[", ",", "]", ",")] * 2
         + [("│", "│", "│", "\n├──┼──┤\n"), ('"phone": [', ", ", "]", ", ")]
     )  # fmt: skip
     width = random.choice([0, 11])

@@ -1,4 +1,3 @@
-# ruff: noqa: E501
 """Text as agents meet it. «...» marks exactly what must be found, and every value is made up.
 
 Keys are joined from parts, so that secret scanners leave this file alone.
@@ -109,7 +108,8 @@ Endpoint=sb://x.example/;SharedAccessKeyName=Root;SharedAccessKey=«q7Zt2LmX9+vR
 https://a.example/c?sv=2024-11-04&sp=r&sig=«q7Zt2L%2BmX9vRb4K%2FpW8sNd3HyC%3D»&se=2026
 https://a.example/o?X-Amz-Signature=§H&X-Amz-Expires=60
 name,api_key¶shop,§K
-""") + [
+""")
+KEYS += [
     "Use «abc8Q" + f"~{KEY}_x.Y-z~1Ab», then",
     "«ABSK" + f"QmVkcm9ja0FQSUtleS1{KEY}+/{KEY}==»",
     "AWS_BEARER_TOKEN_BEDROCK=«ABSK" + f"a+{KEY}{KEY}=»",

@@ -91,3 +91,21 @@ def test_reveal_refuses_a_set_up_in_which_it_could_not_work():
     ]:
         with pytest.raises(ConfigError, match=says):
             build()
+
+
+def test_its_settings_give_the_kinds_and_actions_but_no_key_and_no_value():
+    guard = PII(
+        action="hash",
+        actions={"SECRET": "block"},
+        kinds=["SECRET", "EMAIL"],
+        patterns={"ACCOUNT": r"ACC-\d{6}"},
+        allow=["ann@example.org"],
+        scan=["replies", "input"],
+        key="k" * 16,
+    )
+    assert guard.describe_settings() == {
+        "kinds": ["ACCOUNT", "EMAIL", "SECRET"],
+        "action": "hash",
+        "actions": {"SECRET": "block"},
+        "scan": ["input", "replies"],
+    }

@@ -32,7 +32,7 @@ async def test_a_sample_is_redacted_alike_as_a_string_of_json(anyio_backend):
 async def test_a_sample_is_redacted_alike_in_a_stream(anyio_backend):
     chance = random.Random(0)
     for text, _ in map(unmarked, ALL):
-        text = f"See:\n{text}\n{'and so on ' * 30}"
+        text = f"See:\n{text}\n" + "and so on\n" * 30
         for chunks in (list(text), fuzz.chunked(chance, text)):
             released, final = await streamed(bus_of(PII()), chunks)
             assert "".join(released) == final

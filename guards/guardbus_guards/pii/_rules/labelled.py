@@ -17,7 +17,8 @@ _ENDS_LINE = re.compile(rb" {0,16}+(?:[\r\n](?!\s{0,12}+[})])|\Z|\"|(?<= )\#)")
 _IN_SECTION = re.compile(rb"\[[A-Za-z][\w .:-]*+\]\r?\n(?:[\w.-]++ *+=.*+\n)*+[\w.-]++ *+= *+\Z")
 _OF_WORDS = (b"pass", b"pw", b"psk", b"secret", b"auth", b"bearer", b"fied by", b" -")
 _RANDOM_CELL = re.compile(
-    rb"""(?:(?<=[,;|\t\n>(])|(?<=[,|\ ][\ "'])(?<!:\ ")|(?<=,\ ["'])) (?=[A-Za-z_-]{0,19}+\d)[\w+-]{20}""",
+    rb"""(?:(?<=[,;|\t\n>(])|(?<=[,|\ ][\ "'])(?<!:\ ")|(?<=,\ ["']))
+    (?=[A-Za-z_-]{0,19}+\d)[\w+-]{20}""",
     re.VERBOSE,
 )
 _OPENS_STRING = re.compile(rb"""(?<!=)=["'][\w$/]""")

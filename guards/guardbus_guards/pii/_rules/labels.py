@@ -37,8 +37,8 @@ _FUSED = re.compile(
 
 # What the word before the last one makes of it.
 _NO_PASSWORD = frozenset(
-    b"""has is use no show hide need needs require requires forgot forgotten ask prompt invalid wrong
-    missing empty get read load fetch find generate""".split()
+    b"""has is use no show hide need needs require requires forgot forgotten ask prompt invalid
+    wrong missing empty get read load fetch find generate""".split()
 )
 _NO_PASS = frozenset(
     b"""by com sur tres over under first second last next single multi one two render compiler

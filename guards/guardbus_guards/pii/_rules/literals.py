@@ -9,7 +9,8 @@ from guardbus_guards.pii._rules.labels import ANY_KEY, KEY, WORDS
 _STAND_IN = re.compile(
     rb"""
       \$ (?: [A-Z_][A-Z0-9_]*+ | [a-z_][A-Za-z_]*+\d?(?:(?:->|[.:\[]).*)? | \d )    # variables
-    | %\w++% | @[A-Za-z_.]++@? | :[a-z_]++ | (?:%[sdrvq]\W*+)++ | \\\(.* | \$?\{[\w .\[\]()'"!:]*+\}?
+    | %\w++% | @[A-Za-z_.]++@? | :[a-z_]++ | (?:%[sdrvq]\W*+)++ | \\\(.*
+    | \$?\{[\w .\[\]()'"!:]*+\}?
     | <[\w ./|-]*+>? | \[(?:[A-Z][\w:]*+|[a-z_ -]++)\]? | \([a-z ]++\)?              # placeholders
     | ENC[(\[].* | ![A-Za-z]++                                                    # encrypted
     | \*++.{0,4} | x++ | X++ | [\W_]++                                            # masks
@@ -25,7 +26,8 @@ _PLACE = re.compile(
     re.VERBOSE,
 )
 _FILES = tuple(
-    b".txt .pem .key .json .yaml .yml .env .crt .html .py .js .ts .php .png .jpg .pdf .csv .gz".split()
+    b""".txt .pem .key .json .yaml .yml .env .crt .html .py .js .ts .php .png .jpg .pdf .csv
+    .gz""".split()
 )
 # Words of languages, schemas, forms and messages. None is taken for a password.
 _PLAIN_WORDS = frozenset(
@@ -45,12 +47,14 @@ _STEMS = frozenset(
 )
 _OF_FORMS = _PLAIN_WORDS.union(b"current confirm old db auth".split())
 _SENTENCE = re.compile(
-    rb"""(?i)(?<![^ ])(?:an?|the|is|are|was|be|must|should|not|no|of|to|for|your|this|or|and|in|at|too
-    |please|enter|pass\w*|secret|required|invalid|min\w*|de|la|le|du)(?![^ .:,])|[:.?]\ ?\Z""",
+    rb"""(?i)(?<![^ ])(?:an?|the|is|are|was|be|must|should|not|no|of|to|for|your|this|or|and|in|at
+    |too|please|enter|pass\w*|secret|required|invalid|min\w*|de|la|le|du)
+    (?![^ .:,])|[:.?]\ ?\Z""",
     re.VERBOSE,
 )
 _TECHNICAL = re.compile(
-    rb"""(?i)(?=[a-z][a-z_-]{0,6}+\d|2fa)(?:(?:base|b|a)(?:16|32|58|64|85)|(?:sha|aes|[her]s|rsa|argon|pbkdf|oauth|utf|u?int|crc)[_-]?\d+
+    rb"""(?i)(?=[a-z][a-z_-]{0,6}+\d|2fa)
+    (?:(?:base|b|a)(?:16|32|58|64|85)|(?:sha|aes|[her]s|rsa|argon|pbkdf|oauth|utf|u?int|crc)[_-]?\d+
     |md5|x509|ed25519|[ab]2[ab]|k8s|auth0|(?<![a-z0-9])(?:s3|ec2|v\d\d?|2fa|i18n)(?![a-z0-9]))""",
     re.VERBOSE,
 )
@@ -114,7 +118,7 @@ def is_path(value: bytes) -> bool:
 
 
 def is_call(value: bytes, *, at_end: bool) -> bool:
-    """Whether this starts a call, an index or a collection. `at_end`: nothing else is on its line."""
+    """Whether this starts a call, an index or a collection. `at_end`: it ends its line."""
     if not (call := _CALL.match(value)):
         return False
     if _CLOSED.search(value):

@@ -63,7 +63,8 @@ _SIGNED_AMOUNT = re.compile(rb"\+ ?(?:\d{1,3}(?:[ .]\d{3})+|\d+)(?:\.\d+)?")
 # A trunk prefix, unless it is a padded id after its label or in a file's name, or a Chinese mobile.
 # Digits that count up or down are a program's alphabet.
 _BARE_NATIONAL = re.compile(
-    rb"(?!01234567|09876543)(?:0[1-9]\d{9}|(?<![a-z]{3} )0[1-9]\d{8}|(?<=\xe1)1[3-9]\d{9})(?!\d|\.[a-z])"
+    rb"(?!01234567|09876543)"
+    rb"(?:0[1-9]\d{9}|(?<![a-z]{3} )0[1-9]\d{8}|(?<=\xe1)1[3-9]\d{9})(?!\d|\.[a-z])"
 )
 # What a signature or a contact list has before a number.
 _INTRODUCTION = re.compile(
