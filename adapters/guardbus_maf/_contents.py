@@ -26,6 +26,7 @@ _SPECIAL = {
     "function_call": {"name"},
     "function_result": {"result", "items"},
 }
+_NESTED = ("function_call", "screenshot", "inputs", "outputs", "output", "items")
 _SKIPPED = {kind: _PROTOCOL | fields for kind, fields in _SPECIAL.items()}
 _LOCAL_CALL = _SKIPPED["function_call"] | {"arguments"}
 
@@ -34,16 +35,21 @@ BOOKKEEPING = frozenset({"_attribution", "_group", "_excluded", "_exclude_reason
 _COPIES = {_RAW, "logprobs"}  # of the text, in pieces that no guard could judge
 _MCP_PAYLOAD = "_mcp_tool_result_host_payload"
 _NAMESPACES = {"core", "openai", "anthropic", "bedrock"}
-_PROTOCOL_KEYS = {*BOOKKEEPING, *_COPIES, *("_summary_of_message_ids", "_summary_of_group_ids")}
+_PROTOCOL_KEYS = {*BOOKKEEPING, "_summary_of_message_ids", "_summary_of_group_ids"}
 _PROTOCOL_KEYS |= {"_summarized_by_summary_id", "_approval_request_id", "_skill_context_name"}
 _PROTOCOL_KEYS |= {"model_output_kind", "server_label", "fc_id", "item_type", "image_detail"}
 _PROTOCOL_KEYS |= {"openai_content_type", "computer_action_format", "prompt_cache_breakpoint"}
 _PROTOCOL_KEYS |= {"shell_output_type", "openai.responses.shell.output_type", "reasoning_block"}
 _PROTOCOL_KEYS |= {"local_shell_call_item_id", "openai.responses.local_shell.call_item_id"}
+_PROTOCOL_KEYS |= {"system_fingerprint"}
 
 
 def is_local_call(content: Content) -> bool:
     return content.type == "function_call" and not (content.informational_only or content.hosted)
+
+
+def is_plain_text(content: Content) -> bool:
+    return content.type == "text" and not (content.annotations or content.additional_properties)
 
 
 def edited(original: Part, **fields: Any) -> Part:
@@ -62,7 +68,7 @@ def without_raw(content: Content) -> Content:
     changed: dict[str, Any] = {}
     if content.annotations:
         changed["annotations"] = [_without(each, (_RAW,)) for each in content.annotations]
-    for name in ("function_call", "screenshot", "inputs", "outputs", "output", "items"):
+    for name in () if content.type in ("text", "function_call") else _NESTED:
         if isinstance(nested := getattr(content, name), Content):
             changed[name] = without_raw(nested)
         elif isinstance(nested, list):
@@ -80,7 +86,9 @@ def map_content(content: Content, visit: Visitor, *, own: bool = False) -> list[
     if is_local_call(content):
         call = ToolCall(content.name or "", content.parse_arguments() or {}, content.call_id or "")
         return visit.call(call, _map_fields(content, visit, _LOCAL_CALL, own), write_call)
-    mapped = _map_fields(content, visit, _SKIPPED.get(kind, _PROTOCOL), own)
+    mapped = content
+    if own or not is_plain_text(content):
+        mapped = _map_fields(content, visit, _SKIPPED.get(kind, _PROTOCOL), own)
     if kind == "text":
         if (text := visit.text(content.text or "")) is None:
             return []
@@ -98,12 +106,19 @@ def map_content(content: Content, visit: Visitor, *, own: bool = False) -> list[
 
 def map_metadata(metadata: Mapping[str, Any], visit: Visitor) -> dict[str, Any]:
     """The `additional_properties` of anything."""
-    nested = [key for key in metadata if key in _NAMESPACES or key == _MCP_PAYLOAD]
-    nested = [key for key in nested if isinstance(metadata[key], Mapping)]
-    mapped = _without(visit.fields(_without(metadata, nested), _PROTOCOL_KEYS), _COPIES)
-    for key in nested:
-        mapped[key] = (_map_payload if key == _MCP_PAYLOAD else map_metadata)(metadata[key], visit)
-    return mapped
+    mapped, others = {}, {}
+    for key, value in metadata.items():
+        if key in _COPIES:
+            continue
+        if value is None or key in _PROTOCOL_KEYS:
+            mapped[key] = value
+        elif key in _NAMESPACES and isinstance(value, dict):
+            mapped[key] = map_metadata(value, visit)
+        elif key == _MCP_PAYLOAD and isinstance(value, dict):
+            mapped[key] = _map_payload(value, visit)
+        else:
+            others[key] = value
+    return {**mapped, **visit.fields(others)} if others else mapped
 
 
 def write_call(content: Content | None, call: ToolCall) -> Content:
@@ -185,7 +200,8 @@ def _map_result(content: Content, visit: Visitor) -> list[Content]:
         if item.type != "text":
             mapped += map_content(item, visit.aside())
             continue
-        item = _map_fields(item, visit, _SKIPPED["text"], own=False)
+        if not is_plain_text(item):
+            item = _map_fields(item, visit, _SKIPPED["text"], own=False)
         if visit.writing and (text := next(texts, None)) is not None:
             mapped.append(edited(item, text=text))
     if not visit.writing:

@@ -6,12 +6,13 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from operator import is_not
 from typing import Any
 
 from agent_framework import Content, FunctionInvocationContext, FunctionTool, Message
 
 from guardbus import Fail, Ok, ToolCall, ToolResult
-from guardbus.adapter import as_text, identical
+from guardbus.adapter import Turn, as_text, identical
 
 from ._codec import MESSAGES
 from ._contents import without_raw
@@ -41,14 +42,15 @@ class ToolOutput:
         if contents is not output and _is_json(output):
             self.result = replace(self.result, value=output)
 
-    def write(self, result: ToolResult, context: FunctionInvocationContext, judged: bool) -> None:
-        """Give MAF the checked `result`. If it was `judged`, raw payloads are cleared."""
+    def write(self, result: ToolResult, context: FunctionInvocationContext, turn: Turn) -> None:
+        """Give MAF the checked `result`."""
         raw, output = self.result, self._output
         if identical(result.value, raw.value) and (
             (result.extras, result.references) == (raw.extras, raw.references)
         ):
-            clears = judged and _is_contents(output)
-            context.result = list(map(without_raw, output)) if clears else output
+            cleared = list(map(without_raw, output)) if _is_contents(output) else output
+            has_raw = cleared is not output and any(map(is_not, cleared, output))
+            context.result = cleared if has_raw and judges_results(turn) else output
             return
         written = MESSAGES.write_result(self._messages, result)
         context.result = [without_raw(c) for message in written for c in message.contents]
@@ -58,6 +60,11 @@ class ToolOutput:
             context.metadata[CARRIER] = replace(
                 carrier, additional_properties=kept, item_additional_properties=on_items
             )
+
+
+def judges_results(turn: Turn) -> bool:
+    """If so, no copy of a result that the guards were not shown may stay."""
+    return bool(turn.guards_on("after_tool", "around_tool"))
 
 
 def stand_in(result: ToolResult) -> list[Content]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import copy
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import anyio
@@ -16,7 +17,7 @@ from agent_framework import ChatResponse, ChatResponseUpdate, Content, ResponseS
 
 from guardbus import GuardFailed
 
-from ._contents import edited
+from ._contents import edited, is_plain_text
 from ._model import ModelExchange
 from ._updates import (
     copy_of,
@@ -34,6 +35,9 @@ from ._updates import (
 Stream = ResponseStream[ChatResponseUpdate, ChatResponse[Any]]
 
 _MESSAGE_FIELDS = ("role", "author_name", "message_id")
+_LABELS = (*_MESSAGE_FIELDS, "response_id", "model", "created_at")
+_labels_of = attrgetter(*_LABELS)
+_TEXT = Content.from_text("")  # copying one is quicker than making one
 
 
 class StreamedExchange:
@@ -48,6 +52,7 @@ class StreamedExchange:
         self._response: ChatResponse[Any] | None = None
         self._count = 0  # of the updates that add up to it
         self._header = ChatResponseUpdate()  # what released text is labelled with
+        self._labels: tuple[Any, ...] = ()  # those of the last update
         self._heard: list[str] = []  # the raw text that the gates have been fed
         self._flowing = True
         self._replaced = False
@@ -70,7 +75,7 @@ class StreamedExchange:
 
     async def _receive(self, stream: Stream) -> ChatResponse[Any]:
         """One attempt."""
-        self._held, self._heard = [], []
+        self._held, self._heard, self._labels = [], [], ()
         show = self._show_released if self._turn.judges_replies else self._show_unjudged
         self._header = ChatResponseUpdate(role="assistant")
         self._flowing = True
@@ -96,29 +101,46 @@ class StreamedExchange:
                 await self._show(without_conversation(each))
 
     async def _show_released(self, update: ChatResponseUpdate) -> None:
-        header = self._header
-        for name in (*_MESSAGE_FIELDS, "response_id", "model", "created_at"):
-            old, new = getattr(header, name), getattr(update, name)
-            # Only one message flows, since only the last can be taken back.
+        if (labels := _labels_of(update)) != self._labels and not self._relabel(labels):
+            self._flowing = False
+            return
+        contents, marks = update.contents, None
+        if (
+            len(contents) == 1
+            and is_plain_text(contents[0])
+            and not (update.merge_mode or contents[0].merge_mode)
+        ):
+            text = contents[0].text  # nearly every chunk
+        else:
+            text = self._text_of(update)
+            marks = marks_of(update) if text else None
+        if text:
+            self._heard.append(text)
+            if text := await self._release.feed(text, part=marks or None):
+                content = edited(_TEXT, text=text, additional_properties=marks or {})
+                await self._show(edited(self._header, contents=[content]))
+
+    def _relabel(self, labels: tuple[Any, ...]) -> bool:
+        """False if another message begins. Only one flows, as only the last can be taken back."""
+        self._labels = labels
+        for name, new in zip(_LABELS, labels, strict=True):
+            old = getattr(self._header, name)
             if self._shown and old and new and old != new and name in _MESSAGE_FIELDS:
-                self._flowing = False
-                return
-            setattr(header, name, new or old)
-        if replaces(update):
-            # OpenAI's Responses end each text by repeating it whole, which takes nothing back.
-            if update.merge_mode == "replace" or update.text != "".join(self._heard):
-                self._release.retract()
-                self._flowing, self._replaced = False, True
-        elif text := leading_text(update):
-            await self._feed(text, marks_of(update))
+                return False
+            setattr(self._header, name, new or old)
+        return True
+
+    def _text_of(self, update: ChatResponseUpdate) -> str:
+        """The text that the gates may have now."""
         if (self._heard or update.text) and any(map(interrupts_text, update.contents)):
             self._flowing = False  # later text belongs behind this, which has to wait
-
-    async def _feed(self, text: str, marks: dict[str, Any]) -> None:
-        self._heard.append(text)
-        if text := await self._release.feed(text, part=marks):
-            content = Content.from_text(text, additional_properties=marks)
-            await self._show(edited(self._header, contents=[content]))
+        if not replaces(update):
+            return leading_text(update)
+        # OpenAI's Responses end each text by repeating it whole, which takes nothing back.
+        if update.merge_mode == "replace" or update.text != "".join(self._heard):
+            self._release.retract()
+            self._flowing, self._replaced = False, True
+        return ""
 
     async def _show(self, update: ChatResponseUpdate) -> None:
         self._shown.append(update)

@@ -34,7 +34,7 @@ from guardbus.adapter import (
 
 from ._context import RunContext, wired_run
 from ._pause import pause, restore_snapshot, resume
-from ._results import CARRIER, ToolOutput, stand_in, unwrapped
+from ._results import CARRIER, ToolOutput, judges_results, stand_in, unwrapped
 
 CallNext = Callable[[], Awaitable[None]]
 
@@ -122,15 +122,14 @@ class _Invocation:
 
     def _write(self, result: ToolResult) -> None:
         context, turn = self._context, self._run.turn
-        judged = bool(turn.guards_on("after_tool", "around_tool"))
         if result.error is None and self._output is not None:
             try:
-                self._output.write(result, context, judged)
+                self._output.write(result, context, turn)
                 return
             except GuardFailed as failure:
                 turn.fail(failure)
                 result = ToolResult(result.call, WITHHELD)
-        if judged or result.value is not None:
+        if result.value is not None or judges_results(turn):
             context.metadata.pop(CARRIER, None)
         reported_by_maf = result.error is not None and result.value is None
         context.result = None if reported_by_maf else stand_in(result)
