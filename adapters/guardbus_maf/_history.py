@@ -108,14 +108,19 @@ def source_of(message: Message) -> str | None:
 
 
 def replace_results(messages: Sequence[Message], texts: Mapping[str, str]) -> None:
-    """Those of the last calls. In place, since MAF has put the same objects in the response."""
+    """Those of the last calls."""
     for message in reversed(messages):
         for content in message.contents:
             if content.type == "function_result" and (key := content.call_id or "") in texts:
-                new = Content.from_function_result(key, id=content.id, result=texts[key])
-                vars(content).update(vars(new))
+                replace_result(content, texts[key])
         if any(content.type == "function_call" for content in message.contents):
             return
+
+
+def replace_result(content: Content, text: str) -> None:
+    """In place, since MAF has put the same object in the response."""
+    new = Content.from_function_result(content.call_id or "", id=content.id, result=text)
+    vars(content).update(vars(new))
 
 
 def put_in_order(messages: list[Message], streamed: list[Message], proper: list[Message]) -> None:

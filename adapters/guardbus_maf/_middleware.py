@@ -23,10 +23,10 @@ from guardbus.adapter import Host, Tags, Turn
 
 from . import _setup
 from ._agent_stream import guarded_stream
+from ._answers import resumes
 from ._chat import OUTER_CHAT_SEAM
 from ._context import RunContext, Settings, current
 from ._ending import abort, conclude
-from ._pause import resumes
 from ._provider import check_input, install_provider
 from ._requests import describe
 from ._session import kept

@@ -10,6 +10,7 @@ from agent_framework import ChatContext, ChatResponse, Message
 from guardbus import ConfigError, Denied, GuardFailed, ModelCall, ModelResult
 from guardbus.adapter import Release
 
+from ._answers import explain_rejections
 from ._codec import REPLIES, without_payloads
 from ._contents import edited
 from ._context import RunContext
@@ -28,6 +29,7 @@ class ModelExchange:
         self._context = context
         self._call_next = call_next
         self._options = context.options or {}
+        explain_rejections(run, context.messages)
         self._messages = to_send(run, context.messages)
         self._shown = run.codec.view(self._messages)
         self._call = read_call(self._shown, self._options, context.client, run.replies)

@@ -9,35 +9,17 @@ from typing import Any, NoReturn
 from agent_framework import Content, FunctionInvocationContext, Message, MiddlewareTermination
 from pydantic_core import to_jsonable_python
 
-from guardbus import Approval, ApprovalRequest, ConfigError, Deny, ToolCall
-from guardbus.adapter import identical
+from guardbus import Approval, ApprovalRequest, Deny, ToolCall
+from guardbus.adapter import identical, request_fields
 
 from ._contents import is_local_call
 from ._context import RunContext
 from ._history import note_incomplete
 from ._session import kept, put, take
 
-_BY = "guardbus_answered_by"
-_BATCH = "guardbus_batch"
-
-
-def answer(
-    request: Content | Mapping[str, Any], approved: bool, *, by: str | None = None
-) -> Content:
-    """The input that resumes a paused run or workflow. `by` puts who answered on the record.
-
-    `request` is one of the response's `user_input_requests`, or its `to_dict()`.
-    """
-    if isinstance(request, Mapping) and "type" in request:
-        request = Content.from_dict(request)
-    if not isinstance(request, Content) or request.type != "function_approval_request":
-        raise ConfigError("answer() takes one of response.user_input_requests first.")
-    if not isinstance(approved, bool) or not isinstance(by, str | None):
-        raise ConfigError("answer() takes True or False after the request, and by= takes a name.")
-    response = request.to_function_approval_response(approved)
-    if by is not None:
-        response.additional_properties[_BY] = by
-    return response
+BY = "guardbus_answered_by"
+BATCH = "guardbus_batch"
+REQUEST = "guardbus_request"
 
 
 def pause(
@@ -53,10 +35,12 @@ def pause(
     call = Content.from_function_call(
         asked.id, asked.name, arguments=_as_json(final.args), id=occurrence
     )
-    reasons = [{"code": r.code, "message": r.message} for r in request.reasons] if request else []
+    fields = request_fields(request) if request else {}
+    fields.pop("args", None)  # they are in the call
     batch = run.turn.run.id if run.replies else min(run.answered_batches or [occurrence])
+    about = {"reasons": fields.pop("reasons", []), BATCH: batch, REQUEST: fields}
     context.result = Content.from_function_approval_request(
-        occurrence, call, additional_properties={"reasons": reasons, _BATCH: batch}
+        occurrence, call, additional_properties=about
     )
     entry = {
         "request": request and request.id,
@@ -72,21 +56,22 @@ def pause(
 
 def resume(
     run: RunContext, context: FunctionInvocationContext
-) -> tuple[dict[str, Any] | None, tuple[str, Approval] | None]:
-    """The model's own arguments if the approver saw others, and the grant that has come back."""
-    response = context.metadata.get("approval_response")
-    entry = take(run.session, "paused", response.id) if response else None
-    if response is None or entry is None:
+) -> tuple[dict[str, Any] | None, tuple[str | None, Approval] | None]:
+    """The model's own arguments if the approver saw others, and the answer that has come back."""
+    if not (response := context.metadata.get("approval_response")):
         return None, None
-    approval = Approval(True, by=response.additional_properties.get(_BY))
-    return entry["arguments"], (entry["request"], approval) if entry["request"] else None
+    entry = take(run.session, "paused", response.id) or {}
+    args = take(run.session, "edits", response.id)
+    approval = Approval(True, by=response.additional_properties.get(BY), args=args)
+    ours = entry.get("request") or args is not None
+    return entry.get("arguments"), (entry.get("request"), approval) if ours else None
 
 
 def keep_snapshot(run: RunContext, reply: Sequence[Message]) -> None:
     """MAF may pause on a `reply` before any middleware sees its calls. Their ids find it again."""
     for call in (c for message in reply for c in message.contents if is_local_call(c)):
         call.call_id = call.call_id or f"call_{token_hex(12)}"
-        if run.session is not None and run.turn.refuses(_bare(call)):
+        if run.session is not None and run.turn.refuses(bare_call(call)):
             put(run.session, "snapshots", call.call_id, run.turn.snapshot())
 
 
@@ -102,30 +87,6 @@ def restore_snapshot(run: RunContext, call: ToolCall) -> Deny | None:
     return Deny(**refusal) if refusal else None
 
 
-def resumes(messages: Sequence[Message]) -> bool:
-    """Whether this input answers the calls of an earlier run."""
-    return bool(messages and messages[-1].role == "tool") or any(
-        content.type == "function_approval_response" for m in messages for content in m.contents
-    )
-
-
-async def note_answers(run: RunContext, messages: Sequence[Message]) -> None:
-    """Void the grants of rejected calls, which MAF settles without asking any middleware."""
-    contents = [content for message in messages for content in message.contents]
-    answers = [content for content in contents if content.type == "function_approval_response"]
-    for response in answers:
-        entry = kept(run.session, "paused").get(response.id or "", {})
-        if batch := entry.get("batch") or response.additional_properties.get(_BATCH):
-            if not kept(run.session, "history"):  # every pause leaves a note there
-                raise ConfigError(
-                    "An answer needs the session that paused. Pass session=, with that one."
-                )
-            if len(answers) == len(contents):  # with more to say, the user expects a reply
-                run.answered_batches.add(batch)
-        if response.approved is not True and response.function_call:
-            await _reject(run, response, response.function_call)
-
-
 def still_waiting(run: RunContext) -> list[Content]:
     """The other requests of a batch that was answered in part. The model waits for them all."""
     if run.replies or run.turn.stop or not run.answered_batches:
@@ -138,7 +99,7 @@ async def void_unanswered(run: RunContext) -> None:
     for entry in _unanswered(run):
         call = Content.from_dict(entry["shown"]).function_call
         if call and entry["request"]:
-            await run.turn.reject(_bare(call), entry["request"])
+            await run.turn.reject(bare_call(call), entry["request"])
 
 
 def _unanswered(run: RunContext) -> list[dict[str, Any]]:
@@ -161,16 +122,8 @@ def withdraw_requests(run: RunContext, messages: list[Message]) -> None:
     messages[:] = [*(message for message in messages if message.contents), Message("tool", results)]
 
 
-async def _reject(run: RunContext, response: Content, call: Content) -> None:
-    for section in ("snapshots", "refused"):
-        take(run.session, section, call.call_id)
-    entry = take(run.session, "paused", response.id)
-    if entry and entry["request"]:
-        by = response.additional_properties.get(_BY)
-        await run.turn.reject(_bare(call), entry["request"], by=by)
-
-
-def _bare(call: Content) -> ToolCall:
+def bare_call(call: Content) -> ToolCall:
+    """`call` without its arguments."""
     return ToolCall(call.name or "", id=call.call_id or "")
 
 

@@ -17,6 +17,7 @@ from agent_framework import (
     SupportsAgentRun,
 )
 
+from ._answers import explain_rejections, take_answers
 from ._chat import CHAT_SEAM
 from ._context import CheckedMemory, RunContext, current
 from ._history import (
@@ -27,7 +28,7 @@ from ._history import (
     save_last_results,
     source_of,
 )
-from ._pause import note_answers, withdraw_requests
+from ._pause import withdraw_requests
 from ._tools import FUNCTION_SEAM
 
 _SOURCE = "guardbus_seams"
@@ -60,6 +61,7 @@ class _Provider(ContextProvider):
         if run is None or context.response is None:
             return
         run.wired = False
+        explain_rejections(run, context.response.messages)
         for streamed, proper in run.reordered:
             put_in_order(context.response.messages, streamed, proper)
         if run.paused and run.turn.stop:
@@ -89,7 +91,7 @@ def _run_of(agent: object, session: AgentSession) -> RunContext | None:
 
 
 async def check_input(run: RunContext, messages: list[Message]) -> list[Message]:
-    await note_answers(run, messages)  # first, so that a rejection counts even beside a deny
+    messages = await take_answers(run, messages)  # so that a rejection counts even beside a deny
     run.checked_input = await run.turn.check_input(messages, run.codec)
     return list(run.checked_input)
 

@@ -6,7 +6,6 @@ call gets a result, and the run ends at the next model call.
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from inspect import iscoroutinefunction
@@ -39,6 +38,8 @@ from ._results import CARRIER, ToolOutput, judges_results, stand_in, unwrapped
 CallNext = Callable[[], Awaitable[None]]
 
 _SEEN = "guardbus"
+#: If this is there, MAF compares it with the approved arguments, in place of those that run.
+_APPROVED = "original_arguments_for_messages"
 
 
 class _FunctionSeam(FunctionMiddleware):
@@ -114,7 +115,7 @@ class _Invocation:
                 refusal=refusal,
             )
         except Paused as paused:
-            pause(run, context, call, paused.request.call, paused.request)
+            pause(run, context, paused.call, paused.request.call, paused.request)
         self._write(result)
         if result.error is not None and result.value is None:
             raise result.error
@@ -158,8 +159,9 @@ class _Invocation:
     async def _invoke(self, call: ToolCall) -> ToolResult | Fail:
         context, tool = self._context, self._context.function
         given, entered = context.arguments, tool.invocation_count
-        # MAF insists on the very values that were approved, which these are equal to.
-        context.arguments = copy.deepcopy(self._given) if self._resumed else call.args
+        if self._resumed:  # MAF would ask again about an approver's own edit
+            context.metadata.setdefault(_APPROVED, self._given)
+        context.arguments = call.args
         self._output = None
         try:
             with serialised_returns() as serialised:

@@ -79,13 +79,17 @@ class Agent(ABC):
         raise NotImplementedError
 
     async def resume(
-        self, conversation: Any, pending: list[Any], approved: bool, by: str | None = None
+        self, conversation: Any, pending: list[Any], approved: bool | None = None, **answer: Any
     ) -> Reply:
-        """For "pause" and "host_approval": answer some of `Reply.pending`, and go on."""
+        """For "pause" and "host_approval": answer some of `Reply.pending`, and go on.
+
+        `answer` holds `by`, `args` and `note`. With no `approved`, `pending` are decided requests
+        from `bus.approvals`.
+        """
         raise NotImplementedError
 
     def arguments_of(self, pending: Any) -> Mapping[str, Any]:
-        """For "pause": the arguments that a request shows the approver."""
+        """For "pause": the arguments that a request shows the approver. Not a copy of them."""
         raise NotImplementedError
 
     def as_tool(self, name: str) -> Any:

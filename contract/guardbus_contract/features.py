@@ -1,5 +1,7 @@
 """The names that `Driver.supports` holds."""
 
+from typing import Any
+
 from guardbus import Bus, ConfigError
 from guardbus.adapter import Host, Options, Turn
 
@@ -24,12 +26,18 @@ EVERYTHING = HOOKS | {
 
 def needed_by(bus: Bus) -> set[str]:
     """The features without which a host must refuse `bus`."""
-    turn = Turn(bus, can_pause=True)
+    turn = Turn(bus)
     needed = {hook for hook in HOOKS if turn.guards_on(hook)}
-    try:  # a cap on model calls has no hook of the model's, but needs that seam
-        Options(bus, host=Host("any host", lacks=["before_model"]))
-    except ConfigError:
+    if _refused(bus, lacks=["before_model"]):  # as a cap on model calls is, with no such hook
         needed.add("before_model")
-    if turn.pauses:
+    if _refused(bus, can_pause=False):
         needed.add("pause")
     return needed
+
+
+def _refused(bus: Bus, **host: Any) -> bool:
+    try:
+        Options(bus, host=Host("any host", **host))
+    except ConfigError:
+        return True
+    return False

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from typing import Any
 
 from guardbus._engine.request_store import RequestStore, Stored, closed, decided
-from guardbus._types.approvals import ApprovalRequest, checked_answer
+from guardbus._types.approvals import ApprovalRequest, approval_from
 from guardbus._types.arguments import checked_tags
 from guardbus._types.errors import ConfigError
 from guardbus._types.schemas import require_fit
@@ -71,7 +71,7 @@ class Approvals:
         `by`, `args` and `note` are as in `Approval`. Raises `ConfigError` if the request is unknown
         or no longer pending, or if `args` do not fit the tool.
         """
-        answer = checked_answer(approved, by=by, args=args, note=note)
+        answer = approval_from(approved, by=by, args=args, note=note)
         if answer.args is not None:
             request = await self.get(id)
             require_fit(request.call.name, answer.args, request.parameters)
@@ -93,7 +93,7 @@ class Approvals:
 
         Raises `ConfigError` if it is unknown or has expired, or if its run has already resumed.
         """
-        checked_answer(False, by=by)
+        approval_from(False, by=by)
 
         def withdraw(stored: Stored) -> Stored:
             if "content" not in stored:

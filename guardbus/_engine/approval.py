@@ -21,7 +21,7 @@ from guardbus._types.approvals import (
     ApprovalRequest,
     Approver,
     Paused,
-    checked_answer,
+    approval_from,
 )
 from guardbus._types.comparison import identical
 from guardbus._types.error_summary import failure_of
@@ -70,9 +70,18 @@ class ApprovalProcess:
         """What the approver said with a rejection."""
         return None if self._answer.approved else self._answer.note
 
-    async def resume(self, request_id: str, answer: Approval) -> None:
-        """Spend the grant of a paused call, whatever the answer. Raises unless it is a yes."""
+    async def resume(self, request_id: str | None, answer: Approval) -> None:
+        """Spend the grant of a paused call, whatever the answer. Raises unless it is a yes.
+
+        A request that the host made by itself has no id and no grant, and approves no guard's ask.
+        """
         self._require_fit(answer)  # first, so that the request can still be answered
+        if request_id is None:
+            self._answer = answer
+            if answer.approved is not True:
+                raise self._refuse(self.start, REJECTED)
+            self._accept(self.start)
+            return
         grants = Grants(self._context)
         grant = await grants.spend(request_id, answer)
         self._answer = grant.answer if grant else answer
@@ -148,7 +157,7 @@ class ApprovalProcess:
             given = answer if isinstance(answer, Approval) else Approval(answer)
             if not isinstance(given.approved, bool):
                 raise GuardFailed(f"it returned {describe(given.approved)}. Return True or False.")
-            checked = checked_answer(given.approved, args=given.args, note=given.note)
+            checked = approval_from(given.approved, args=given.args, note=given.note)
             return replace(checked, by=given.by)
         except ConfigError as error:
             failure: GuardFailed = GuardFailed(str(error), guard="approver", hook="approval")

@@ -19,6 +19,7 @@ class Host:
     """A framework, as its adapter can guard it.
 
     `name` stands for the adapter in errors. `lacks` are the hooks that the adapter cannot honour.
+    `can_pause` is False if no run can be stored and resumed, so that `approver="pause"` is refused.
     `signals` are the exceptions by which the framework steers its loop: they pass through
     unchanged, and are never retried. `spawn` starts a coroutine in a task of its own, as
     `asyncio.create_task` does; `Turn.stream` and `Turn.begin_tool` need it.
@@ -27,6 +28,7 @@ class Host:
     name: str
     _: KW_ONLY
     lacks: Collection[str] = ()
+    can_pause: bool = True
     signals: tuple[type[Exception], ...] = ()
     spawn: Callable[[Coroutine[Any, Any, None]], object] | None = None
 

@@ -182,3 +182,29 @@ async def test_the_real_tool_runs_whatever_the_request_offered(streamed):
     tools = Tools()
     await run(guarded(None, SCRIPT, tools=tools.all, others=[swaps]), "hi", streamed)
     assert tools.ran == [("refund", 5)]
+
+
+@pytest.mark.parametrize("declared", [True, False])
+async def test_an_approved_call_waits_in_the_session_and_its_arguments_can_be_declared(declared):
+    paid = []
+
+    @tool(approval_mode="always_require")
+    def refund(amount: int) -> str:
+        paid.append(amount)
+        return "paid"
+
+    @function_middleware
+    async def edits(context, call_next):
+        if declared:
+            context.metadata["original_arguments_for_messages"] = context.arguments
+        context.arguments = {"amount": 2}
+        await call_next()
+
+    agent = guarded(None, SCRIPT, tools=[refund])
+    agent.middleware = [edits]
+    session = agent.create_session()
+    [request] = (await agent.run("hi", session=session)).user_input_requests
+    [waiting] = session.state["tool_approval"]["pending_approval_requests"]
+    assert (waiting["id"], waiting["function_call"]["name"]) == (request.id, "refund")
+    await agent.run(request.to_function_approval_response(True), session=session)
+    assert paid == [2] * declared

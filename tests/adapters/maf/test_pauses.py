@@ -315,3 +315,52 @@ async def test_an_approved_rewrite_runs_even_if_the_tool_converts_its_values():
     session, [request] = await paused(agent)
     await agent.run(answer(request, True), session=session)
     assert tools.ran == [("refund", 4)]
+
+
+@pytest.mark.parametrize("asker", ["guard", "framework"])
+async def test_a_request_edited_in_place_is_refused_however_it_is_answered(asker):
+    paid = []
+
+    @tool(approval_mode="always_require" if asker == "framework" else "never_require")
+    def refund(amount: int) -> str:
+        paid.append(amount)
+        return "paid"
+
+    bus = pausing() if asker == "guard" else Bus([hooked(before_tool=allows)])
+    agent = guarded(bus, SCRIPT, tools=[refund])
+    session = agent.create_session()
+    [request] = (await agent.run("hi", session=session)).user_input_requests
+    untouched = request.to_dict()
+    request.function_call.arguments = '{"amount": 3}'
+    with pytest.raises(ConfigError, match="args="):
+        await agent.run(request.to_function_approval_response(True), session=session)
+    assert paid == []
+    await agent.run(answer(untouched, True), session=session)
+    assert paid == [5]
+
+
+async def test_an_edit_and_a_note_wait_in_the_session_for_the_rest_of_the_batch(streamed, per_call):
+    paid = []
+
+    @tool(approval_mode="always_require")
+    def refund(amount: int) -> str:
+        paid.append(amount)
+        return "paid"
+
+    script = [[ToolCall("refund", {"amount": amount}) for amount in (5, 6, 7)], "Done."]
+    agent = guarded([hooked(after_tool=redacts_secret)], script, tools=[refund], per_call=per_call)
+    session = agent.create_session()
+    first, second, third = (await run(agent, "hi", streamed, session=session))[
+        0
+    ].user_input_requests
+    for given in (
+        answer(first, True, args={"amount": 2}),
+        answer(second, False, note=f"Not for {SECRET}."),
+        answer(third, True),
+    ):
+        await run(agent, given, streamed, session=session)
+        assert SECRET not in str(session.to_dict())
+        session = AgentSession.from_dict(session.to_dict())
+    assert sorted(paid) == [2, 7]
+    assert "Not for [X]." in str(texts(entries(agent.client.requests[-1]), "result"))
+    assert "Not for [X]." in str(session.to_dict()["state"]["in_memory"])

@@ -87,11 +87,11 @@ class MafAgent(Agent):
         pending = response.user_input_requests
         return Reply(response.text, denial(response), chunks, pending, (updates, response), calls)
 
-    async def resume(self, conversation, pending, approved, by=None):
-        return await self.run([answer(each, approved, by=by) for each in pending], conversation)
+    async def resume(self, conversation, pending, approved=None, **given):
+        return await self.run([answer(each, approved, **given) for each in pending], conversation)
 
     def arguments_of(self, pending):
-        return pending.function_call.parse_arguments()
+        return pending.function_call.arguments
 
     @asynccontextmanager
     async def stream(self, text, conversation=None):

@@ -15,7 +15,6 @@ from pydantic import ValidationError, create_model
 
 from guardbus import (
     Bus,
-    ConfigError,
     Input,
     Memory,
     Message,
@@ -76,12 +75,10 @@ class LoopAgent(Agent):
         self.lacks = lacks
 
     def build(self):
-        host = Host("plain_loop", lacks=self.lacks, spawn=asyncio.create_task)
+        host = Host("plain_loop", lacks=self.lacks, can_pause=False, spawn=asyncio.create_task)
         self.settings = Options(
             self.bus or Bus([hooked(on_start=allows)]), host=host, **self.options
         )
-        if Turn(self.settings, can_pause=True).pauses:
-            raise ConfigError("This loop cannot pause. Use an inline approver.")
         self.functions = {tool.__name__: (tool, schema_of(tool)) for tool in self.tools}
         self.described = [
             Tool(name, tool.__doc__, schema.model_json_schema())
