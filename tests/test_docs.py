@@ -14,6 +14,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+NO_MODEL = re.compile(r"The model \S+ is not on this machine.*")
 
 
 def read(page):
@@ -42,6 +43,8 @@ def test_the_examples_of_a_page_run(page, tmp_path):
         capture_output=True,
         text=True,
     )
+    if (missing := NO_MODEL.search(result.stderr)) and os.environ.get("CI") != "true":
+        pytest.skip(missing[0])
     assert result.returncode == 0, result.stderr
     assert "Warning" not in result.stderr
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 from guardbus import ConfigError
 from guardbus_guards.pii._actions import ACTIONS, Action, Actions, keyed
+from guardbus_guards.pii._names import Names
 from guardbus_guards.pii._patterns import compile_pattern
 from guardbus_guards.pii._rules import KINDS
 from guardbus_guards.pii._scanner import AllowList, Scanner
@@ -81,10 +82,12 @@ def scanner(
     allow: Iterable[str | re.Pattern[str]],
     validators: Mapping[str, Callable[[str], bool]] | None,
     actions: Actions,
+    detected: list[str],
     has_detectors: bool,
 ) -> Scanner:
+    """`detected` are the kinds of `Names`, and `has_detectors` tells of any other detector."""
     compiled = [compile_pattern(*entry) for entry in by_kind(patterns, "patterns").items()]
-    custom = [pattern.kind for pattern in compiled]
+    custom = [pattern.kind for pattern in compiled] + detected
     kinds = listed(kinds, "kinds")
     require_known(kinds, [*KINDS, *custom], "kinds")
     if not (kinds or custom or has_detectors):
@@ -131,13 +134,17 @@ def _takes_one_argument(function: Any) -> bool:
     return True
 
 
-def detectors(given: Iterable[T]) -> list[T]:
+def detectors(given: Iterable[T]) -> tuple[list[T], list[Names]]:
+    """Functions of a whole text, and apart from them `Names`, which can read a stream."""
     functions = listed(given, "detectors")
+    if any(function is Names for function in functions):
+        raise ConfigError("detectors= takes Names(), with its brackets.")
     if not all(map(_takes_one_argument, functions)):
         raise ConfigError(
             "detectors= takes functions of one argument, a text, that give its spans."
         )
-    return functions
+    names: list[Names] = [function for function in functions if isinstance(function, Names)]
+    return [function for function in functions if not isinstance(function, Names)], names
 
 
 def _validators(given: Mapping[str, Any] | None) -> dict[str, Callable[[str], bool]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
 from inspect import isawaitable
 from typing import Any, TypeAlias
 
@@ -13,6 +14,7 @@ from guardbus_guards.pii import _edits, _json
 from guardbus_guards.pii._config import is_async
 from guardbus_guards.pii._edits import Edit
 from guardbus_guards.pii._memo import Memo, fingerprint
+from guardbus_guards.pii._name_finder import NameFinder
 from guardbus_guards.pii._scanner import INLINE, Scanner
 from guardbus_guards.pii._spans import Match, is_kind
 from guardbus_guards.pii._view import View
@@ -28,11 +30,15 @@ _SHORTEST_BUILT_IN = 3
 
 
 class Finder:
-    def __init__(self, scanner: Scanner, detectors: Sequence[Detector]) -> None:
+    def __init__(
+        self, scanner: Scanner, detectors: Sequence[Detector], names: NameFinder | None
+    ) -> None:
         self._scanner = scanner
         self._detectors = detectors
+        self._names = names
+        self._waits = bool(detectors or names)
         self._memo = Memo()
-        self._shortest = 1 if scanner.patterns or detectors else _SHORTEST_BUILT_IN
+        self._shortest = 1 if scanner.patterns or self._waits else _SHORTEST_BUILT_IN
 
     def look_up(self, fields: Iterable[Field], *, history: bool) -> tuple[Found, Unseen]:
         """The edits that can be had without waiting, and the fields that are left for `scan`.
@@ -53,19 +59,26 @@ class Finder:
             if edits is None:
                 unseen[field] = key
                 size += len(field[1]) + _PER_FIELD
-        if unseen and size <= INLINE and not self._detectors:
+        if unseen and size <= INLINE and not self._waits:
             return self._with(found, unseen, self._scanned(unseen, {})), {}
         return found, unseen
 
     async def scan(self, found: Found, unseen: Unseen) -> Found:
         """Finish what `look_up` began."""
-        detected = {text: await self._detect(text) for _, text in unseen if self._detectors}
+        detected = {
+            text: await _decoded(self._detect, text) for _, text in unseen if self._detectors
+        }
         if sum(len(text) + _PER_FIELD for _, text in unseen) <= INLINE:
             scanned = self._scanned(unseen, detected)
         else:
             scanned = await to_thread.run_sync(
                 self._scanned, unseen, detected, abandon_on_cancel=True
             )
+        if names := self._names:
+            scanned = [
+                names.added(edits, text, await _decoded(partial(names.in_field, label), text))
+                for (label, text), edits in zip(unseen, scanned, strict=True)
+            ]
         return self._with(found, unseen, scanned)
 
     def produced(self, field: Field) -> None:
@@ -74,7 +87,7 @@ class Finder:
 
     def may_find(self, kind: str) -> bool:
         custom = (pattern.kind for pattern in self._scanner.patterns)
-        return bool(self._detectors) or kind in self._scanner.kinds or kind in custom
+        return self._waits or kind in self._scanner.kinds or kind in custom
 
     def _scanned(self, unseen: Unseen, detected: Mapping[str, list[Match]]) -> list[list[Edit]]:
         find = self._scanner.find
@@ -93,14 +106,19 @@ class Finder:
         return found
 
     async def _detect(self, text: str) -> list[Match]:
-        view = View(text, exact=True) if _json.is_json(text) else None
-        shown = view.text if view else text
-        matches = [
-            _checked(span, len(shown))
+        return [
+            _checked(span, len(text))
             for detector in self._detectors
-            for span in await _call(detector, shown)
+            for span in await _call(detector, text)
         ]
-        return view.in_raw(matches) if view else matches
+
+
+async def _decoded(find: Callable[[str], Awaitable[list[Match]]], text: str) -> list[Match]:
+    """What `find` gives for the text, which it reads without its escapes if that is JSON."""
+    if not _json.is_json(text):
+        return await find(text)
+    view = View(text, exact=True)
+    return view.in_raw(await find(view.text))
 
 
 async def _call(detector: Detector, text: str) -> list[Any]:

@@ -32,7 +32,8 @@ from guardbus_guards.pii import _config, _walk
 from guardbus_guards.pii._actions import Action
 from guardbus_guards.pii._config import DEFAULT_PLACES, Place
 from guardbus_guards.pii._finder import Detector, Field, Finder
-from guardbus_guards.pii._gate import RedactingGate
+from guardbus_guards.pii._gate import RedactingGate, SentenceGate
+from guardbus_guards.pii._name_finder import NameFinder
 from guardbus_guards.pii._redactor import Judgement, Redactor, fields_of
 from guardbus_guards.pii._reveal import Reader, Reveal
 from guardbus_guards.pii._rules import KINDS
@@ -87,7 +88,8 @@ class PII(Guard):
         max_size: int = 10 * 2**20,
         unread: Literal["flag", "deny"] = "flag",
     ) -> None:
-        detectors = _config.detectors(detectors)
+        detectors, names = _config.detectors(detectors)
+        allow = _config.listed(allow, "allow")
         _config.require_positive(ttl, "ttl", "seconds")
         _config.require_positive(max_size, "max_size", "characters")
         _config.require_known([unread], ("flag", "deny"), "unread")
@@ -100,11 +102,12 @@ class PII(Guard):
             allow=allow,
             validators=validators,
             actions=self._actions,
+            detected=[kind for each in names for kind in each.kinds],
             has_detectors=bool(detectors),
         )
-        self._redactor = Redactor(
-            Finder(self._scanner, detectors), self._actions, max_size, unread == "deny"
-        )
+        self._names = NameFinder(names, allow, self._scanner) if names else None
+        finder = Finder(self._scanner, detectors, self._names)
+        self._redactor = Redactor(finder, self._actions, max_size, unread == "deny")
         self._streams = not detectors and all(p.reach is not None for p in self._scanner.patterns)
 
     def find(self, text: str) -> list[Span]:
@@ -209,7 +212,10 @@ class PII(Guard):
     def gate(self, run: Run) -> Gate:
         if "replies" not in self._places:
             return PassThrough()
-        return RedactingGate(self._scanner, self._actions, run.state.get(_State).vault)
+        vault = run.state.get(_State).vault
+        if self._names:
+            return SentenceGate(self._scanner, self._actions, vault, self._names)
+        return RedactingGate(self._scanner, self._actions, vault)
 
     def _request(self, call: ModelCall, change: _walk.Change) -> ModelCall:
         if "instructions" in self._places:
