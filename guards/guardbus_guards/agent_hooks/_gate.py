@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from ._session import Session
+from collections.abc import Awaitable, Callable
 
 
 class SegmentGate:
@@ -14,18 +11,20 @@ class SegmentGate:
     It stays one chunk behind, since the last one belongs to the verdict on the whole reply.
     """
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, permits: Callable[[str], Awaitable[bool]]) -> None:
+        self._permits = permits
+        #: Whether any of the reply has come through it.
+        self.fed = False
         self._released = ""
         self._held = ""
         self._shut = False
 
     async def feed(self, text: str, /) -> str:
-        self._session.streaming = True
+        self.fed = True
         segment, self._held = self._held, text
         if self._shut or not segment:
             return ""
-        self._shut = not await self._session.permits_so_far(self._released + segment)
+        self._shut = not await self._permits(self._released + segment)
         if self._shut:
             return ""
         self._released += segment

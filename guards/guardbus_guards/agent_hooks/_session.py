@@ -50,8 +50,7 @@ class Session:
         self._options = options
         self._made_up_ids: dict[int, str] = {}  # by task: a call and its result share one
         self._segment_deny: Deny | None = None
-        #: Whether the current reply has come through the gate.
-        self.streaming = False
+        self._gate: SegmentGate | None = None  # that of the current reply
 
     async def check(self, shown: Shown[Any], *, can_ask: bool = False) -> Verdict:
         context = shown.context
@@ -102,10 +101,10 @@ class Session:
         return await self.check(self.contexts.tool_result(result, call_id or new_call_id()))
 
     def gate(self) -> SegmentGate:
-        self.streaming = False
-        return SegmentGate(self)
+        self._gate = SegmentGate(self._permits_so_far)
+        return self._gate
 
-    async def permits_so_far(self, text: str) -> bool:
+    async def _permits_so_far(self, text: str) -> bool:
         """Whether this start of a reply may be shown as it is. A deny holds for the whole reply."""
         if self._segment_deny:
             return False
@@ -115,9 +114,9 @@ class Session:
         return record.verdict.decision is Decision.ALLOW
 
     async def check_reply(self, result: ModelResult) -> Verdict:
-        streamed, self.streaming = self.streaming, False
+        gate, self._gate = self._gate, None
         deny, self._segment_deny = self._segment_deny, None
-        if deny is None and streamed and result.finish_reason is None:
+        if deny is None and gate and gate.fed and result.finish_reason is None:
             deny = self._refuse_cut_stream()
         return deny or await self.check(self.contexts.reply(result))
 

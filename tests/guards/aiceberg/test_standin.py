@@ -1,3 +1,4 @@
+import http.client
 import json
 import re
 import socket
@@ -136,9 +137,11 @@ def test_leaving_the_block_frees_the_port_and_cuts_its_clients_off():
     with StandIn() as standin:
         client = socket.create_connection(("127.0.0.1", standin.port), timeout=5)
         client.sendall(b"POST / HTTP/1.1\r\nContent-Length: 0\r\n\r\n")
-        assert client.recv(12) == b"HTTP/1.1 404"
-    with client, client.makefile("rb") as rest:
-        assert b"/eap/v1/event" in rest.read()
+        reply = http.client.HTTPResponse(client)
+        reply.begin()
+        assert (reply.status, b"/eap/v1/event" in reply.read()) == (404, True)
+    with client:
+        assert client.recv(1) == b""
     with StandIn(port=standin.port) as again:
         assert again.url == standin.url
 

@@ -6,6 +6,7 @@ import json
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
@@ -14,10 +15,12 @@ from typing import Any, Self
 
 from guardbus import ConfigError
 
+from ._options import NamedFault
 from ._service import Answer, Refusal, Service
 
 _HOST = "127.0.0.1"
 _PATH = "/eap/v1/event"
+_Answering = Callable[[str | None, str, bytes], Answer | NamedFault]
 
 
 @dataclass(kw_only=True, slots=True, eq=False, repr=False)
@@ -34,9 +37,6 @@ class StandIn(Service):
 
     peak_in_flight: int = field(default=0, init=False)
     connections_made: int = field(default=0, init=False)
-    _in_flight: int = field(default=0, init=False)
-    _sockets: set[socket.socket] = field(default_factory=set, init=False)
-    _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
     _server: _Server | None = field(default=None, init=False)
 
     @property
@@ -48,11 +48,11 @@ class StandIn(Service):
 
     @property
     def connections_open(self) -> int:
-        return len(self._sockets)
+        return len(self._server.sockets) if self._server else 0
 
     def __enter__(self) -> Self:
         try:
-            self._server = _Server(self)
+            self._server = _Server(self, self._answer)
         except (OSError, OverflowError) as error:
             raise ConfigError(
                 f"The stand-in cannot listen on port {self.port} ({error}). "
@@ -67,8 +67,8 @@ class StandIn(Service):
         if server is None:
             return
         server.stop()
-        with self._lock:
-            for connection in self._sockets:
+        with server.lock:
+            for connection in server.sockets:
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
         server.server_close()
@@ -80,8 +80,12 @@ class _Server(ThreadingTCPServer):
     request_queue_size = 1024
     timeout = 0.5  # how soon it stops if it cannot be woken
 
-    def __init__(self, standin: StandIn) -> None:
+    def __init__(self, standin: StandIn, answer: _Answering) -> None:
         self.standin = standin
+        self.answer = answer
+        self.lock = threading.Lock()
+        self.sockets: set[socket.socket] = set()
+        self.in_flight = 0
         self.stopping = threading.Event()
         self.thread = threading.Thread(target=self._serve, name="aiceberg-stand-in", daemon=True)
         super().__init__((_HOST, standin.port), _Handler)
@@ -101,14 +105,14 @@ class _Server(ThreadingTCPServer):
         return not self.stopping.is_set()
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        with self.standin._lock:
+        with self.lock:
             self.standin.connections_made += 1
-            self.standin._sockets.add(request)
+            self.sockets.add(request)
         super().process_request(request, client_address)
 
     def shutdown_request(self, request: Any) -> None:
-        with self.standin._lock:
-            self.standin._sockets.discard(request)
+        with self.lock:
+            self.sockets.discard(request)
         super().shutdown_request(request)
 
 
@@ -140,20 +144,20 @@ class _Handler(BaseHTTPRequestHandler):
             self._serve(raw)
 
     def _serve(self, raw: bytes) -> None:
-        standin = self.server.standin
-        with standin._lock:
-            answer = standin._answer(
+        server, standin = self.server, self.server.standin
+        with server.lock:
+            answer = server.answer(
                 self.headers.get("Authorization"), self.headers.get_content_type(), raw
             )
-            standin._in_flight += 1
-            standin.peak_in_flight = max(standin.peak_in_flight, standin._in_flight)
+            server.in_flight += 1
+            standin.peak_in_flight = max(standin.peak_in_flight, server.in_flight)
         try:
-            self.server.stopping.wait(standin.delay)
+            server.stopping.wait(standin.delay)
             if answer == "hang":
                 self.rfile.read()  # until the client gives up
         finally:
-            with standin._lock:
-                standin._in_flight -= 1
+            with server.lock:
+                server.in_flight -= 1
         if isinstance(answer, Answer):
             self._write(answer)
         else:
