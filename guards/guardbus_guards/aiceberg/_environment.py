@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import json
 import os
@@ -23,10 +22,7 @@ _VARIABLES = {
     "use_case_id": ("AICEBERG_USE_CASE_ID", "USE_CASE_ID"),
     "headers": ("DEFAULT_HEADERS",),
 }
-_MENTION = re.compile(
-    rf"^[^#=\n]*?\b({'|'.join(v for group in _VARIABLES.values() for v in group)})\b",
-    re.IGNORECASE | re.MULTILINE,
-)
+_REFERENCE = re.compile(r"\$\{([^}:]*)(?::-([^}]*))?\}")  # ${NAME} or ${NAME:-default}
 
 EnvFile = str | os.PathLike[str] | None
 
@@ -89,32 +85,21 @@ def _json_object(text: str, name: str) -> dict[str, Any]:
 
 
 def _read(path: Path) -> dict[str, str]:
-    """The file's variables, with `${NAME}` expanded. Only a line of ours must be well formed."""
-    from dotenv.parser import parse_stream
-    from dotenv.variables import parse_variables
+    """The file's variables. python-dotenv skips a malformed line, and logs its number."""
+    from dotenv import dotenv_values
 
-    saved: dict[str, str] = {}
-    for binding in parse_stream(io.StringIO(_decode(path), newline=None)):
-        if binding.key is not None and binding.value is not None:
-            known = {**saved, **os.environ}
-            value = "".join(part.resolve(known) for part in parse_variables(binding.value))
-            saved[binding.key] = saved[binding.key.upper()] = value
-        elif binding.error and (mention := _MENTION.search(binding.original.string)):
-            line = binding.original.line + binding.original.string.count("\n", 0, mention.end())
-            name = mention[1].upper()
-            raise ConfigError(
-                f"{path}, line {line}: cannot read {name}. Write it as {name}='value', "
-                "and close every quote."
-            )
-    return saved
-
-
-def _decode(path: Path) -> str:
     try:
-        raw = (path.expanduser() if path.parts[:1] == ("~",) else path).read_bytes()
+        raw = Path(os.path.expanduser(path)).read_bytes()
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    # Windows PowerShell saves UTF-16. Our values are ASCII, so a legacy code page can only spoil
-    # comments and other programs' lines.
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return raw.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    # Our values are ASCII, so a legacy code page can only spoil other programs' lines.
+    text = io.StringIO(raw.decode(json.detect_encoding(raw), "replace"), newline=None)
+    saved: dict[str, str] = {}
+
+    def expand(reference: re.Match[str]) -> str:
+        # python-dotenv's own expansion would prefer the file to the environment.
+        return os.environ.get(reference[1], saved.get(reference[1], reference[2] or ""))
+
+    for name, value in dotenv_values(stream=text, interpolate=False).items():
+        saved[name] = saved[name.upper()] = _REFERENCE.sub(expand, value or "")
+    return saved

@@ -85,15 +85,8 @@ def _own_requests(settings: Settings) -> Callable[[bytes], object]:
     import httpx2  # now, rather than on the event loop during the first check
 
     url = httpx2.URL(settings.endpoint)
-    named = {"host": url.netloc.decode(), "user-agent": "guardbus", **settings.headers}
-    fixed = httpx2.Headers(named).raw
-
-    def request_of(body: bytes) -> object:
-        # With `content=`, httpx2 would work the same headers out again for every request.
-        headers = [*fixed, (b"content-length", b"%d" % len(body))]
-        return httpx2.Request("POST", url, headers=headers, stream=httpx2.ByteStream(body))
-
-    return request_of
+    headers = {"user-agent": "guardbus", **settings.headers}
+    return lambda body: httpx2.Request("POST", url, headers=headers, content=body)
 
 
 def _requests(settings: Settings, client: HTTPClient) -> Callable[[bytes], object]:

@@ -171,7 +171,7 @@ async def test_the_guards_own_requests_have_each_header_once(standin, aiceberg, 
     seen, serve = [], _server._Handler._serve
 
     def note(handler, raw):
-        seen.append((sorted(handler.headers.items()), len(raw)))
+        seen.append((sorted((n.lower(), v) for n, v in handler.headers.items()), len(raw)))
         serve(handler, raw)
 
     monkeypatch.setattr(_server._Handler, "_serve", note)

@@ -105,10 +105,6 @@ def test_the_environment_alone_is_enough_even_beside_a_folder_named_dotenv(monke
         (PLAIN + 'DEFAULT_HEADERS=["s3cret"]', "DEFAULT_HEADERS is not a JSON"),
         (PLAIN + 'DEFAULT_HEADERS={"X-Team": 7}', "X-Team entry of DEFAULT_HEADERS"),
         (PLAIN + 'DEFAULT_HEADERS={"Key: s3cret": "a"}', "not a valid HTTP header name"),
-        (PLAIN + '\nDEFAULT_HEADERS="{"A": "s3cret"}"', "line 5: cannot read DEFAULT_HEADERS"),
-        (URL + 'AICEBERG_API_KEY="s3cret\n' + PROFILE, "line 2: cannot read AICEBERG_API_KEY"),
-        (URL + "AICEBERG_API_KEY: s3cret\n" + PROFILE, "line 2: cannot read AICEBERG_API_KEY"),
-        (URL + "set AICEBERG_API_KEY=s3cret\n" + PROFILE, "line 2: cannot read AICEBERG_API_KEY"),
         (URL + PROFILE + "AICEBERG_API_KEY=\u201cs3cret\u201d", "AICEBERG_API_KEY .*curly quote"),
         (KEY + PROFILE + "AICEBERG_API_URL=127.0.0.1:9", "AICEBERG_API_URL is not a URL"),
         (KEY + PROFILE + "AICEBERG_API_URL=http://127.0.0.1:x", "AICEBERG_API_URL is not a URL"),
@@ -121,6 +117,23 @@ def test_a_missing_or_ambiguous_setting_is_named_without_its_value(content, mess
         load(content)
     assert "s3cret" not in str(raised.value)
     assert raised.value.__context__ is None
+
+
+@pytest.mark.parametrize(
+    "line", ['AICEBERG_API_KEY="s3cret', "AICEBERG_API_KEY: s3cret", "set AICEBERG_API_KEY=s3cret"]
+)
+def test_a_malformed_line_is_logged_by_number_and_its_setting_is_missing(line, caplog):
+    with pytest.raises(ConfigError, match="Set AICEBERG_API_KEY") as raised:
+        load(f"{URL}{line}\n{PROFILE}")
+    assert "line 2" in caplog.text
+    assert "s3cret" not in caplog.text + str(raised.value)
+
+
+def test_the_environment_wins_inside_a_reference_too(monkeypatch):
+    content = f"{URL}{KEY}STAGE=test\nPROFILE_ID=${{STAGE}}-${{NO_SUCH_NAME:-1}}"
+    assert load(content).selector == {"profile_id": "test-1"}
+    monkeypatch.setenv("STAGE", "live")
+    assert load(content).selector == {"profile_id": "live-1"}
 
 
 def test_a_named_file_must_exist():
