@@ -89,7 +89,7 @@ def _read(path: Path) -> dict[str, str]:
     from dotenv import dotenv_values
 
     try:
-        raw = Path(os.path.expanduser(path)).read_bytes()
+        raw = (path.expanduser() if path.parts[:1] == ("~",) else path).read_bytes()
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     # Our values are ASCII, so a legacy code page can only spoil other programs' lines.

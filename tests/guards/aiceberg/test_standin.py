@@ -1,7 +1,7 @@
-import http.client
 import json
 import re
 import socket
+from http.client import HTTPResponse
 
 import httpx2
 import pytest
@@ -137,7 +137,7 @@ def test_leaving_the_block_frees_the_port_and_cuts_its_clients_off():
     with StandIn() as standin:
         client = socket.create_connection(("127.0.0.1", standin.port), timeout=5)
         client.sendall(b"POST / HTTP/1.1\r\nContent-Length: 0\r\n\r\n")
-        reply = http.client.HTTPResponse(client)
+        reply = HTTPResponse(client)
         reply.begin()
         assert (reply.status, b"/eap/v1/event" in reply.read()) == (404, True)
     with client:
