@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import anyio
 
-from guardbus import Guard, ModelCall, ModelResult, Proceed, Run, ToolCall, ToolResult
+from guardbus import (
+    Diagnosis,
+    Guard,
+    ModelCall,
+    ModelResult,
+    Proceed,
+    Run,
+    ToolCall,
+    ToolResult,
+    diagnose,
+)
 from guardbus_guards import _loop_options as options
 from guardbus_guards._outcome_unknown import outcome_unknown, says_outcome_unknown
-
-from ._diagnosis import Diagnosis, diagnose
 
 if TYPE_CHECKING:
     from tenacity import RetryCallState
@@ -77,6 +85,9 @@ class Retry(Guard):
     def named_tools(self) -> Iterable[str]:
         return self._tools
 
+    def describe_settings(self) -> Mapping[str, object]:
+        return {**asdict(self._policy), "tools": sorted(self._tools)}
+
     async def around_model(
         self, call: ModelCall, proceed: Proceed[ModelCall, ModelResult], run: Run, /
     ) -> ModelResult:
@@ -119,7 +130,7 @@ class _Repeats(Generic[Result]):
         self._due = started + policy.deadline
         self._requests = 0
         self._error_type = ""
-        self._diagnosis = Diagnosis(transient=False)
+        self._diagnosis = Diagnosis()
 
     async def after(self, first: Result) -> Result:
         import tenacity

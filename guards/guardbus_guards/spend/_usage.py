@@ -3,15 +3,10 @@
 import json
 from dataclasses import dataclass
 
-from guardbus import Message, ModelCall, ModelResult, Usage
+from guardbus import Message, ModelCall, ModelResult, Usage, diagnose
 
 # The tokens that a provider may add to frame each message, call, result and tool.
 _FRAMING = 8
-
-# Answers from a gateway that gave up waiting, while the model may have carried on.
-_UNKNOWN_OUTCOMES = (408, 499, 502, 504, 520, 522, 524)
-_NEVER_SENT = ("ConnectionRefusedError", "ConnectError", "ConnectTimeout", "PoolTimeout")
-_MAX_CAUSES = 10
 
 _to_json = json.JSONEncoder(ensure_ascii=False, default=str, skipkeys=True).encode
 
@@ -57,7 +52,7 @@ def billed(result: ModelResult) -> Counts | None:
     """What the provider charged for, or None if there is no telling."""
     if result.usage is not None and (counts := _counts(result.usage)) is not None:
         return counts
-    if not result.text and _was_refused(result.error):
+    if result.error is not None and not result.text and diagnose(result.error).refused:
         return Counts()
     return None
 
@@ -82,17 +77,3 @@ def _counts(usage: Usage) -> Counts | None:
     return Counts(
         prompt, read, written, reply - reasoning if reasoning <= reply else reply, reasoning
     )
-
-
-def _was_refused(error: BaseException | None) -> bool:
-    """Whether the provider turned the request down, or never got it. Frameworks wrap the cause."""
-    for _ in range(_MAX_CAUSES):
-        if error is None:
-            break
-        for holder in (error, getattr(error, "response", None)):
-            if isinstance(status := getattr(holder, "status_code", None), int):
-                return status >= 400 and status not in _UNKNOWN_OUTCOMES
-        if type(error).__name__ in _NEVER_SENT:  # By name, so as to import no HTTP client.
-            return True
-        error = error.__cause__
-    return False
