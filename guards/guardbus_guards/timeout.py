@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import anyio
 
 from guardbus import ConfigError, Guard, ModelCall, ModelResult, Proceed, Run, ToolCall, ToolResult
@@ -27,6 +29,9 @@ class Timeout(Guard):
         both = None if seconds is None else options.seconds(seconds, "seconds")
         self._model = both if model is None else options.seconds(model, "model")
         self._tool = both if tool is None else options.seconds(tool, "tool")
+
+    def describe_settings(self) -> Mapping[str, object]:
+        return {"model": self._model, "tool": self._tool}
 
     def uses_hook(self, hook: str, /) -> bool:
         return {"around_model": self._model, "around_tool": self._tool}.get(hook, True) is not None

@@ -307,3 +307,9 @@ async def test_attempts_count_the_requests_that_the_openai_sdk_repeats(
     async with client:
         result = await call_once(retrying(attempts=attempts), ModelCall(), ask)
     assert (provider.requests, result.text) == (requests, text)
+
+
+def test_it_describes_its_settings():
+    described = Retry(5, tools=["b", "a"], deadline=9).describe_settings()
+    waits = {"backoff": 0.5, "max_backoff": 30, "deadline": 9}
+    assert described == {"attempts": 5, "tools": ["a", "b"], **waits}

@@ -116,3 +116,8 @@ async def test_a_blocking_tool_is_never_started_beside_itself():
 def test_a_missing_or_wrong_limit_is_refused(options):
     with pytest.raises(ConfigError):
         Timeout(**options)
+
+
+def test_it_describes_its_settings():
+    assert Timeout(30, tool=5).describe_settings() == {"model": 30, "tool": 5}
+    assert Timeout(model=60).describe_settings() == {"model": 60, "tool": None}
