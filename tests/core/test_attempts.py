@@ -1,5 +1,6 @@
 """What around hooks and reservations can rely on, and what an adapter gets from one tool call."""
 
+import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -198,3 +199,64 @@ async def test_a_batch_keeps_the_tools_own_failure_when_on_error_ends_the_run():
     await turn.model(ModelCall(), model)
     await turn.tool(CALL, Tool(error))
     assert [result.error for batch in batches for result in batch.results] == [error]
+
+
+async def test_a_note_reaches_the_hop_of_its_own_guard_and_attempt_only():
+    async def reserve(attempt, run):
+        run.note(attempt, held=attempt.call.args["amount"])
+        await anyio.sleep(0)
+
+    def settle(settlement, run):
+        run.note(settlement.attempt, charged=1)
+
+    def note_and_crash(attempt, run):
+        run.note(attempt, held="lost")
+        raise KeyError
+
+    records = []
+    guards = [
+        hooked("Cap", reserve=reserve, settle=settle),
+        hooked("Broken", reserve=note_and_crash).using(fail_open=True),
+        hooked("Silent", reserve=allows, settle=allows),
+    ]
+    bus = Bus(guards, observers=[records.append])
+    async with bus.run() as run, anyio.create_task_group() as tasks:
+        for amount in (1, 2):
+            tasks.start_soon(run.call, ToolCall("refund", {"amount": amount}, str(amount)), Tool())
+    ends = {
+        (r.hook, r.call_id): (r.verdict, r.hops[0].details, r.hops[-1].details)
+        for r in records
+        if r.hops
+    }
+    assert [ends["reserve", id] for id in "12"] == [("allow", {"held": n}, None) for n in (1, 2)]
+    assert ends["settle", "1"] == ("allow", {"charged": 1}, None)
+
+
+@pytest.mark.parametrize("hook", ["before_tool", "reserve", "settle"])
+async def test_the_time_limit_stops_in_an_untimed_block_and_then_runs_on(hook):
+    def guard(afterwards):
+        async def wait(event, run):
+            with run.untimed():
+                await anyio.sleep(0.3)
+            await afterwards()
+
+        return hooked(**{hook: wait}).using(timeout=0.2)
+
+    assert (await call([guard(anyio.lowlevel.checkpoint)], Tool())).value == "paid"
+    with pytest.raises(GuardFailed):
+        await call([guard(anyio.sleep_forever)], Tool())
+
+
+async def test_a_hook_is_not_timed_while_a_busy_event_loop_keeps_its_task_from_starting():
+    async def hog():
+        time.sleep(0.3)
+
+    def settle(settlement, run):
+        tasks.start_soon(hog)
+        return later()
+
+    async def later():
+        return None
+
+    async with anyio.create_task_group() as tasks:
+        assert (await call([hooked(settle=settle).using(timeout=0.2)], Tool())).value == "paid"
