@@ -1,18 +1,12 @@
 """Puts a bus round the OpenAI Agents SDK. Use `GuardedRunner(bus)` in place of its `Runner`."""
 
-from importlib.util import find_spec
+from guardbus.adapter import require_framework
 
-from guardbus import ConfigError
+require_framework("openai-agents", "0.25", extra="openai-agents", module="agents")
 
-if find_spec("agents") is None or find_spec("openai") is None:
-    raise ConfigError(
-        "guardbus_openai_agents needs the OpenAI Agents SDK. Install guardbus with its "
-        'openai-agents extra: pip install ".[openai-agents]" in a checkout.'
-    )
-
-from ._result import denial
-from ._runner import GuardedRunner
-from ._state import answer, approval_request
-from ._streamed import GuardedStream
+from ._ending import denial  # noqa: E402
+from ._pause import answer, approval_request  # noqa: E402
+from ._runner import GuardedRunner  # noqa: E402
+from ._stream import GuardedStream  # noqa: E402
 
 __all__ = ["GuardedRunner", "GuardedStream", "answer", "approval_request", "denial"]

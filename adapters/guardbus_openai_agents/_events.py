@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from agents import ModelBehaviorError, ModelResponse, Usage
+from agents import ModelBehaviorError, ModelResponse
 from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai.types import responses as api
 
 from guardbus.adapter import Release
 
-from ._reply import assistant_message
+from ._replies import assistant_message
+from ._usage import streamed_usage
 
 _OPENING = ("response.created", "response.queued", "response.in_progress")
 _FAILING = ("response.failed", "response.incomplete", "response.error", "error")
@@ -36,7 +37,7 @@ class _Message:
     opened: bool = False
 
 
-@dataclass
+@dataclass(eq=False)
 class _Part:
     message: _Message
     index: int
@@ -55,14 +56,12 @@ class ReplyEvents:
     def __init__(self, send: Callable[[Any], None]) -> None:
         self._send = send
         self._count = 0
-        self._shown = 0
         self._forget()
 
     def _forget(self) -> None:
         self._opening: list[Any] = []
         self._messages: dict[int, _Message] = {}
         self._forwarded: set[int] = set()
-        self._flowing: _Part | None = None
         self.completed: Any = None
 
     async def read(
@@ -87,13 +86,17 @@ class ReplyEvents:
         if self.completed is None:
             raise ModelBehaviorError(f"The model's stream ended with {failure}.")
         response = self.completed.response
-        return ModelResponse(response.output or items, _usage(response.usage), response.id)
+        return ModelResponse(response.output or items, streamed_usage(response.usage), response.id)
 
-    def finish(self, response: ModelResponse) -> None:
+    def finish(self, response: ModelResponse, release: Release | None = None) -> None:
         early = list(self._messages.values())
+        messages = [item for item in response.output if isinstance(item, api.ResponseOutputMessage)]
+        texts = [_text_of(content) for message in messages for content in message.content]
+        unshown = iter(release.remainder(texts) if release else texts)
         for index, item in enumerate(response.output):
             if isinstance(item, api.ResponseOutputMessage):
-                self._finish_message(early.pop(0) if early else _Message(index, item), item)
+                message = early.pop(0) if early else _Message(index, item)
+                self._finish_message(message, item, unshown)
             elif index not in self._forwarded:
                 self._finish_item(index, item)
         whole = self.completed.response if self.completed else _blank_response()
@@ -109,8 +112,8 @@ class ReplyEvents:
         elif event.type in _DELTAS:
             if event.delta:
                 await self._take_text(event, release, judged)
-        elif kind == "message":
-            self._messages.setdefault(event.output_index, _Message(event.output_index, item))
+        elif item is not None and kind == "message":
+            self._message_at(event.output_index, item.id, getattr(item, "phase", None))
         elif not (judged or kind in _REBUILT_ITEMS or event.type.startswith(_REBUILT_EVENTS)):
             release.begun = True
             if item is not None:
@@ -118,21 +121,20 @@ class ReplyEvents:
             self._forward(event.model_copy())
 
     async def _take_text(self, event: Any, release: Release, judged: bool) -> None:
-        """Gates see one running text, so a reply's later parts wait for the checks, if any."""
         part = self._part_of(event)
-        if self._flowing is not None and part is not self._flowing:
-            if judged:
-                return
-            await release.feed("\n")  # as between the parts of the reply's text
-        self._flowing = part
-        if text := await release.feed(event.delta):
-            self._shown += len(text)
+        if text := await release.feed(event.delta, part=part):
             self._delta(part, text, [] if judged else getattr(event, "logprobs", []))
 
+    def _message_at(self, index: int, id: str, phase: str | None = None) -> _Message:
+        """It is announced before the checks, so with nothing of the provider's but these."""
+        if (message := self._messages.get(index)) is None:
+            known = {"id": id, "phase": phase} if phase else {"id": id}
+            item = assistant_message("").model_copy(update=known)
+            message = self._messages[index] = _Message(index, item)
+        return message
+
     def _part_of(self, delta: Any) -> _Part:
-        if (message := self._messages.get(delta.output_index)) is None:
-            item = assistant_message("").model_copy(update={"id": delta.item_id})
-            message = self._messages[delta.output_index] = _Message(delta.output_index, item)
+        message = self._message_at(delta.output_index, delta.item_id)
         if not message.parts or message.parts[-1].index != delta.content_index:
             message.parts.append(_Part(message, delta.content_index, _DELTAS[delta.type]))
         return message.parts[-1]
@@ -162,19 +164,21 @@ class ReplyEvents:
             message.opened = True
             self._add(message.index, message.item, content=[], status="in_progress")
 
-    def _finish_message(self, message: _Message, item: api.ResponseOutputMessage) -> None:
+    def _finish_message(
+        self, message: _Message, item: api.ResponseOutputMessage, unshown: Iterator[str]
+    ) -> None:
         self._open_message(message)
         for index, content in enumerate(item.content):
             early = message.parts[index : index + 1]
-            self._finish_part(early[0] if early else _Part(message, index, content.type), content)
+            part = early[0] if early else _Part(message, index, content.type)
+            self._finish_part(part, content, next(unshown))
         self._done(message.index, item.model_copy(update={"id": message.item.id}))
 
-    def _finish_part(self, part: _Part, content: Any) -> None:
-        text = content.refusal if content.type == "refusal" else content.text
+    def _finish_part(self, part: _Part, content: Any, rest: str) -> None:
+        text = _text_of(content)
         self._open(part)
-        if rest := text[self._shown :]:
+        if rest:
             self._delta(part, rest, [])
-        self._shown = max(self._shown - len(text), 0)
         if content.type == "refusal":
             self._emit(api.ResponseRefusalDoneEvent, "refusal.done", refusal=text, **part.place)
         else:
@@ -237,6 +241,10 @@ class ReplyEvents:
             self._send(each)
 
 
+def _text_of(content: Any) -> str:
+    return getattr(content, "refusal" if content.type == "refusal" else "text", None) or ""
+
+
 def _describe(event: Any) -> str:
     response = getattr(event, "response", None)
     error = getattr(response, "error", None) or event
@@ -244,19 +252,6 @@ def _describe(event: Any) -> str:
         getattr(response, "incomplete_details", None), "reason", None
     )
     return f"{event.type} ({why})" if why else str(event.type)
-
-
-def _usage(usage: api.ResponseUsage | None) -> Usage:
-    if usage is None:
-        return Usage()
-    return Usage(
-        requests=1,
-        input_tokens=usage.input_tokens,
-        input_tokens_details=usage.input_tokens_details,
-        output_tokens=usage.output_tokens,
-        output_tokens_details=usage.output_tokens_details,
-        total_tokens=usage.total_tokens,
-    )
 
 
 def _blank_response() -> api.Response:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from agents import (
+    Agent,
     FunctionToolResult,
     RunContextWrapper,
     RunErrorHandlerResult,
@@ -16,18 +18,18 @@ from agents import (
 from pydantic import TypeAdapter
 
 from guardbus import ConfigError, Denied, GuardFailed, Output
-from guardbus.adapter import WITHHELD
+from guardbus.adapter import WITHHELD, as_text, map_strings
 
-from ._current import Stopped, current_run
-from ._result import set_output
-from ._tools import resolved
-from ._values import as_text
+from ._context import Stopped, current_run
+from ._function_tool import resolved
+from ._results import set_output, strings_in
 
 _GO_ON = ToolsToFinalOutputResult(is_final_output=False)
 
 
-def guarded_tool_use(behavior: Any) -> Any:
-    """An agent's `tool_use_behavior`, with a check of the output that it ends a run with."""
+def guarded_tool_use(agent: Agent[Any]) -> Any:
+    """Its `tool_use_behavior`, with a check of the output that it ends a run with."""
+    behavior = agent.tool_use_behavior
     if behavior == "run_llm_again":
         return behavior
 
@@ -35,19 +37,20 @@ def guarded_tool_use(behavior: Any) -> Any:
         context: RunContextWrapper[Any], results: list[FunctionToolResult]
     ) -> ToolsToFinalOutputResult:
         run = current_run()
-        if run.turn.stop or run.calls.postponing:
-            return _GO_ON  # to the model seam, which deals with both
+        if run.turn.stop or run.postponed:
+            return _GO_ON  # to the model call, which deals with both
         decision = await _decision(behavior, context, results)
         if not getattr(decision, "is_final_output", False):
             return decision
         output = decision.final_output
+        given = str(output) if agent.output_type in (None, str) else output  # as the SDK does
         try:
-            checked = await _checked(output)
+            checked = await _checked(given)
         except Stopped:
-            ran = [r for r in results if _call_id(r) in run.calls.unreported]
-            _store(ran, as_text(WITHHELD.to_dict()))
+            ran = [r for r in results if _call_id(r) in run.ran]
+            _store(ran, as_text(WITHHELD))
             return _GO_ON
-        if checked is not output:
+        if checked is not given:
             _store([result for result in results if result.output is output], as_text(checked))
         return replace(decision, final_output=checked)
 
@@ -83,18 +86,26 @@ async def _decision(
 
 
 async def _checked(output: Any) -> Any:
+    """An object's text is its JSON. Its strings are extras, since the JSON may leave some out."""
     turn, text = current_run().turn, as_text(output)
+    strings = () if isinstance(output, str) else strings_in(output)
     try:
-        checked = (await turn.check(Output(text))).text
+        event = await turn.check(Output(text, extras=strings))
     except (Denied, GuardFailed, ConfigError):
         raise Stopped from None
-    if checked == text or isinstance(output, str):
-        return output if checked == text else checked
+    if (event.text, event.extras) == (text, strings):
+        return output
+    if isinstance(output, str):
+        return event.text
+    with suppress(RuntimeError, ValueError):  # it cannot hold them, or they were removed
+        changed = dict(zip(strings, event.extras, strict=True))
+        rewritten = map_strings(output, lambda string: changed.get(string, string))
+        if as_text(rewritten) == event.text:
+            return rewritten
     try:
-        return TypeAdapter(type(output)).validate_json(checked)
+        return TypeAdapter(type(output)).validate_json(event.text)
     except (TypeError, ValueError):
-        reason = f"A rewrite of the output cannot be applied: it is no {type(output).__name__}."
-        turn.fail(GuardFailed(reason))
+        turn.unapplied(f"the output is no longer a {type(output).__name__}", "on_output")
     raise Stopped
 
 

@@ -1,9 +1,9 @@
-"""The session seam. Writes wait until the guards have let the model see them, or the run ends."""
+"""The session, whose writes wait until the guards have let the model see them, or the run ends."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from agents import Session
@@ -35,6 +35,12 @@ class History:
         recall, self.recall = self.recall, None
         return await recall(items) if recall else items
 
+    async def recall_nothing(self) -> None:
+        """The run goes on without a read, so the guards are shown an empty history."""
+        recall, self.recall = self.recall, None
+        if recall:
+            await recall([])
+
     async def add_items(self, items: list[Any], *, wrapper: Any = None) -> None:
         self._options(wrapper)
         self._unwritten += items
@@ -65,10 +71,11 @@ class History:
     def discard(self) -> None:
         self._unwritten = []
 
-    def replace_outputs(self, call_ids: Collection[str], text: str) -> None:
+    def replace_outputs(self, texts: Mapping[str, str]) -> None:
+        """`texts` are by call id."""
         self._unwritten = [
-            {**item, "output": text}
-            if item.get("type") == "function_call_output" and item.get("call_id") in call_ids
+            {**item, "output": texts[item["call_id"]]}
+            if item.get("type") == "function_call_output" and item.get("call_id") in texts
             else item
             for item in self._unwritten
         ]

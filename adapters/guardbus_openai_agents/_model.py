@@ -1,10 +1,9 @@
-"""The model seam: every request and reply of the SDK's loop goes through the bus here."""
+"""Every request and reply of the SDK's loop goes through the bus here."""
 
 from __future__ import annotations
 
-import asyncio
 import copy
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, cast
 
 from agents import ItemHelpers, Model, ModelProvider, ModelResponse
@@ -12,12 +11,13 @@ from agents import ItemHelpers, Model, ModelProvider, ModelResponse
 from guardbus import ConfigError, Denied, GuardFailed, ModelCall, ModelResult
 from guardbus.adapter import NotStarted
 
-from ._current import Stopped, current_run
+from ._context import RunContext, Stopped, current_run
 from ._events import ReplyEvents
-from ._reach import check_request
-from ._reply import read_reply, write_reply
-from ._request import Request, unapplied
-from ._tools import guard_of
+from ._function_tool import real_tool
+from ._replies import read_reply, write_reply
+from ._requests import Request
+from ._setup import check_request
+from ._tools import close_batch, open_batch, reissued
 
 
 @Model.register
@@ -38,21 +38,11 @@ class GuardedModel:
         return getattr(self._model, name)
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
-        return await _Exchange(self, _request(*args, **kwargs)).reply()
+        return await _Exchange(current_run(), self, _request(*args, **kwargs)).reply()
 
-    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        # The bus calls the model, and cannot yield from there: it runs beside this generator.
-        queue: asyncio.Queue[Any] = asyncio.Queue()
-        events = ReplyEvents(queue.put_nowait)
-        exchange = asyncio.create_task(_Exchange(self, _request(*args, **kwargs), events).reply())
-        exchange.add_done_callback(lambda _: queue.put_nowait(None))
-        try:
-            while (event := await queue.get()) is not None:
-                yield event
-            exchange.result()
-        finally:
-            exchange.cancel()
-            await asyncio.gather(exchange, return_exceptions=True)
+    def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        run, request = current_run(), _request(*args, **kwargs)
+        return run.turn.stream(lambda send: _Exchange(run, self, request, send).reply())
 
     def _named(self, name: str | None) -> Model:
         if name == self._name:
@@ -60,7 +50,8 @@ class GuardedModel:
         if self._provider is not None:
             return self._provider.get_model(name)
         if self._name is None or name is None:
-            raise unapplied(f"{type(self._model).__name__} has no model name to change")
+            why = f"{type(self._model).__name__} has no model name to change"
+            raise current_run().turn.unapplied(why, "before_model", "around_model")
         renamed: Any = copy.copy(self._model)
         renamed.model = name
         return cast(Model, renamed)
@@ -99,24 +90,28 @@ def _request(
 
 
 class _Exchange:
-    """One model call, over all of its attempts. It is streamed if there are `events`."""
+    """One model call, over all of its attempts. It is streamed if there is a `send`."""
 
     def __init__(
-        self, model: GuardedModel, request: Request, events: ReplyEvents | None = None
+        self,
+        run: RunContext,
+        model: GuardedModel,
+        request: Request,
+        send: Callable[[Any], None] | None = None,
     ) -> None:
-        self._run = current_run()
+        self._run = run
         self._model = model
         self._request = request
-        self._events = events
-        self._release = self._run.turn.release() if events else None
+        self._events = ReplyEvents(send) if send else None
+        self._release = run.turn.release() if send else None
         self._call = request.read(model._name)
         self._last: ModelResult | None = None
 
     async def reply(self) -> ModelResponse:
         run = self._run
-        await run.calls.close_batch()
+        await close_batch(run)
         try:
-            response = run.calls.reissued(self._request.tools) or await self._checked()
+            response = reissued(run, self._request.tools) or await self._checked()
         except (Denied, GuardFailed, ConfigError):
             if run.turn.stop is None:
                 raise
@@ -124,28 +119,25 @@ class _Exchange:
                 run.unreported_usage.add(self._last.source.usage)
             raise Stopped from None
         if self._events:
-            self._events.finish(response)
+            self._events.finish(response, self._release)
         return response
 
     async def _checked(self) -> ModelResponse:
         run = self._run
-        check_request(run, self._request, first=not run.begun)
+        check_request(run, self._request, self._call.tools)
+        await run.get_under_way()
         result = await run.turn.model(self._call, self._attempt, self._release)
-        run.begun = True
-        run.calls.unreported.clear()
         if result.error is not None:
             raise result.error
-        withdrawn = {*self._call.tools} - {*result.call.tools}
         try:
             response = write_reply(result, self._last)
         except GuardFailed as failure:
             raise run.turn.fail(failure) from None
-        return run.calls.open_batch(response, self._request.tools, withdrawn)
+        return open_batch(run, response, self._request.tools)
 
     async def _attempt(self, call: ModelCall) -> ModelResult:
         request = self._request.changed(self._call, call)
         model = self._model._named(call.model)
-        self._run.begun = True
         try:
             await self._run.history.flush()
         except Exception as error:
@@ -158,6 +150,6 @@ class _Exchange:
         else:
             response = await request.get(model)
         agents = {handoff.tool_name for handoff in request.handoffs}
-        agents.update(t.name for t in request.tools if (g := guard_of(t)) and g.delegates)
+        agents.update(t.name for t in request.tools if (real := real_tool(t)) and real.delegates)
         self._last = read_reply(call, response, agents=agents, model=name)
         return self._last

@@ -5,93 +5,123 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from agents import (
     Agent,
+    Handoff,
     ItemHelpers,
     OpenAIConversationsSession,
     RunConfig,
     RunContextWrapper,
     RunResult,
     RunState,
-    Usage,
+    handoff,
     is_openai_responses_compaction_aware_session,
 )
 from agents.memory.session import await_session_mutation
 
-from guardbus import ConfigError, Input, Memory
-from guardbus.adapter import WITHHELD, Options, Tags, Turn, checked_tags
+from guardbus import ConfigError
+from guardbus.adapter import Options, Tags, Turn, checked_tags
 
-from ._calls import Calls
-from ._closing import close
-from ._final import guarded_handler
+from ._agent_copies import AgentCopies, tool_names
+from ._codec import ITEMS, kind_of, plain
+from ._context import RunContext
+from ._ending import close
+from ._final import guarded_handler, guarded_tool_use
+from ._handoffs import GuardedHandoff
 from ._history import History
-from ._items import kind_of, restore, view
 from ._model import GuardedProvider, guarded_model
-from ._reach import refuse_service_history
-from ._state import GuardedState, Notes, require_guarded
-from ._twins import Twins, tool_names
-from ._values import as_text
+from ._pause import GuardedState, Notes, require_guarded
+from ._setup import refuse_service_history
+from ._tools import guarded_tool, settle_calls, void_rejected
 
 _SERVICE_OPTIONS = ("previous_response_id", "auto_previous_response_id", "conversation_id")
 
 
+def guarded_copies(agent: Agent[Any], *, pauses: bool) -> AgentCopies:
+    """`pauses` says that the guards may pause the run, which the SDK wants to know beforehand."""
+    return AgentCopies(agent, partial(_guard_agent, pauses=pauses))
+
+
+def _guard_agent(agent: Agent[Any], agents: AgentCopies, *, pauses: bool) -> None:
+    list_tools = agent.get_all_tools
+
+    # MCP tools, and those that a hook adds, exist only from here on.
+    async def get_all_tools(run_context: RunContextWrapper[Any]) -> list[Any]:
+        return [guarded_tool(tool, pauses=pauses) for tool in await list_tools(run_context)]
+
+    def guarded(entry: Agent[Any] | Handoff[Any, Any]) -> Handoff[Any, Any]:
+        copy = replace(entry) if isinstance(entry, Handoff) else handoff(agents.copy_of(entry))
+        if not isinstance(copy.on_invoke_handoff, GuardedHandoff):
+            GuardedHandoff(copy)
+        return copy
+
+    vars(agent)["get_all_tools"] = get_all_tools
+    agent.tools = [guarded_tool(tool, pauses=pauses) for tool in agent.tools]
+    agent.model = guarded_model(agent.model)
+    agent.tool_use_behavior = guarded_tool_use(agent)
+    agent.handoffs = list(map(guarded, agent.handoffs))
+
+
 class GuardedRun:
-    """Inside `async with`: `begin`, run the SDK with `sdk_options`, and then `conclude`."""
+    """Inside `async with`: `begin`, run the SDK with `sdk_options`, and then `conclude`.
+
+    A sub-agent's run is given its `AgentCopies`, and cannot pause for a guard.
+    """
 
     def __init__(
         self,
         options: Options,
-        agent: Agent[Any] | Twins,
+        agent: Agent[Any] | AgentCopies,
         input: object,
         tags: Tags | None,
         sdk_options: Mapping[str, Any],
     ) -> None:
         state = require_guarded(input) if isinstance(input, RunState) else None
         notes = state.notes if state else Notes()
-        session = sdk_options.get("session")
-        self.options = options
-        self.context = context = sdk_options.get("context")
+        session, context = sdk_options.get("session"), sdk_options.get("context")
         if isinstance(context, RunContextWrapper):
             context = context.context
         # A resumed run has the tags that it paused with, and may come without its context.
         out_of_context = state and context is None and callable(options.tags)
         own_tags = {} if out_of_context else options.tags_for(context)
-        root = state.twins if state else agent
-        self.turn = Turn(
-            options.bus,
+        root = state.agents if state else agent
+        self.turn = turn = Turn(
+            options,
             session=notes.session if state else _session_id(session),
             tags=notes.tags | own_tags | checked_tags(tags or {}),
-            tools=tool_names(root.root if isinstance(root, Twins) else root),
-            can_pause=not isinstance(agent, Twins),
+            tools=tool_names(root.root if isinstance(root, AgentCopies) else root),
+            can_pause=not isinstance(agent, AgentCopies),
+            resumed=state is not None,
         )
-        self.twins = root if isinstance(root, Twins) else Twins(root, pauses=self.turn.pauses)
-        self.calls = Calls(self, notes)
+        self.agents = (
+            root if isinstance(root, AgentCopies) else guarded_copies(root, pauses=turn.pauses)
+        )
         self._given = sdk_options
+        self._users_context = context
         self._remote_session = isinstance(
             session, OpenAIConversationsSession
         ) or is_openai_responses_compaction_aware_session(session)
-        self.history = History(None if self._remote_session else session)
-        self.own_config, self._owns_provider = _config(sdk_options.get("run_config"))
-        #: Whether a model or a tool has been reached. Until then a stopped run stores nothing.
-        self.begun = False
+        config, self._owns_provider = _config(sdk_options.get("run_config"))
+        history = History(None if self._remote_session else session)
+        self.context = RunContext(
+            options, turn, self.agents, history, config, dict(notes.pauses), dict(notes.sub_agents)
+        )
         self.paused = False
         self.cancelled = False
-        self.transfer_message = ""
-        #: What the replies cost that the guards refused, and that the SDK never got.
-        self.unreported_usage = Usage()
 
     @property
     def sdk_options(self) -> dict[str, Any]:
-        options, config = dict(self._given), self.own_config
+        options, config = dict(self._given), self.context.config
         options["run_config"] = replace(
             config,
             model=guarded_model(config.model),
             model_provider=GuardedProvider(config.model_provider),
         )
         if self._has_local_session:
-            options["session"] = self.history
+            options["session"] = self.context.history
         if handlers := options.get("error_handlers"):
             options["error_handlers"] = {k: h and guarded_handler(h) for k, h in handlers.items()}
         return options
@@ -104,35 +134,33 @@ class GuardedRun:
         """Start the run, and give the input as the guards left it."""
         await self.turn.start()
         if self._remote_session:
-            refuse_service_history(self, type(self._given["session"]).__name__)
+            refuse_service_history(self.context, type(self._given["session"]).__name__)
         for name in filter(self._given.get, _SERVICE_OPTIONS):
-            refuse_service_history(self, name)
+            refuse_service_history(self.context, name)
         if isinstance(input, GuardedState):
             return await self._resume(input)
         checked = await self._check_input(input)
         if self._has_local_session:
-            self.history.recall = self._check_memory
-        elif recalled := await self._check_memory([]):
+            self.context.history.recall = partial(self.turn.check_memory, codec=ITEMS)
+        elif recalled := await self.turn.check_memory([], ITEMS):
             return recalled + ItemHelpers.input_to_new_input_list(checked)
         return checked
 
     async def conclude(self, so_far: Any) -> RunResult:
         """The result of a run that the guards stopped. Raises the cause, unless it is a reply."""
-        stop = self.turn.stop
-        assert stop is not None
-        result = await close(self, so_far)
-        if self.options.raises(stop):
-            raise stop
+        result = await close(self.context, so_far, self._users_context)
+        if self.turn.error is not None:
+            raise self.turn.error
         return result
 
     def notes(self, last_agent: Agent[Any]) -> Notes:
-        refusal = self.turn.refusal or self.calls.refusal
         return Notes(
             session=self.turn.run.session_id,
             tags=dict(self.turn.run.tags),
-            pauses=self.calls.pauses,
-            refusal=(refusal.code, refusal.message) if refusal else None,
-            agents=self.twins.names,
+            pauses=self.context.pauses,
+            snapshot=self.turn.snapshot(),
+            sub_agents=self.context.sub_agents,
+            agents=self.agents.names,
             last_agent=last_agent.name,
         )
 
@@ -144,13 +172,15 @@ class GuardedRun:
         await await_session_mutation(self._end(cause))  # a cancellation waits for it
 
     async def _end(self, error: BaseException | None) -> None:
+        history = self.context.history
         try:
-            await self.calls.abandon()
-            if self.turn.stop and not self.begun:
-                self.history.discard()
-            elif self.turn.withholds_results:
-                self.history.replace_outputs(self.calls.unreported, as_text(WITHHELD.to_dict()))
-            await self.history.flush()
+            await settle_calls(self.context)
+            if self.turn.stop is not None:
+                if (closing := self.turn.closing()).stored:
+                    history.replace_outputs(closing.results)
+                else:
+                    history.discard()
+            await history.flush()
         except Exception as failure:
             error = error or failure
             raise
@@ -159,7 +189,7 @@ class GuardedRun:
                 await self.turn.end(error, paused=self.paused)
             finally:
                 if self._owns_provider:
-                    await self.own_config.model_provider.aclose()
+                    await self.context.config.model_provider.aclose()
 
     async def _resume(self, state: GuardedState) -> GuardedState:
         # A run inside a tool has its root's session, whichever it was given.
@@ -169,27 +199,20 @@ class GuardedRun:
                 "This run paused with a session, and its approvals are bound to that session. "
                 "Pass the same session= to resume it."
             )
+        self.turn.restore(state.notes.snapshot)
         if added := state.pending_input:
             checked = await self._check_input(added)
             state.clear_pending_input()
             state.add_input(checked)
-        await self.calls.void_rejected()
-        self.begun = True
+        await void_rejected(self.context)
         return state
 
     async def _check_input(self, input: Any) -> Any:
         items: list[Any] = ItemHelpers.input_to_new_input_list(input)
-        if any(kind_of(item) in ("item_reference", None) for item in items):
-            refuse_service_history(self, "an item_reference")
-        seen = view(items)
-        event = Input(seen)
-        if (checked := await self.turn.check(event)) is not event:
-            return restore(seen, checked.messages)
-        return input if isinstance(input, str) else items
-
-    async def _check_memory(self, items: list[Any]) -> list[Any]:
-        seen = view(items)
-        return restore(seen, (await self.turn.check(Memory(seen))).messages)
+        if any(kind_of(plain(item)) in ("item_reference", "") for item in items):
+            refuse_service_history(self.context, "an item_reference")
+        checked = await self.turn.check_input(items, ITEMS)
+        return input if isinstance(input, str) and checked == items else checked
 
 
 def _session_id(session: Any) -> str | None:

@@ -14,13 +14,12 @@ from agents.run import RunOptions
 from guardbus import Bus, ConfigError
 from guardbus.adapter import Options, Tags, Turn
 
-from ._current import serving
-from ._loading import load_state
-from ._result import GuardedResult
-from ._run import GuardedRun
-from ._streamed import GuardedStream
+from ._context import HOST, serving
+from ._ending import GuardedResult
+from ._pause import load_state
+from ._run import GuardedRun, guarded_copies
+from ._stream import GuardedStream
 from ._subagent import SubAgent
-from ._twins import Twins
 
 Context = TypeVar("Context")
 RunInput: TypeAlias = str | list[TResponseInputItem] | RunState[Any]
@@ -32,7 +31,10 @@ class GuardedRunner:
     A deny that ends a run becomes its final output, or with `on_deny="raise"` raises `Denied`.
     `tags` is a mapping, or a function of the run's `context`. `other_tools` are tools that guards
     name but the starting agent does not show. `hosted_tools` accepts tools that guards cannot
-    check, and `service_history` a conversation that the provider keeps.
+    check, and `service_history` a conversation that the provider keeps. `unchecked` is the option
+    that every adapter has for hooks that it cannot enforce; this one enforces them all.
+
+    Raises `ConfigError` for a wrong option.
     """
 
     def __init__(
@@ -44,8 +46,10 @@ class GuardedRunner:
         other_tools: Iterable[str] = (),
         hosted_tools: bool = False,
         service_history: bool = False,
+        unchecked: Iterable[str] = (),
     ) -> None:
-        self._options = Options(bus, on_deny, tags, other_tools, hosted_tools, service_history)
+        given = on_deny, tags, other_tools, hosted_tools, service_history
+        self._options = Options(bus, *given, unchecked=unchecked, host=HOST)
 
     async def run(
         self,
@@ -60,8 +64,8 @@ class GuardedRunner:
             result: Any
             try:
                 checked = await run.begin(input)
-                with serving(run):
-                    result = await Runner.run(run.twins.root, checked, **run.sdk_options)
+                with serving(run.context):
+                    result = await Runner.run(run.agents.root, checked, **run.sdk_options)
             except Exception as error:
                 if run.turn.stop is None:
                     raise
@@ -70,7 +74,7 @@ class GuardedRunner:
                 result = await run.conclude(result)
             run.paused = bool(result.interruptions)
             notes = run.notes(result.last_agent)
-            return GuardedResult.of(result, notes, run.twins, run.turn.run.denial)
+            return GuardedResult.of(result, notes, run.agents, run.turn.run.denial)
 
     def run_sync(
         self,
@@ -112,8 +116,8 @@ class GuardedRunner:
         self, agent: Agent[Any], saved: str | Mapping[str, Any], **options: Any
     ) -> RunState[Any]:
         """As `RunState.from_string` or `from_json`, for the state of a guarded run."""
-        pauses = Turn(self._options.bus, can_pause=True).pauses
-        return await load_state(Twins(agent, pauses=pauses), saved, **options)
+        pauses = Turn(self._options, can_pause=True).pauses
+        return await load_state(guarded_copies(agent, pauses=pauses), saved, **options)
 
 
 def _idle_loop() -> asyncio.AbstractEventLoop:

@@ -11,10 +11,9 @@ from agents.tool_context import ToolContext
 
 from guardbus.adapter import Options
 
-from ._current import serving
-from ._run import GuardedRun
-from ._tools import AgentInvoker, resolved
-from ._twins import Twins
+from ._context import serving, sub_agent_snapshots
+from ._function_tool import AgentInvoker, resolved
+from ._run import GuardedRun, guarded_copies
 
 _RUN_OPTIONS = ("run_config", "session", "previous_response_id", "conversation_id")
 
@@ -24,25 +23,28 @@ class SubAgent(AgentInvoker):
         self._options = options
         self._agent = agent
         self._arguments = arguments
-        # A saved state is loaded onto the agent that the tool was made of, so that is a twin too.
-        self.tool: FunctionTool = Twins(agent, pauses=False).root.as_tool(**arguments)
+        # A saved state is loaded onto the agent that the tool was made of, so that is a copy too.
+        self.tool: FunctionTool = guarded_copies(agent, pauses=False).root.as_tool(**arguments)
         self.tool.on_invoke_tool = self
 
     async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
         given = {name: self._arguments.get(name) for name in _RUN_OPTIONS}
         given["run_config"] = given["run_config"] or context.run_config
-        twins = Twins(self._agent, pauses=False)
-        run = GuardedRun(self._options, twins, None, None, {**given, "context": context})
+        agents = guarded_copies(self._agent, pauses=False)
+        run = GuardedRun(self._options, agents, None, None, {**given, "context": context})
+        # The SDK's own approvals can pause it, and then the root's state must keep its snapshot.
+        snapshots = run.context.sub_agents = sub_agent_snapshots.get({})
+        run.turn.restore(snapshots.pop(context.tool_call_id, None))
 
         async def build_input(request: Any) -> Any:
             return await run.begin(await self._input(request))
 
         guarded = {name: run.sdk_options[name] for name in _RUN_OPTIONS}
         guarded |= {"input_builder": build_input, "failure_error_function": None}
-        tool = twins.root.as_tool(**{**self._arguments, **guarded})
+        tool = agents.root.as_tool(**{**self._arguments, **guarded})
         async with run:
             try:
-                with serving(run):
+                with serving(run.context):
                     output = await tool.on_invoke_tool(context, arguments)
             except Exception as error:
                 if run.turn.stop is None:
@@ -50,6 +52,8 @@ class SubAgent(AgentInvoker):
                 so_far = getattr(error, "run_data", None)
             else:
                 if run.turn.stop is None:
+                    if snapshot := run.turn.snapshot():
+                        snapshots[context.tool_call_id] = snapshot
                     return output
                 so_far = None
             return (await run.conclude(so_far)).final_output

@@ -1,186 +1,246 @@
-"""The tool seam: a copy of each function tool that runs the real one behind the bus."""
+"""A copy of each function tool that runs the real one behind the bus.
+
+The SDK asks whether a call needs approval before it invokes the tool, while the bus finds that
+out on its way to the tool. So if the guards can pause, a call begins at the SDK's question, and
+waits just short of the tool until the SDK invokes it.
+"""
 
 from __future__ import annotations
 
+import asyncio
 import copy
-import inspect
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any
 
 from agents import (
     FunctionTool,
+    ModelBehaviorError,
+    ModelResponse,
     RunContextWrapper,
     ToolGuardrailFunctionOutput,
-    ToolOriginType,
     ToolOutputGuardrail,
     ToolOutputGuardrailData,
-    ToolTimeoutError,
-)
-from agents.function_schema import function_schema
-from agents.tool import (
-    default_tool_timeout_error_message,
-    get_function_tool_origin,
-    invoke_function_tool,
-    maybe_invoke_function_tool_failure_error_function,
-    set_function_tool_failure_error_function,
+    Usage,
 )
 from agents.tool_context import ToolContext
-from pydantic import BaseModel
+from openai.types.responses import ResponseFunctionToolCall
 
-from guardbus import ToolCall
-from guardbus.adapter import DeclaredArguments
+from guardbus import Approval, ConfigError, Deny, Fail, GuardFailed, Ok, ToolCall, ToolResult
+from guardbus.adapter import WITHHELD, NotStarted, Paused, as_text
 
-from ._arguments import encode
-from ._current import current_run
+from ._arguments import as_object, decode, rewritten
+from ._codec import new_call_id
+from ._context import RunContext, current_run, sub_agent_snapshots
+from ._function_tool import RealTool, real_tool
+from ._pause import Pause
+from ._replies import with_output
+from ._results import ToolOutput
 
-
-class AgentInvoker:
-    """The base of what invokes a guarded sub-agent."""
-
-
-class GuardedTool:
-    """The `on_invoke_tool` of a guarded copy, and all that is known about the real tool."""
-
-    def __init__(self, original: FunctionTool) -> None:
-        self.original = original
-        origin = get_function_tool_origin(original)
-        self.delegates = origin is not None and origin.type is ToolOriginType.AGENT_AS_TOOL
-        self._function = getattr(original, "__wrapped__", None)
-
-    async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
-        return await current_run().calls.invoke(self, context, arguments)
-
-    async def needs_approval(
-        self, context: RunContextWrapper[Any], args: dict[str, Any], call_id: str
-    ) -> bool:
-        call = ToolCall(self.original.name, args, call_id, delegates=self.delegates)
-        return await current_run().calls.must_wait(self, context, call, args)
-
-    async def wants_approval(
-        self, context: RunContextWrapper[Any], args: dict[str, Any], call_id: str
-    ) -> bool:
-        """Ask the tool's own policy, which the SDK trusts only with the values the tool gets."""
-        policy = self.original.needs_approval
-        if not callable(policy):
-            return policy
-        if self._parameters is not None:
-            parsed = self._validated(args)
-            if parsed is None or repr(sorted(dict(parsed).items())) != repr(sorted(args.items())):
-                return True
-        return bool(await resolved(policy(context, args, call_id)))
-
-    @property
-    def blocking(self) -> bool:
-        function = self._function
-        return function is not None and not any(
-            map(inspect.iscoroutinefunction, (function, type(function).__call__))
-        )
-
-    def declared(self, args: Mapping[str, Any]) -> DeclaredArguments:
-        def parse(args: Mapping[str, Any]) -> dict[str, Any] | None:
-            parsed = self._validated(args) if self._parameters else None
-            return None if parsed is None else parsed.model_dump(by_alias=True, warnings=False)
-
-        return DeclaredArguments(args, parse)
-
-    def accepts(self, call: ToolCall) -> bool:
-        try:
-            encode(call.args)
-        except (TypeError, ValueError):
-            return False
-        return self._parameters is None or self._validated(call.args) is not None
-
-    async def run(self, context: ToolContext[Any], arguments: str) -> Any:
-        """Run the real tool. Its exception, or its own timeout, is raised."""
-        return await invoke_function_tool(
-            function_tool=self._raising, context=context, arguments=arguments
-        )
-
-    async def report(self, context: ToolContext[Any], error: Exception, *, own: bool) -> str:
-        """What the SDK would tell the model of `error`. Raises it where the SDK would.
-
-        `own` says that the tool raised it, and not a guard.
-        """
-        tool = self.original
-        message: str | None = None
-        if isinstance(error, ToolTimeoutError) and tool.timeout_seconds is not None:
-            if tool.timeout_behavior == "error_as_result":
-                message = await self._timed_out(context, error)
-        elif self._handles_errors or not own:
-            message = await maybe_invoke_function_tool_failure_error_function(
-                function_tool=tool, context=context, error=error
-            )
-        if message is None:
-            raise error
-        return message
-
-    async def _timed_out(self, context: ToolContext[Any], error: ToolTimeoutError) -> Any:
-        if describe := self.original.timeout_error_function:
-            return await resolved(describe(context, error))
-        return default_tool_timeout_error_message(
-            tool_name=error.tool_name, timeout_seconds=error.timeout_seconds
-        )
-
-    @cached_property
-    def _raising(self) -> FunctionTool:
-        tool = set_function_tool_failure_error_function(copy.copy(self.original), None)
-        tool.timeout_behavior = "raise_exception"
-        if inspect.ismethod(self.original.on_invoke_tool):  # a copy would bind it to itself
-            tool.on_invoke_tool = self.original.on_invoke_tool
-        return tool
-
-    @property
-    def _handles_errors(self) -> bool:
-        # An invoker that turns errors into text is bound to its tool, so a copy gets a new one.
-        return self.delegates or self._raising.on_invoke_tool is not self.original.on_invoke_tool
-
-    @cached_property
-    def _parameters(self) -> type[BaseModel] | None:
-        function = self._function
-        if function is None:
-            return None
-        schema = function_schema(
-            function if inspect.isroutine(function) else function.__call__,
-            use_docstring_info=False,
-            strict_json_schema=False,
-        )
-        return schema.params_pydantic_model
-
-    def _validated(self, args: Mapping[str, Any]) -> BaseModel | None:
-        assert self._parameters is not None
-        try:
-            return self._parameters.model_validate_json(encode(args))
-        except ValueError:
-            return None
+_CLEANUP_SECONDS = 5
+_POSTPONED = Deny("approval_pending", "The call needs a further approval, and is made again.")
 
 
 def guarded_tool(tool: Any, *, pauses: bool) -> Any:
-    """`pauses` says that the guards may pause the run, which the SDK wants to know beforehand."""
-    if not isinstance(tool, FunctionTool) or guard_of(tool):
+    if not isinstance(tool, FunctionTool) or real_tool(tool):
         return tool
-    guard, outer = GuardedTool(tool), copy.copy(tool)
-    outer.on_invoke_tool = guard
+    invoker, outer = _Invoker(tool), copy.copy(tool)
+    outer.on_invoke_tool = invoker
     outer.timeout_seconds = None  # it applies to each attempt, and not to the wait for an approver
     if pauses or tool.needs_approval is not False:
-        outer.needs_approval = guard.needs_approval
+        outer.needs_approval = invoker.needs_approval
     if tool.output_json_schema is not None:
         outer.tool_output_guardrails = [*(tool.tool_output_guardrails or ()), _UNTYPED_ERRORS]
     return outer
 
 
-def guard_of(tool: Any) -> GuardedTool | None:
-    invoker = getattr(tool, "on_invoke_tool", None)
-    return invoker if isinstance(invoker, GuardedTool) else None
+class _Invoker(RealTool):
+    async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
+        run, ended = current_run(), asyncio.get_running_loop().create_future()
+        if task := asyncio.current_task():
+            run.running[ended] = task
+        try:
+            await run.get_under_way()
+            return await _Invocation(run, self, context, decode(arguments)).output()
+        finally:
+            ended.set_result(None)
+            run.running.pop(ended, None)
+
+    async def needs_approval(
+        self, context: RunContextWrapper[Any], args: dict[str, Any], call_id: str
+    ) -> bool:
+        run = current_run()
+        if call_id in run.pauses:
+            return True
+        if run.turn.refuses(ToolCall(self.original.name)):
+            return False  # a deny beats an ask
+        if await self.wants_approval(context, args, call_id):
+            return True
+        if not run.turn.pauses:
+            return False
+        await run.get_under_way()
+        arguments = self.arguments(args)
+        call = ToolCall(self.original.name, arguments.args, call_id, delegates=self.delegates)
+        try:
+            run.checked[call_id] = await run.turn.begin_tool(
+                call, blocking=self.blocking, accepts=arguments.accepts
+            )
+        except Paused as paused:
+            run.pauses[call_id] = Pause.of(paused)
+        return call_id in run.pauses
 
 
-async def resolved(value: Any) -> Any:
-    return await value if inspect.isawaitable(value) else value
+class _Invocation:
+    def __init__(
+        self, run: RunContext, tool: RealTool, context: ToolContext[Any], sent: dict[str, Any]
+    ) -> None:
+        self._run = run
+        self._tool = tool
+        self._context = context
+        self._id = context.tool_call_id
+        self._arguments = tool.arguments(sent)
+        self._output: ToolOutput | None = None
+        self._raised = False
+
+    async def output(self) -> Any:
+        """What the SDK gets."""
+        run, context = self._run, self._context
+        pause = run.pauses.pop(self._id, None)
+        try:
+            result = await self._checked(pause)
+        except Paused as paused:
+            run.failed.add(self._id)
+            # The SDK pauses once for each call, so a further approval needs a further call.
+            if (pause and not pause.approved) or context.tool_call is None:
+                where = "for a tool that is approved with always_approve"
+                cannot_pause(run, context.tool_name, where)
+            else:
+                run.postponed.append((context.tool_call, Pause.of(paused)))
+            return as_text(_POSTPONED)
+        if result.error is None:
+            try:
+                return self._output.write(result, context) if self._output else result.value
+            except GuardFailed as failure:
+                result = ToolResult(result.call, WITHHELD.to_dict(), run.turn.fail(failure))
+        run.failed.add(self._id)
+        if result.value is None and result.error is not None:
+            return await self._tool.report(context, result.error, own=self._raised)
+        return as_text(result)
+
+    async def _checked(self, pause: Pause | None) -> ToolResult:
+        run, tool, arguments = self._run, self._tool, self._arguments
+        if pending := run.checked.pop(self._id, None):
+            return await pending.run(self._attempt)
+        call = ToolCall(tool.original.name, arguments.args, self._id, delegates=tool.delegates)
+        resumed = None
+        if pause and pause.approved is not None:
+            resumed = pause.request, Approval(pause.approved, by=pause.by)
+        return await run.turn.tool(
+            call, self._attempt, blocking=tool.blocking, accepts=arguments.accepts, resumed=resumed
+        )
+
+    async def _attempt(self, call: ToolCall) -> ToolResult | Fail:
+        run, tool, context = self._run, self._tool, copy.copy(self._context)
+        context.run_config = run.config
+        args = self._arguments.restore(call.args)
+        context.tool_arguments = rewritten(context.tool_arguments, args)
+        given, self._output, self._raised = dict(vars(context)), None, False
+        run.ran.add(self._id)
+        token = sub_agent_snapshots.set(run.sub_agents)
+        try:
+            returned = await tool.run(context, context.tool_arguments)
+        except Exception as error:
+            self._raised = True
+            if isinstance(error, ModelBehaviorError) and not self._arguments.fits(call.args):
+                raise NotStarted(error) from None
+            raise
+        finally:
+            sub_agent_snapshots.reset(token)
+        if isinstance(returned, Fail | ToolResult):
+            return returned
+        attached = {key: new for key, new in vars(context).items() if new is not given.get(key)}
+        printed = (
+            type(returned) is not str
+            and tool.original.output_json_schema is None
+            and bool(run.turn.guards_on("after_tool", "around_tool"))
+        )
+        value = returned.value if isinstance(returned, Ok) else returned
+        self._output = ToolOutput(call, value, attached, printed=printed)
+        return self._output.result
+
+
+def open_batch(run: RunContext, response: ModelResponse, tools: Sequence[Any]) -> ModelResponse:
+    """The SDK pauses unasked on arguments that are not a JSON object, so some are made one."""
+    calls = [item for item in response.output if isinstance(item, ResponseFunctionToolCall)]
+    run.call_ids = {call.name: call.call_id for call in reversed(calls)}
+    if not calls:
+        return response
+    never_paused = {
+        tool.name
+        for tool in tools
+        if (real := real_tool(tool)) and tool.needs_approval is not False
+        if real.original.needs_approval is False or run.turn.refuses(ToolCall(tool.name))
+    }
+    if never_paused.isdisjoint(run.call_ids):
+        return response
+    output = [
+        item.model_copy(update={"arguments": as_object(item.arguments)})
+        if isinstance(item, ResponseFunctionToolCall) and item.name in never_paused
+        else item
+        for item in response.output
+    ]
+    return with_output(response, output)
+
+
+async def close_batch(run: RunContext) -> None:
+    """Release what was reserved for the calls that the SDK did not invoke after all."""
+    while run.checked:
+        await run.checked.popitem()[1].abandon()
+
+
+async def settle_calls(run: RunContext) -> None:
+    """The SDK cancels running tools without waiting, and they must settle before `on_end`."""
+    for task in run.running.values():
+        if not task.cancelling():
+            task.cancel()
+    if run.running:
+        await asyncio.wait(run.running, timeout=_CLEANUP_SECONDS)
+    await close_batch(run)
+
+
+async def void_rejected(run: RunContext) -> None:
+    """The SDK settles a rejection by itself, and the grant must not outlive it."""
+    for call_id, pause in list(run.pauses.items()):
+        if pause.approved is False:
+            del run.pauses[call_id]
+            await run.turn.reject(ToolCall(pause.tool, id=call_id), pause.request, by=pause.by)
+
+
+def reissued(run: RunContext, tools: Sequence[Any]) -> ModelResponse | None:
+    """A reply, in the model's place, that makes the postponed calls again."""
+    postponed, run.postponed = run.postponed, []
+    if not postponed or run.turn.stop:
+        return None
+    output: list[Any] = []
+    for call, pause in postponed:
+        if not any(tool.name == call.name for tool in tools):
+            raise cannot_pause(run, call.name, "after a handoff")
+        fields = call.model_dump(exclude_unset=True, exclude={"id"})
+        again = ResponseFunctionToolCall(**{**fields, "call_id": new_call_id()})
+        run.pauses[again.call_id] = pause
+        output.append(again)
+    return ModelResponse(output, Usage(), None)
+
+
+def cannot_pause(run: RunContext, tool: str, where: str) -> Exception:
+    advice = "Use an inline approver."
+    return run.turn.fail(
+        ConfigError(f"A guard asks about {tool}, but the SDK cannot pause {where}. {advice}")
+    )
 
 
 def _untyped_errors(data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
     """Only what a guardrail puts in its place is exempt from a tool's declared output type."""
-    if data.context.tool_call_id in current_run().calls.failed:
+    if data.context.tool_call_id in current_run().failed:
         return ToolGuardrailFunctionOutput.reject_content(data.output)
     return ToolGuardrailFunctionOutput.allow()
 

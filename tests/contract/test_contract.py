@@ -3,7 +3,6 @@ import pytest
 from guardbus_contract import suite
 
 from .hosts import DRIVERS, FOUND, HOSTS, MISSING
-from .unported import expected_to_fail  # noqa: F401
 
 TestContract = suite(DRIVERS)
 

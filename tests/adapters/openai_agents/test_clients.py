@@ -138,8 +138,9 @@ async def test_personal_data_is_removed_in_both_directions(server, config, strea
 
     assert result.final_output.startswith("It went to [EMAIL]. ")
     assert not holds(EMAIL, server.requests, session.written, events, result.raw_responses)
-    assert not holds("rs_", server.requests)
-    assert not holds("fc_1", server.requests)
+    if "input" in (last := server.requests[-1]):  # no guard has changed the reasoning
+        assert [item.get("id") for item in last["input"]] == [None, "rs_True", "fc_1", None]
+        assert last["input"][1]["encrypted_content"] == "x"
     assert [reply.usage for reply in replies] == [Usage(9, 4, total_tokens=13)] * 2
     assert result.context_wrapper.usage.total_tokens == 26
 

@@ -117,7 +117,7 @@ async def test_the_last_of_several_messages_stays_the_final_output(streamed):
 
 
 async def test_every_kind_of_item_in_the_input_is_reached_and_images_are_kept():
-    image = {"type": "input_image", "image_url": f"data:{SECRET}", "detail": "low"}
+    image = {"type": "input_image", "image_url": f"data:image/png;base64,{SECRET}", "detail": "low"}
     items = [
         {"role": "user", "content": [{"type": "input_text", "text": SECRET}, image]},
         *(i.model_dump(exclude_unset=True) for i in (thought(SECRET), searched(SECRET))),

@@ -5,18 +5,18 @@ Saved, it is the SDK's own JSON with one more key, `guardbus`, which holds `Note
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, Self
+import json
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 from agents import RunState, ToolApprovalItem
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, ValidationError
 
 from guardbus import ApprovalRequest, Ask, ConfigError, Deny, ToolCall
+from guardbus.adapter import Paused, as_text
 
+from ._agent_copies import AgentCopies, original_of
 from ._arguments import decode, encode
-from ._values import as_text
-
-if TYPE_CHECKING:
-    from ._twins import Twins
 
 KEY = "guardbus"
 
@@ -34,7 +34,8 @@ class Pause(BaseModel, frozen=True):
     by: str | None = None
 
     @classmethod
-    def of(cls, request: ApprovalRequest) -> Self:
+    def of(cls, paused: Paused) -> Self:
+        request = paused.request
         reasons = [(ask.code, ask.message) for ask in request.reasons]
         name, arguments = request.call.name, encode(request.call.args)
         return cls(request=request.id, tool=name, arguments=arguments, reasons=reasons)
@@ -45,21 +46,27 @@ class Notes(BaseModel):
     session: str | None = None
     tags: dict[str, str] = {}
     pauses: dict[str, Pause] = {}  # by call id
-    refusal: tuple[str, str] | None = None
+    snapshot: dict[str, Any] | None = None  # the turn's
+    sub_agents: dict[str, dict[str, Any]] = {}  # their turns' snapshots, by call id
+    refusal: tuple[str, str] | None = Field(default=None, exclude=True)  # from older states
     agents: list[str] = []
     last_agent: str = ""
+
+    def model_post_init(self, context: Any, /) -> None:
+        if self.refusal:
+            self.snapshot = {"version": 1, "refusal": self.refusal}
 
 
 class GuardedState(RunState[Any]):
     notes: Notes
-    twins: Twins
+    agents: AgentCopies
 
     @classmethod
-    def of(cls, state: RunState[Any], notes: Notes, twins: Twins) -> GuardedState:
+    def of(cls, state: RunState[Any], notes: Notes, agents: AgentCopies) -> GuardedState:
         """Turn `state`, which nobody else holds, into a guarded one."""
         state.__class__ = cls
         assert isinstance(state, cls)
-        state.notes, state.twins = notes.model_copy(deep=True), twins
+        state.notes, state.agents = notes.model_copy(deep=True), agents
         return state
 
     def approve(self, approval_item: ToolApprovalItem, always_approve: bool = False) -> None:
@@ -77,7 +84,7 @@ class GuardedState(RunState[Any]):
     ) -> None:
         if self.pause_of(approval_item):
             verdict = Deny("approval_rejected", rejection_message or _REJECTED)
-            rejection_message = as_text(verdict.to_dict())
+            rejection_message = as_text(verdict)
         super().reject(approval_item, always_reject, rejection_message=rejection_message)
         self.note(approval_item, approved=False, by=None)
 
@@ -138,3 +145,40 @@ def approval_request(
     reasons = tuple(Ask(*reason) for reason in pause.reasons)
     notes = guarded.notes
     return ApprovalRequest(pause.request, call, reasons, notes.session, dict(notes.tags))
+
+
+async def load_state(
+    agents: AgentCopies, saved: str | Mapping[str, Any], **options: Any
+) -> GuardedState:
+    fields, notes = _parsed(saved)
+    if set(notes.agents) - set(agents.names):
+        # A Handoff does not show its target, but a state that is loaded on the real agents does.
+        unguarded = await RunState.from_json(original_of(agents.root), fields, **options)
+        for item in unguarded.get_interruptions():
+            if item.agent.name == notes.last_agent:
+                agents.add(item.agent)
+        if notes.last_agent not in agents.names:
+            raise ConfigError(
+                f"This state stopped in {notes.last_agent!r}, which cannot be found from "
+                f"{agents.root.name!r}. List that agent itself in `handoffs`, in place of "
+                "handoff(...)."
+            )
+        for name in sorted(set(notes.agents) - set(agents.names)):
+            agents.add_placeholder(name)
+    return GuardedState.of(await RunState.from_json(agents.root, fields, **options), notes, agents)
+
+
+def _parsed(saved: str | Mapping[str, Any]) -> tuple[dict[str, Any], Notes]:
+    try:
+        fields = json.loads(saved) if isinstance(saved, str | bytes) else saved
+    except ValueError:
+        fields = None
+    if not isinstance(fields, Mapping) or KEY not in fields:
+        raise ConfigError(
+            "load_state takes what to_string() or to_json() gave for the state of a guarded run."
+        )
+    try:
+        return {k: v for k, v in fields.items() if k != KEY}, Notes.model_validate(fields[KEY])
+    except ValidationError:
+        pass  # its message quotes the state
+    raise ConfigError("This state is damaged, or was saved by a newer guardbus. Upgrade to it.")

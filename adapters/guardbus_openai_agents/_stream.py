@@ -21,13 +21,15 @@ from agents import (
 
 from guardbus import ConfigError, Denied, Deny
 
-from ._current import serving
+from ._agent_copies import original_of
+from ._context import serving
+from ._ending import Outcome
 from ._events import ReplyEvents
+from ._pause import GuardedState, Notes
 from ._run import GuardedRun
-from ._state import GuardedState, Notes
 
 
-class GuardedStream:
+class GuardedStream(Outcome):
     """Stands for the SDK's `RunResultStreaming`, and has its attributes once it is being read.
 
     The run starts when `stream_events()` is first read, and is cancelled if that is dropped.
@@ -36,7 +38,7 @@ class GuardedStream:
     def __init__(self, run: GuardedRun, input: Any) -> None:
         # Dropped at the end: the guards' state of the run may hold what they removed.
         self._run: GuardedRun | None = run
-        self._twins = run.twins
+        self._agents = run.agents
         self._last_notes = Notes()
         self._last_stop: Exception | None = None
         self._input = input
@@ -87,8 +89,8 @@ class GuardedStream:
 
     @property
     def last_agent(self) -> Agent[Any]:
-        twins, result = self._twins, self._stopped or self._streaming
-        return twins.original_of(result.last_agent if result else twins.root)
+        result = self._stopped or self._streaming
+        return original_of(result.last_agent if result else self._agents.root)
 
     current_agent = last_agent
 
@@ -99,7 +101,7 @@ class GuardedStream:
         return self._streaming.run_loop_exception if self._streaming else None
 
     def to_state(self) -> RunState[Any]:
-        return GuardedState.of(self._result.to_state(), self._notes, self._twins)
+        return GuardedState.of(self._result.to_state(), self._notes, self._agents)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -126,8 +128,8 @@ class GuardedStream:
         return result
 
     async def _sdk_events(self, run: GuardedRun, input: Any) -> AsyncGenerator[StreamEvent, None]:
-        with serving(run):
-            streaming = Runner.run_streamed(run.twins.root, input, **run.sdk_options)
+        with serving(run.context):
+            streaming = Runner.run_streamed(run.agents.root, input, **run.sdk_options)
         self._streaming = streaming
         if self._cancelled:
             self.cancel(self._cancelled)

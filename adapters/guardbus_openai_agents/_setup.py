@@ -4,42 +4,43 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from agents import Handoff, get_current_trace
+from agents import Agent, FunctionTool, Handoff, get_current_trace
 
-from guardbus import ConfigError
+from guardbus import ConfigError, Tool
 
-from ._request import Request
-from ._tools import AgentInvoker, guard_of, guarded_tool
-
-if TYPE_CHECKING:
-    from ._run import GuardedRun
+from ._context import RunContext
+from ._function_tool import AgentInvoker, real_tool
+from ._requests import Request, describe, name_of
 
 _HISTORY_FIELDS = {"conversation", "conversation_id", "previous_response_id", "input", "messages"}
 
 
-def check_request(run: GuardedRun, request: Request, *, first: bool) -> None:
+def check_request(run: RunContext, request: Request, offered: Iterable[Tool]) -> None:
     """Raise `ConfigError` for a request that the guards would see only a part of."""
     fields = {name for name, value in request.rest.items() if value} | _overridden(request)
     for name in sorted(fields & _HISTORY_FIELDS):
         refuse_service_history(run, name)
-    tools = list(request.tools)
-    names = {handoff.tool_name for handoff in request.handoffs}
-    if first:
-        for agent in run.twins:
-            tools += [guarded_tool(tool, pauses=False) for tool in agent.tools]
-            names.update(entry.tool_name for entry in agent.handoffs if isinstance(entry, Handoff))
-    hosted = set() if run.options.hosted_tools else _unreachable(run, tools, fields)
-    names.update(tool.name for tool in tools)
-    run.turn.require_tools(
-        names if first else None, elsewhere=run.options.other_tools, hosted=hosted
-    )
-    if first and request.tracing.include_data():
+    tools, described = list(request.tools), None
+    if not run.under_way:
+        names = set(offered)
+        listed = [tool for agent in run.agents for tool in (*agent.tools, *agent.handoffs)]
+        others = [t for t in listed if not isinstance(t, Agent) and name_of(t) not in names]
+        tools += [tool for tool in listed if not isinstance(tool, Handoff | Agent)]
+        described = [*offered, *map(describe, others)]
+    hosted = {f"the tools in the request's {name!r}" for name in fields & {"prompt", "tools"}}
+    # A sandbox adds its function tools after the agent has listed the guarded ones.
+    hosted.update(tool.name for tool in request.tools if real_tool(tool) is None)
+    hosted.update(tool.name for tool in tools if not isinstance(tool, FunctionTool))
+    if not run.options.hosted_tools:
+        _refuse_unguarded_agents(run, tools)
+    run.turn.require_tools(described, hosted=hosted)
+    if not run.under_way and request.tracing.include_data():
         _warn_of_tracing(run)
 
 
-def refuse_service_history(run: GuardedRun, cause: str) -> None:
+def refuse_service_history(run: RunContext, cause: str) -> None:
     if not run.options.service_history:
         raise run.turn.fail(
             ConfigError(
@@ -56,12 +57,10 @@ def _overridden(request: Request) -> set[str]:
     return {name for body in bodies if isinstance(body, Mapping) for name in body}
 
 
-def _unreachable(run: GuardedRun, tools: Iterable[Any], fields: set[str]) -> set[str]:
-    hosted = {f"the tools in the request's {name!r}" for name in fields & {"prompt", "tools"}}
+def _refuse_unguarded_agents(run: RunContext, tools: Iterable[Any]) -> None:
     for tool in tools:
-        if (guard := guard_of(tool)) is None:
-            hosted.add(tool.name)
-        elif guard.delegates and not isinstance(guard.original.on_invoke_tool, AgentInvoker):
+        real = real_tool(tool)
+        if real and real.delegates and not isinstance(real.original.on_invoke_tool, AgentInvoker):
             raise run.turn.fail(
                 ConfigError(
                     f"{tool.name} comes from agent.as_tool(), which runs that agent with no "
@@ -69,10 +68,9 @@ def _unreachable(run: GuardedRun, tools: Iterable[Any], fields: set[str]) -> set
                     "hosted_tools=True."
                 )
             )
-    return hosted
 
 
-def _warn_of_tracing(run: GuardedRun) -> None:
+def _warn_of_tracing(run: RunContext) -> None:
     trace = get_current_trace()
     guards = run.turn.guards_on("after_model", "on_output", "before_tool", "after_tool")
     if guards and trace is not None and trace.export() is not None:
