@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import (
@@ -61,6 +61,16 @@ class MessageCodec(Codec[Any]):
         if plain and isinstance(text := message.content, str):
             return Message(_ROLES[message.type], (text,) if text else (), source=message)
         return super().read(message)
+
+    def signatures(self, message: Any) -> Sequence[str]:
+        if isinstance(message.content, str):
+            return ()
+        return [*filter(None, map(_signature, message.content))]
+
+    def unsigned(self, message: Any) -> Any:
+        content = [block for block in message.content if not _signature(block)]
+        is_left = content or getattr(message, "tool_calls", None)
+        return message.model_copy(update={"content": content or ""}) if is_left else None
 
     def map(self, message: Any, visit: Visitor) -> Any:
         text: Callable[[str], str | None] = visit.text
@@ -188,6 +198,20 @@ def _thought(thought: Any, visit: Visitor) -> Any:
     holders = [thought, *(each for each in thought.values() if isinstance(each, dict))]
     signed = any(holder.get("signature") for holder in holders)
     return None if signed and new is not thought else new  # the signature would not match
+
+
+def _signature(block: Any) -> str:
+    """Of reasoning in Anthropic's, Bedrock's or the standard form; otherwise ""."""
+    if not isinstance(block, dict):
+        return ""
+    if block.get("type") == "non_standard":
+        return _signature(block.get("value"))
+    if block.get("type") == "redacted_thinking":
+        return str(block.get("data") or "")
+    holders = [block, *block.values()] if is_thought(block) else []
+    keys = ("signature", "redacted_content", "redactedContent")
+    found = (holder.get(key) for holder in holders if isinstance(holder, dict) for key in keys)
+    return str(next(filter(None, found), ""))
 
 
 def _invalid_call(call: Mapping[str, Any], visit: Visitor) -> dict[str, Any]:

@@ -33,6 +33,15 @@ class MessageCodec(Codec[Message]):
     def with_role(self, message: Message, role: str) -> Message:
         return edited(message, role=role)
 
+    def signatures(self, message: Message) -> Sequence[str]:
+        if message.role != "assistant":
+            return ()
+        return [c.protected_data for c in message.contents if c.protected_data and _is_bound(c)]
+
+    def unsigned(self, message: Message) -> Message | None:
+        contents = [content for content in message.contents if not _is_bound(content)]
+        return edited(message, contents=contents) if contents else None
+
     def read(self, message: Message) -> guardbus.Message:
         if len(message.contents) != 1 or not BOOKKEEPING.issuperset(message.additional_properties):
             return super().read(message)
@@ -93,6 +102,9 @@ class _ReplyCodec(Codec[ChatResponse[Any]]):
     def role(self, message: ChatResponse[Any]) -> str:
         return "assistant"
 
+    def signatures(self, message: ChatResponse[Any]) -> Sequence[str]:
+        return [each for part in message.messages for each in MESSAGES.signatures(part)]
+
     def map(self, message: ChatResponse[Any], visit: Visitor) -> ChatResponse[Any]:
         messages = [new for old in message.messages if (new := MESSAGES.map(old, visit))]
         metadata = message.additional_properties and map_metadata(
@@ -122,6 +134,11 @@ def without_payloads(messages: Sequence[Message]) -> list[Message]:
         clean = same and message.raw_representation is None
         cleared.append(message if clean else edited(message, contents=contents))
     return cleared
+
+
+def _is_bound(content: Content) -> bool:
+    """OpenAI's reasoning is bound to no request, and the calls after it need it."""
+    return content.type == "text_reasoning" and not (content.id or "").startswith("rs_")
 
 
 def _replayable(old: list[Content], new: list[Content]) -> list[Content]:

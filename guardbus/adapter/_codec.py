@@ -72,9 +72,20 @@ class Codec(ABC, Generic[M]):
         """A copy of `message` in another role. Without one, only its text and calls are kept."""
         return None
 
-    def view(self, messages: Sequence[M]) -> Messages[M]:
+    def signatures(self, message: M) -> Sequence[str]:
+        """The signatures of the reasoning in `message` that Anthropic's models have signed.
+
+        Define it and `unsigned`, and reasoning that a guard's change has voided is not sent again.
+        """
+        return ()
+
+    def unsigned(self, message: M) -> M | None:
+        """A copy of `message` without that reasoning, or None if nothing else is in it."""
+        return message
+
+    def view(self, messages: Sequence[M]) -> View[M]:
         """`messages` for an event. Each is translated only when a guard looks at it."""
-        return Messages(messages, self.read)
+        return View(messages, self)
 
     def restore(self, view: Messages[M], checked: Sequence[Message]) -> list[M]:
         """What the guards made of `view`, as the host's messages. Unchanged ones are the same."""
@@ -97,6 +108,7 @@ class Codec(ABC, Generic[M]):
         found: Any = self._reader(reply, _OF_A_REPLY).found
         parts = TextParts(found.pop("parts", ()))
         found["extras"] += parts.extras
+        found["signatures"] = [each for message in reply for each in self.signatures(message)]
         return ModelResult(call, parts.text, usage=usage, **found, **about)
 
     @_blaming_the_adapter
@@ -162,6 +174,17 @@ class Codec(ABC, Generic[M]):
         if added := writer.additions():
             written[-1:] = self.add(written[-1] if written else None, added)
         return written
+
+
+class View(Messages[M]):
+    """A host's messages, with the codec that translates them."""
+
+    __slots__ = ("codec", "hosts")
+
+    def __init__(self, hosts: Sequence[M], codec: Codec[M]) -> None:
+        super().__init__(hosts, codec.read)
+        self.hosts = hosts
+        self.codec = codec
 
 
 class _Several(list[Any]):
