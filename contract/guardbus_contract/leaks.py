@@ -3,6 +3,7 @@
 import gc
 import logging
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
 
 _CODE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, CodeType, FrameType)
 
@@ -11,13 +12,13 @@ def holds(root: object, *secrets: str | bytes) -> bool:
     """Whether a secret is in any string or bytes that can be reached from `root` through data."""
     texts = [each for each in secrets if isinstance(each, str)]
     raw = [each.encode() if isinstance(each, str) else each for each in secrets]
-    seen: set[int] = set()
-    waiting = [root]
+    seen: dict[int, object] = {}  # holds each, so that its id is not used again
+    waiting: list[Any] = [root]
     while waiting:
         value = waiting.pop()
         if id(value) in seen or isinstance(value, (*_CODE, logging.Logger)):
             continue
-        seen.add(id(value))
+        seen[id(value)] = value
         if isinstance(value, str) and any(text in value for text in texts):
             return True
         if isinstance(value, (bytes, bytearray)) and any(each in value for each in raw):
@@ -25,4 +26,6 @@ def holds(root: object, *secrets: str | bytes) -> bool:
         waiting += gc.get_referents(value)
         if isinstance(value, dict):
             waiting += value  # the collector skips keys that are all strings
+        elif type(value).__name__ == "DataFrame":  # and the cells of a table
+            waiting += value.to_numpy().tolist()
     return False

@@ -2,10 +2,15 @@
 
 import base64
 import random
-from collections import deque
+import sqlite3
+from collections import OrderedDict, UserList, deque
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field, make_dataclass
 from datetime import date
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import PurePosixPath
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -45,10 +50,13 @@ class Sample:
         self.file = template.format(self.text).encode(chance.choice(_ENCODINGS))
         self.base64 = base64.b64encode(self.file).decode()
         self.uri = f"data:{self.media_type};base64,{self.base64}"
+        #: A value of the less usual kinds: rows, tables, cycles, and objects that misbehave.
+        self.odd_value = self._nested(_ODD_HOLDERS, chance.choice(_ODD_LEAVES)(self.text))
 
-    def _nested(self, holders: tuple[Callable[[str, Any], Any], ...]) -> Any:
+    def _nested(self, holders: tuple[Callable[[str, Any], Any], ...], value: Any = None) -> Any:
         chance = self._random
-        value = chance.choice([self.text, self.text, {ADDRESS: 1}])
+        if value is None:
+            value = chance.choice([self.text, self.text, {ADDRESS: 1}])
         for _ in range(chance.randint(1, 3)):
             value = chance.choice(holders)(chance.choice(_KEYS), value)
         return value
@@ -81,6 +89,48 @@ class _Summary(BaseModel):
         return repr(self.value)
 
 
+class _Slotted:
+    __slots__ = ("_contact", "unset")
+
+    def __init__(self, value: Any) -> None:
+        self._contact = value
+
+    def __str__(self) -> str:
+        return f"Slotted({self._contact!r})"
+
+
+class _Broken(_Opaque):
+    def __repr__(self) -> str:
+        raise LookupError("The session is closed.")
+
+    @property
+    def owner(self) -> str:
+        raise LookupError("The session is closed.")
+
+
+class _Text(str):
+    __slots__ = ()
+
+
+def _cycle(key: str, value: Any) -> Any:
+    entry = SimpleNamespace(**{key: value})
+    entry.siblings = [entry]
+    return entry
+
+
+def _rows(text: str) -> list[sqlite3.Row]:
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        return database.execute("SELECT 7 AS id, ? AS note", (text,)).fetchall()
+
+
+def _table(text: str) -> Any:
+    """The text is in a row that the table's printed form leaves out."""
+    notes = ["none"] * 50 + [text] + ["none"] * 49
+    columns = {"id": list(range(100)), "note": notes}
+    return import_module("pandas").DataFrame(columns) if find_spec("pandas") else columns
+
+
 _JSON_HOLDERS: tuple[Callable[[str, Any], Any], ...] = (
     lambda key, value: {key: value},
     lambda key, value: {"type": "entry", key: value, "count": 2},
@@ -96,6 +146,20 @@ _PYTHON_HOLDERS: tuple[Callable[[str, Any], Any], ...] = (
     lambda key, value: _Opaque(value),
     lambda key, value: [_Row(value)],
     lambda key, value: _Summary(value=value),
+)
+_ODD_LEAVES: tuple[Callable[[str], Any], ...] = (
+    *(str, str.encode, _Text, PurePosixPath, ValueError, _rows, _table),
+    lambda text: {text},
+    lambda text: {(1, text): 1},
+)
+_ODD_HOLDERS: tuple[Callable[[str, Any], Any], ...] = (
+    lambda key, value: [value],
+    lambda key, value: {None: 1, 2.5: value},
+    lambda key, value: OrderedDict({key: value}),
+    lambda key, value: UserList([value]),
+    lambda key, value: _Slotted(value),
+    lambda key, value: _Broken(value),
+    _cycle,
 )
 
 Shape: TypeAlias = Callable[[Sample], Any]

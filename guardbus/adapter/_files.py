@@ -8,13 +8,12 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from guardbus._types.values import Refused
+from guardbus._types.values import Refused, has_control_code
 
 MAX_FILE_BYTES = 32 * 2**20
 
 # A PDF may look like text, but its words are packed, and its offsets do not survive a rewrite.
 _is_binary = re.compile(r"(image|audio|video|font)\b(?!.*\+xml)|application/pdf", re.I).match
-_control_code = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]").search
 _charset = re.compile(r"charset=\"?([\w-]+)", re.I).search
 
 
@@ -40,7 +39,7 @@ def text_file(data: str | bytes, media_type: str) -> TextFile | None:
         text = raw.decode(encoding, "surrogateescape")  # other 8-bit text keeps its bytes
     except (ValueError, LookupError):
         return None
-    if "\0" in text if media_type.startswith("text/") else _control_code(text):
+    if "\0" in text if media_type.startswith("text/") else has_control_code(text):
         return None
 
     def encode(changed: str) -> str | bytes:

@@ -9,7 +9,11 @@ from guardbus_guards import PII
 
 SEEDS = 6
 EVERYWHERE = {"text": lambda sample: sample.text}
-AS_RESULTS = {"json": lambda sample: sample.json, "value": lambda sample: sample.value}
+AS_RESULTS = {
+    "json": lambda sample: sample.json,
+    "value": lambda sample: sample.value,
+    "odd value": lambda sample: sample.odd_value,
+}
 HOOKS = {"inputs": ["on_input"], "results": ["after_tool"], "replies": ["after_model"]}
 
 

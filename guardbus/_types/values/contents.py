@@ -6,6 +6,8 @@ Each is read and filled through its built-in base, so a subclass can neither hid
 from __future__ import annotations
 
 import io
+import json
+import re
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from contextlib import closing
@@ -15,6 +17,9 @@ from types import BuiltinFunctionType, MappingProxyType
 from typing import Any, NamedTuple
 
 _NO_INSTANCES = 1 << 7  # the flag of a built-in class that Python code cannot call
+
+#: Text has none of these. Tabs, line ends and the escape of terminal colours are not among them.
+has_control_code = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]").search
 
 
 class Contents(NamedTuple):
@@ -66,10 +71,36 @@ def _called(value: Any, data: Any) -> Any:
 
 
 def _decoded(value: Any) -> str:
-    text = str(value, "utf-8")
-    if "\0" in text:
+    text = str(value, _encoding(value))
+    if has_control_code(text):
         raise ValueError("binary data")
     return text
+
+
+def _encoded(value: Any, text: str) -> bytes:
+    return text.encode(_encoding(value))
+
+
+def _encoding(value: Any) -> str:
+    return json.detect_encoding(bytes(value[:4]))
+
+
+def _make_bytearray(value: Any, text: str) -> Any:
+    new = _new(value)
+    bytearray.extend(new, _encoded(value, text))
+    return new
+
+
+def _read_element(element: Any) -> list[Any]:
+    """The tag labels the text, as a key does its value."""
+    return [{element.tag: element.text}, element.attrib, element.tail, [*element]]
+
+
+def _make_element(element: Any, data: list[Any]) -> Any:
+    [(tag, text)] = data[0].items()
+    new = element.makeelement(tag, data[1])
+    new.text, new.tail, new[:] = text, data[2], data[3]
+    return new
 
 
 def _blank_defaultdict(value: Any, _: Any) -> Any:
@@ -158,13 +189,13 @@ CONTENTS: dict[type | str, Contents] = {
     set: Contents(lambda value: Members(set.__iter__(value)), _blank, set.update),
     frozenset: Contents(lambda value: Members(frozenset.__iter__(value)), _new),
     str: Contents(str.__str__, _new),
-    bytes: Contents(_decoded, lambda value, text: _new(value, text.encode())),
-    bytearray: Contents(_decoded, _blank, lambda new, text: bytearray.extend(new, text.encode())),
-    memoryview: Contents(_decoded, lambda _, text: memoryview(text.encode()), whole=True),
+    bytes: Contents(_decoded, lambda value, text: _new(value, _encoded(value, text))),
+    bytearray: Contents(_decoded, _make_bytearray),
+    memoryview: Contents(_decoded, lambda view, text: memoryview(_encoded(view, text)), whole=True),
     io.StringIO: Contents(io.StringIO.getvalue, _make_buffer, whole=True),
     io.BytesIO: Contents(
         lambda buffer: _decoded(buffer.getvalue()),
-        lambda buffer, text: _make_buffer(buffer, text.encode()),
+        lambda buffer, text: _make_buffer(buffer, _encoded(buffer.getvalue(), text)),
         whole=True,
     ),
     BaseException: Contents(_read_error, _blank, _fill_error),
@@ -176,6 +207,7 @@ CONTENTS: dict[type | str, Contents] = {
     "sqlite3.Row": Contents(
         lambda row: [{name: cell} for name, cell in zip(row.keys(), row, strict=True)], _make_row
     ),
+    "xml.Element": Contents(_read_element, _make_element),
     **dict.fromkeys(("pathlib.PurePath", "uuid.UUID", "ipaddress._IPAddressBase"), _SPELT),
     **dict.fromkeys(("httpx.URL", "httpx2.URL", "yarl.URL", "starlette.URL"), _SPELT),
     **dict.fromkeys(("pydantic.AnyUrl", "pydantic._BaseMultiHostUrl", "pydantic_core.Url"), _SPELT),

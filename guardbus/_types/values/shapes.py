@@ -1,20 +1,22 @@
 """Where the instances of a class keep their text, worked out once for each class.
 
 An object has up to three kinds of place. Its contents and its attributes can be set in a copy.
-Its views, such as its `repr()` or a computed field, can only be read.
+Its views, such as its `repr()` or a property, can only be read.
 """
 
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from datetime import date, time, timedelta, tzinfo
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
+from inspect import iscoroutinefunction
 from numbers import Number
-from operator import attrgetter, methodcaller
+from operator import methodcaller
 from types import MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -40,6 +42,9 @@ _RESOURCES = {
 # Names that hold a library's bookkeeping, or the object on which a look-up failed.
 _NOT_DATA = {("pydantic.BaseModel", "__pydantic_fields_set__"), ("builtins.AttributeError", "obj")}
 _STOCK_MODULES = {"builtins", "collections", "types", "pydantic.main", "pydantic.root_model"}
+_STOCK_PACKAGES = {*sys.stdlib_module_names, "pydantic"}
+_SCALAR_TYPES = (type(None), str, bytes, Number, date, time, timedelta, Enum)
+_DATA_DEPTH = 4
 _CONSTANT_TYPES = (str, bytes, dict, list, tuple, set, frozenset)
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _NAME_ONLY = re.compile(r"<[\w.<> ]+ at 0x[0-9a-fA-F]+>")
@@ -47,7 +52,11 @@ _NAME_ONLY = re.compile(r"<[\w.<> ]+ at 0x[0-9a-fA-F]+>")
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """`opaque` says that an instance may hold more than can be read."""
+    """`opaque` says that an instance may hold more than can be read.
+
+    `lazy` names the attributes that are computed on first use, which is left to the holder.
+    `closable` says that an instance is a resource, unless its attributes are all plain data.
+    """
 
     contents: Contents = OBJECT
     slots: tuple[Any, ...] = ()
@@ -56,6 +65,13 @@ class Shape:
     views: tuple[View, ...] = ()
     opaque: bool = False
     may_be_empty: bool = True
+    lazy: frozenset[str] = frozenset()
+    closable: bool = False
+
+    def of(self, value: Any) -> Shape:
+        if self.closable and not all(map(_is_data, self.attributes(value).values())):
+            return _RESOURCE
+        return self
 
     def attributes(self, value: Any) -> Fields:
         found = Fields({name: getattr(type(value), name) for name in self.constants})
@@ -124,26 +140,33 @@ def shape_of(kind: type) -> Shape:
         return Shape(contents)
     record = is_dataclass(kind) or _is_model(kind) or hasattr(kind, "__attrs_attrs__")
     plain = contents is OBJECT and not record
-    if not _RESOURCES.isdisjoint(lineage) or (plain and _has(kind, *_RESOURCE_METHODS)):
-        return Shape(views=(_repr, _str), opaque=True)
+    native = any(is_native(base) for base in kind.__mro__ if base not in (object, SimpleNamespace))
+    closable = plain and _has(kind, *_RESOURCE_METHODS)
+    if not _RESOURCES.isdisjoint(lineage) or (closable and (native or _has(kind, "__del__"))):
+        return _RESOURCE
 
+    members = _public_members(kind)
     views = [*_printed(kind), *_computed(kind)]
-    opaque = _has(kind, "__next__", "__aiter__", "__await__")
+    opaque = closable or _has(kind, "__next__", "__aiter__", "__await__")
     if contents is OBJECT:
-        if any(is_native(base) for base in kind.__mro__ if base not in (object, SimpleNamespace)):
+        if native:
             views, opaque = [_repr, _str], opaque or not _is_collection(kind)
-        elif plain and _has(kind, "__iter__") and not _has(kind, "__len__"):
+        elif plain and _has(kind, "__iter__") and not _is_collection(kind):
             opaque = True
-        if _is_collection(kind) and not _is_stock_collection(kind):
+        if _is_collection(kind) and not _is_stock_collection(kind) and not closable:
             views.append(_items)
+    if not opaque:  # a property of a stream may well read from it
+        views += [partial(_property, name) for name in members if _is_getter(members[name])]
     return Shape(
         contents,
         slots=tuple(_slots(kind)),
-        constants=() if _is_model(kind) else _constants(kind),
+        constants=() if _is_model(kind) else _constants(members),
         has_dict=kind.__dictoffset__ != 0,
         views=tuple(views),
         opaque=opaque,
         may_be_empty=not plain or bool(views) or kind is SimpleNamespace,
+        lazy=frozenset(name for name in members if isinstance(members[name], cached_property)),
+        closable=closable,
     )
 
 
@@ -160,7 +183,9 @@ def _is_model(kind: type) -> bool:
 
 
 def _is_collection(kind: type) -> bool:
-    return _has(kind, "__len__") and _has(kind, "__iter__") and not _has(kind, "__next__")
+    """Whether it can be iterated without being used up."""
+    sized = _has(kind, "__len__") and _has(kind, "__getitem__", "__contains__")
+    return sized and _has(kind, "__iter__") and not _has(kind, "__next__")
 
 
 def _is_stock_collection(kind: Any) -> bool:
@@ -177,14 +202,41 @@ def _slots(kind: type) -> Iterable[Any]:
                     yield slot
 
 
-def _constants(kind: type) -> tuple[str, ...]:
-    """Public data that the class holds for its instances."""
-    members = {name: item for base in kind.__mro__[::-1] for name, item in vars(base).items()}
-    return tuple(
-        name
-        for name, item in members.items()
-        if type(item) in _CONSTANT_TYPES and not name.startswith("_")
-    )
+def _public_members(kind: type) -> dict[str, Any]:
+    """Those of the class and its bases, apart from pydantic's and the standard library's."""
+    return {
+        name: item
+        for base in kind.__mro__[::-1]
+        if base is kind or _name(base).partition(".")[0] not in _STOCK_PACKAGES
+        for name, item in vars(base).items()
+        if not name.startswith("_")
+    }
+
+
+def _constants(members: dict[str, Any]) -> tuple[str, ...]:
+    """Data that the class holds for its instances."""
+    return tuple(name for name, item in members.items() if type(item) in _CONSTANT_TYPES)
+
+
+def _is_getter(member: Any) -> bool:
+    return isinstance(member, property) and not iscoroutinefunction(member.fget)
+
+
+def _is_data(value: Any, depth: int = 0) -> bool:
+    kind: type = type(value)
+    if kind in (dict, list, tuple, set, frozenset):
+        items = [*value, *value.values()] if kind is dict else value
+        return depth < _DATA_DEPTH and all(_is_data(item, depth + 1) for item in items)
+    return issubclass(kind, _SCALAR_TYPES)
+
+
+def _property(name: str, value: Any) -> Fields | None:
+    """Only plain data is read: a property can make new objects without end, as `parent` does."""
+    return Fields({name: found}) if _is_data(found := getattr(value, name)) else None
+
+
+def _field(name: str, value: Any) -> Fields:
+    return Fields({name: getattr(value, name)})
 
 
 def _printed(kind: type) -> tuple[View, ...]:
@@ -207,10 +259,7 @@ def _computed(kind: type) -> list[View]:
     """What pydantic would add when it serialises an instance."""
     if (decorators := getattr(kind, "__pydantic_decorators__", None)) is None:
         return []
-    views: list[View] = [
-        lambda value, name=name: Fields({name: attrgetter(name)(value)})  # type: ignore[misc]
-        for name in decorators.computed_fields
-    ]
+    views: list[View] = [partial(_field, name) for name in decorators.computed_fields]
     if decorators.field_serializers or decorators.model_serializers:
         views.append(methodcaller("model_dump", mode="json", warnings=False))
     return views
@@ -235,3 +284,6 @@ def _items(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value.items())
     return [item for _, item in zip(range(MAX_ITEMS + 1), value, strict=False)]
+
+
+_RESOURCE = Shape(views=(_repr, _str), opaque=True)

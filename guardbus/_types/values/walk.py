@@ -35,6 +35,7 @@ _DICTS = frozenset({dict, FrozenDict, Fields})
 _LISTS = frozenset({list, FrozenList, tuple, Members})
 _EMPTY = frozenset({type(None), bool})
 _SCALARS = _EMPTY | {int, float}
+_LEAVES = _SCALARS | {str}
 _LARGEST_NUMBER = 10**40
 _OPEN = object()  # stands for the result of a part that the walk is still inside
 
@@ -47,6 +48,8 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     """
     if type(value) is str:
         return value if (new := change(value)) == value else _checked(new)
+    if type(value) is tuple and len(value) == 1 and type(text := value[0]) is str:  # most messages
+        return value if (new := change(text)) == text else (_checked(new),)
     return _Walk(change, False).run(value)
 
 
@@ -63,11 +66,15 @@ def map_values(value: Any, change: Callable[[str, str], str]) -> Any:
 
 def unread_in(value: Any) -> tuple[str, ...]:
     """The class name of each part of `value` that cannot be read. Raises as `map_strings` does."""
-    if value is None or type(value) is str:
+    if value is None or type(value) is str or (type(value) is FrozenDict and _is_flat(value)):
         return ()
     walk = _Walk(str, False)
     walk.run(value)
     return walk.unread()
+
+
+def _is_flat(entries: dict[Any, Any]) -> bool:
+    return _LEAVES.issuperset(map(type, (*entries, *entries.values())))
 
 
 def _checked(text: object) -> str:
@@ -77,16 +84,17 @@ def _checked(text: object) -> str:
 
 
 class _Walk:
+    _left = MAX_ITEMS
+    _cyclic = False
+    _blanks: dict[object, Any] | None = None
+
     def __init__(self, change: Callable[..., str], labelled: bool) -> None:
         self._change = change
         self._labelled = labelled
-        self._left = MAX_ITEMS
         self._results: dict[object, Any] = {}
         self._originals: list[Any] = []  # kept alive, so that no id is used twice
         self._names: set[str] = set()  # keys that are known to name a field
         self._edits: dict[tuple[str, str], str] = {}
-        self._cyclic = False
-        self._blanks: dict[object, Any] | None = None
         self._unread: list[str] = []
         self._unverified: list[tuple[Shape, Any, Any, Any]] = []
 
@@ -248,7 +256,7 @@ class _Walk:
 
     def _object(self, value: Any, label: str, depth: int, key: object) -> Any:
         kind: type = type(value)
-        shape = shape_of(kind)
+        shape = shape_of(kind).of(value)
         opaque = shape.opaque
         try:
             data = shape.contents.read(value)
@@ -257,7 +265,7 @@ class _Walk:
         except Exception:  # such as bytes that are not text
             data, opaque = None, True
         attributes, shown = shape.attributes(value), shape.shown(value)
-        if opaque or not (attributes or shape.may_be_empty):
+        if opaque or not (attributes or shape.may_be_empty) or not shape.lazy <= attributes.keys():
             self._unread.append(kind.__name__)
         new_data = self._value(data, label, depth - 1)
         new_attributes = self._dict(attributes, "", depth, None) if attributes else attributes
