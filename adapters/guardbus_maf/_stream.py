@@ -86,6 +86,10 @@ class StreamedExchange:
                 else:
                     self._held.append(update)
             return await stream.get_final_response()
+        except BaseException:
+            unfed = self._held if self._turn.judges_replies else [*self._shown, *self._held]
+            self._release.hear("".join(update.text for update in unfed))
+            raise
         finally:
             with anyio.CancelScope(shield=True):
                 await stream.close()

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from guardbus._types.errors import ConfigError
-from guardbus._types.events import ModelCall, ModelResult
+from guardbus._types.events import ModelCall, ModelResult, Tool
 
 Schema: TypeAlias = Mapping[str, Any]
 
@@ -40,6 +40,67 @@ def require_fit(tool: str, args: Mapping[str, Any], schema: Schema) -> None:
     )
 
 
+def require_argument(
+    tool: Tool, path: Sequence[str], *, by: str, types: Collection[str] = ()
+) -> None:
+    """Raise `ConfigError` if the schema of `tool` rules an argument out. For `Guard.on_tools`.
+
+    `path` has the argument's name, and then a key or an index for each step into it. `by` is what
+    names the argument, for the message. If `types` are given, such as `["number", "integer"]`, the
+    argument must allow one of them. Whatever the schema leaves open passes.
+    """
+    root = tool.parameters
+    found = _shapes([root], root)
+    problem = f"{by} names the argument {'.'.join(path)!r} of {tool.name!r}"
+    for depth, step in enumerate(path):
+        members = [member for shape in found for member in _members(shape, step)]
+        if not members:
+            where = repr(".".join(path[:depth])) if depth else "the tool"
+            raise ConfigError(f"{problem}, but {where} {_offer(found)}. Correct the name.")
+        found = _shapes(members, root)
+    if types and not any(_allows(shape, kind) for shape in found for kind in types):
+        raise ConfigError(f"{problem}, whose type is not {' or '.join(types)}. Name one that is.")
+
+
+def _shapes(schemas: Sequence[Any], root: Schema) -> list[Schema]:
+    shapes = (shape for each in schemas for shape in _alternatives(each, root, frozenset()))
+    return list(shapes) or [{}]
+
+
+def _allows(shape: Schema, kind: str) -> bool:
+    return kind in shape.get("type", kind)
+
+
+def _members(shape: Schema, step: str) -> Iterator[Any]:
+    """The schemas that `step` may lead to."""
+    if _allows(shape, "object"):
+        if step in shape.get("properties", ()):
+            yield shape["properties"][step] or {}
+        elif shape.keys() & {"allOf", "anyOf", "oneOf"}:  # which may declare more
+            yield {}
+        elif (others := _others(shape)) is not False:
+            yield {} if others is True else others
+    if _allows(shape, "array") and step.removeprefix("-").isdecimal():
+        yield from shape.get("prefixItems", ())
+        items = shape.get("items")
+        yield items if isinstance(items, Mapping) else {}
+
+
+def _offer(shapes: Sequence[Schema]) -> str:
+    if names := {name: None for shape in shapes for name in shape.get("properties", ())}:
+        return f"has only {', '.join(names)}"
+    if any("array" in shape.get("type", ()) for shape in shapes):
+        return "is a list, whose items are numbered from 0"
+    return "has no such part"
+
+
+def _others(schema: Schema) -> Any:
+    """The schema of the keys that are not declared, or False if there can be none."""
+    # JSON Schema allows other keys by default, but a tool that lists its own does not use them.
+    is_open = "properties" not in schema or "patternProperties" in schema
+    return schema.get("additionalProperties", is_open)
+
+
 def misfit_call(request: ModelCall, raw: object, checked: ModelResult) -> str | None:
     """The name of a tool whose call in a reply got an undeclared argument from a guard."""
     sent = {call.id: call.args for call in getattr(raw, "tool_calls", ())}
@@ -66,9 +127,7 @@ def _undeclared_members(value: Any, schema: Schema, root: Schema) -> int:
     if not isinstance(value, Mapping):
         return sum(_undeclared(item, schema.get("items"), root) for item in value)
     declared = schema.get("properties", {})
-    # JSON Schema allows other keys by default, but a tool that lists its own does not use them.
-    is_open = "properties" not in schema or "patternProperties" in schema
-    others = schema.get("additionalProperties", is_open)
+    others = _others(schema)
     return sum(
         _undeclared(item, declared.get(key, others), root)
         if key in declared or others is not False

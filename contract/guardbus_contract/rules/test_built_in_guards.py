@@ -14,6 +14,7 @@ from guardbus_guards import (
     Retry,
     SafeErrors,
     SpendCap,
+    Tokens,
     ToolAmount,
     TrimHistory,
 )
@@ -119,6 +120,23 @@ async def test_a_misspelt_tool_in_a_guards_own_options_is_refused(host, guard):
     with pytest.raises(ConfigError, match="refnud"):
         await host.agent(Bus([guard]), [refunds(840), "Done."], tools.all).run("Hi")
     assert tools.ran == []
+
+
+async def test_a_misspelt_argument_of_a_tool_amount_is_refused(host):
+    tools, cap = Tools(), SpendCap(500, ToolAmount("refund", "amonut"), per="run")
+    with pytest.raises(ConfigError, match=r"'amonut' of 'refund', but the tool has only amount"):
+        await host.agent(Bus([cap]), [refunds(840), "Done."], tools.all).run("Hi")
+    assert tools.ran == []
+
+
+@pytest.mark.parametrize("judged", [False, True])
+async def test_a_stream_that_breaks_is_charged_for_the_text_that_came(streaming_host, judged):
+    streaming_host.require("incremental")
+    cap = SpendCap(10**6, Tokens())
+    bus = Bus([cap, *[PII()] * judged], store=":memory:")
+    with pytest.raises(ConnectionError):
+        await streaming_host.agent(bus, [["word " * 6000, ConnectionError()]]).run("Hi")
+    assert (await cap.account(bus).balance()).used > 6000
 
 
 async def test_trimming_keeps_calls_with_their_results_and_the_stored_history_whole(host):

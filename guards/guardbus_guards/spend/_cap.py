@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
@@ -16,11 +16,13 @@ from guardbus import (
     Bus,
     ConfigError,
     Deny,
+    Flag,
     Guard,
     GuardFailed,
     ModelCall,
     Run,
     Settlement,
+    Tool,
     ToolCall,
     Verdict,
 )
@@ -28,8 +30,8 @@ from guardbus import (
 from ._account import Account
 from ._amounts import ZERO, Amount, Number, add, plain, setting, subtract, to_amount
 from ._ledger import Ledger, Pending, Refused
-from ._meters import Meter, checked
-from ._model_meters import ModelCost
+from ._meters import Meter, ToolAmount, checked
+from ._model_meters import ModelCost, charge_for
 from ._scopes import locate, store_of_run
 from ._windows import parse_window
 
@@ -101,6 +103,10 @@ class SpendCap(Guard):
         if shown and (ToolCall not in self.reserves_for or (tools and shown.isdisjoint(tools))):
             raise ConfigError(f"tools= leaves the meter {self._meter.name!r} no tool to count.")
 
+    def on_tools(self, tools: Sequence[Tool], /) -> None:
+        if isinstance(self._meter, ToolAmount):
+            self._meter.check_tools(tools)
+
     def named_tools(self) -> tuple[str, ...]:
         return tuple(self._meter.tools)
 
@@ -138,14 +144,14 @@ class SpendCap(Guard):
             return self._refusal(refused, call, most)
         return None if pending is None else self._finish_reserving(pending, attempt, run, most)
 
-    def settle(self, settlement: Settlement, run: Run, /) -> Awaitable[None] | None:
+    def settle(self, settlement: Settlement, run: Run, /) -> Flag | Awaitable[Flag | None] | None:
         attempt = settlement.attempt
         if not self._meter.counts(attempt.call):
             return None
-        cost = self._cost(settlement)
+        cost, flag = self._cost(settlement)
         store, subject = locate(run, self._per)
         pending = self._ledger.settle(store, subject, attempt.id, cost)
-        return None if pending is None else self._finish_settling(pending, attempt, run, cost)
+        return flag if pending is None else self._finish_settling(pending, attempt, run, cost, flag)
 
     async def _finish_reserving(
         self, pending: Pending, attempt: Attempt, run: Run, amount: Decimal
@@ -162,14 +168,19 @@ class SpendCap(Guard):
         return None
 
     async def _finish_settling(
-        self, pending: Pending | None, attempt: Attempt, run: Run, cost: Decimal | None
-    ) -> None:
+        self,
+        pending: Pending | None,
+        attempt: Attempt,
+        run: Run,
+        cost: Decimal | None,
+        flag: Flag | None,
+    ) -> Flag | None:
         # The call has been made, so a short outage is worth waiting out.
         give_up = monotonic() + self.guard_options.timeout / 2
         while pending is not None:
             try:
                 await pending
-                return
+                break
             except anyio.get_cancelled_exc_class():  # As when the event loop shuts down.
                 await self._clean_up(attempt, run, cost)
                 raise
@@ -178,6 +189,7 @@ class SpendCap(Guard):
                     raise _out_of_reach(error, "the call's hold stays charged") from error
             await anyio.sleep(_RETRY_SECONDS)
             pending = self._ledger.settle(*locate(run, self._per), attempt.id, cost)
+        return flag
 
     async def _clean_up(self, attempt: Attempt, run: Run, cost: Decimal | None) -> None:
         """One last, short try at settling a hold that would otherwise be left behind."""
@@ -190,11 +202,11 @@ class SpendCap(Guard):
         options = self.guard_options
         return Ledger.of(self._meter.name, self._per, self._window, options.name, options.shadow)
 
-    def _cost(self, settlement: Settlement) -> Decimal | None:
+    def _cost(self, settlement: Settlement) -> tuple[Decimal | None, Flag | None]:
         if settlement.status == "not_started":
-            return ZERO
-        cost = None if settlement.result is None else self._meter.cost(settlement.result)
-        return None if cost is None else self._amount(cost)
+            return ZERO, None
+        cost, flag = charge_for(self._meter, settlement)
+        return None if cost is None else self._amount(cost), flag
 
     def _amount(self, measured: object) -> Amount:
         if (amount := to_amount(measured)) is None:

@@ -6,11 +6,22 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from inspect import iscoroutinefunction
 from typing import Any, Never, TypeAlias
 
-from guardbus import ConfigError, Deny, Fail, ModelCall, ToolCall, ToolResult
+from guardbus import (
+    ConfigError,
+    Deny,
+    Fail,
+    ModelCall,
+    Tool,
+    ToolCall,
+    ToolResult,
+    require_argument,
+)
 
 from ._amounts import Number, to_amount
 
 Estimate: TypeAlias = Number | tuple[Number, Number] | Deny
+
+_NUMERIC = ("number", "integer", "string")
 
 
 class Meter(ABC):
@@ -117,6 +128,12 @@ class ToolAmount(Meter):
             "invalid_amount",
             f"{what} is missing. If {tool!r} has no such argument, its ToolAmount is wrong.",
         )
+
+    def check_tools(self, tools: Sequence[Tool], /) -> None:
+        """Raise `ConfigError` if the tool is among `tools` and its schema lacks the argument."""
+        for tool in tools:
+            if tool in self.tools and self._read is None:
+                require_argument(tool, self._path, by="ToolAmount", types=_NUMERIC)
 
     def estimate(self, call: ToolCall, /) -> Estimate:
         try:

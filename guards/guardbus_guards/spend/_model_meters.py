@@ -3,21 +3,15 @@
 from collections.abc import Mapping
 from importlib.util import find_spec
 
-from guardbus import ConfigError, Deny, ModelCall, ModelResult
+from guardbus import ConfigError, Deny, Flag, ModelCall, ModelResult, Settlement
 
 from ._amounts import Number
+from ._listings import find_listing
 from ._meters import Estimate, Meter
-from ._prices import EXAMPLE, Price, parse_prices, published_price
-from ._usage import billed, prompt_bound
+from ._prices import EXAMPLE, Price, PublishedPrice, parse_prices
+from ._usage import billed, estimated, prompt_bound, reply_range
 
-_ASSUMED_REPLY = 1024
-
-
-def _reply_range(call: ModelCall) -> tuple[int, int]:
-    """The tokens that the reply must have room for, and the tokens to hold for it."""
-    if isinstance(call.max_tokens, int) and call.max_tokens > 0:
-        return call.max_tokens, call.max_tokens
-    return 1, _ASSUMED_REPLY
+_ESTIMATED = Flag("usage_estimated")
 
 
 class Tokens(Meter):
@@ -27,20 +21,22 @@ class Tokens(Meter):
     measures = (ModelCall,)
 
     def estimate(self, call: ModelCall, /) -> Estimate:
-        prompt, (least, most) = prompt_bound(call), _reply_range(call)
+        prompt, (least, most) = prompt_bound(call), reply_range(call)
         return prompt + least, prompt + most
 
     def cost(self, result: ModelResult, /) -> Number | None:
-        counts = billed(result)
-        return None if counts is None else counts.total
+        if (counts := billed(result)) is not None:
+            return counts.prompt + counts.reply
+        tokens = estimated(result)
+        return None if tokens is None else sum(tokens)
 
 
 class ModelCost(Meter):
     """What model calls cost. A model with no known price is refused.
 
     `prices` maps a model's exact name to its prices per million tokens: `input` and `output`, and
-    optionally `cached_input`, `cache_write` and `reasoning`. Other models are looked up in
-    genai-prices (the `prices` extra), in US dollars.
+    optionally `cached_input`, `cache_write`, `cache_write_1h`, `input_audio`, `output_audio` and
+    `reasoning`. Other models are looked up in genai-prices (the `prices` extra), in US dollars.
     """
 
     name = "model_cost"
@@ -60,26 +56,41 @@ class ModelCost(Meter):
         return tuple(self._prices)
 
     def estimate(self, call: ModelCall, /) -> Estimate:
-        prompt, (least, most) = prompt_bound(call), _reply_range(call)
-        if (price := self._price(prompt, call.model, or_shorter=True)) is None:
+        if (price := self._price(call)) is None:
             return _unpriced(call.model)
-        return price.at_most(prompt, least), price.at_most(prompt, most)
+        prompt, (least, most), tier = prompt_bound(call), reply_range(call), call.service_tier
+        return price.at_most(prompt, least, tier), price.at_most(prompt, most, tier)
 
     def cost(self, result: ModelResult, /) -> Number | None:
-        if (counts := billed(result)) is None:
-            return None
-        if not counts.total:
+        counts = billed(result)
+        if counts is not None and not (counts.prompt or counts.reply):
             return 0
-        price = self._price(counts.prompt, result.model, result.call.model)
-        return None if price is None else price.of(counts)
+        if (price := self._price(result.call, result.model)) is None:
+            return None
+        tier = (result.usage and result.usage.service_tier) or result.call.service_tier
+        if counts is not None:
+            return price.of(counts, tier)
+        tokens = estimated(result)
+        return None if tokens is None else price.at_most(*tokens, tier)
 
-    def _price(self, prompt: int, *names: str | None, or_shorter: bool = False) -> Price | None:
-        models = [name for name in names if name]
-        for model in models:
+    def _price(self, call: ModelCall, answered: str | None = None) -> Price | None:
+        for model in (answered, call.model):
             if model in self._prices:
                 return self._prices[model]
-        published = (published_price(model, prompt, or_shorter=or_shorter) for model in models)
-        return next(filter(None, published), None)
+        listing = find_listing(call, answered)
+        return listing and PublishedPrice(listing)
+
+
+def charge_for(meter: Meter, settlement: Settlement) -> tuple[Number | None, Flag | None]:
+    """The cost of an attempt that started, or None for its hold; and a flag if it is a guess."""
+    result, call = settlement.result, settlement.attempt.call
+    if not (isinstance(meter, Tokens | ModelCost) and isinstance(call, ModelCall)):
+        return None if result is None else meter.cost(result), None
+    if settlement.streamed and not getattr(result, "usage", None):
+        result = ModelResult(call, settlement.streamed, error=EOFError())
+    if not isinstance(result, ModelResult):
+        return None, _ESTIMATED
+    return meter.cost(result), _ESTIMATED if billed(result) is None else None
 
 
 def _unpriced(model: str | None) -> Deny:

@@ -2,8 +2,9 @@ import math
 from decimal import Decimal
 
 import pytest
+from pydantic import BaseModel
 
-from guardbus import ConfigError, GuardFailed, ToolCall
+from guardbus import ConfigError, GuardFailed, Tool, ToolCall
 from guardbus_guards import SpendCap, ToolAmount
 from guardbus_guards.spend import Meter
 
@@ -138,3 +139,66 @@ async def test_minus_zero_is_zero():
     assert repr(refund_cap("-0")) == "<SpendCap of 0 on refund.amount>"
     desk = Desk(refund_cap())
     assert (await desk.refunds(-0.0, 1), await desk.spent()) == (["ran", "ran"], 1)
+
+
+class Line(BaseModel):
+    total: Decimal
+    parts: list["Line"] = []
+
+
+class Refund(BaseModel):
+    amount: float | None
+    urgent: bool
+    line: Line | None
+    lines: list[Line]
+    pair: tuple[str, int]
+    by_name: dict[str, Line]
+    extra: dict
+
+
+def check_schema(argument, schema):
+    tools = [Tool("other", "", {"properties": {}}), Tool("refund", "", schema)]
+    SpendCap(5, ToolAmount("refund", argument)).on_tools(tools)
+
+
+@pytest.mark.parametrize(
+    ("argument", "problem"),
+    [
+        ("amonut", "the tool has only amount, urgent, line, "),
+        ("line.totl", "'line' has only total, parts"),
+        ("lines[0].parts[1].sum", "'lines.0.parts.1' has only total, parts"),
+        ("lines.total", "'lines' is a list"),
+        ("by_name.anything.totl", "has only total"),
+        ("amount.value", "'amount' has no such part"),
+        ("line", "type is not number"),
+        ("urgent", "type is not number"),
+    ],
+)
+def test_an_argument_that_the_schema_rules_out_is_a_config_error(argument, problem):
+    with pytest.raises(ConfigError, match=problem):
+        check_schema(argument, Refund.model_json_schema())
+
+
+@pytest.mark.parametrize(
+    "argument",
+    ["amount", "line.total", "lines[-1].parts.0.total", "pair.1", "by_name.a.total", "extra.a.0"],
+)
+def test_an_argument_that_the_schema_has_is_accepted(argument):
+    assert check_schema(argument, Refund.model_json_schema()) is None
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {},
+        {"type": "object"},
+        {"properties": {"sum": True}},
+        {"properties": {"a": {}}, "additionalProperties": True},
+        {"properties": {"a": {}}, "allOf": [{"properties": {"sum": {}}}]},
+        {"anyOf": [{"properties": {"a": {}}}, {"properties": {"sum": {"type": ["number"]}}}]},
+        {"properties": {"sum": {"$ref": "elsewhere.json#/sum"}}},
+    ],
+)
+def test_what_a_schema_leaves_open_is_accepted(schema):
+    assert check_schema("sum", schema) is None
+    assert check_schema(lambda call: 1, schema) is None

@@ -8,7 +8,7 @@ import pytest
 from guardbus import Deny, Message, ModelCall, ModelResult, Tool, ToolCall, ToolReply, Usage, guard
 from guardbus_guards import ModelCalls, ModelCost, SpendCap, Tokens
 
-from .desk import Desk
+from .desk import Desk, Flaky
 
 pytestmark = pytest.mark.anyio
 
@@ -115,10 +115,46 @@ def test_the_hold_covers_a_prompt_in_any_tier_under_its_bound():
 
 
 @pytest.mark.parametrize("usage", [None, Usage(), Usage(-5, 5)])
-async def test_a_reply_without_usage_is_charged_its_estimate(usage):
-    desk = Desk(SpendCap(5, ACME))
+async def test_a_reply_without_usage_is_charged_an_estimate_and_flagged(usage):
+    records = []
+    desk = Desk(SpendCap(5, ACME), observers=[records.append])
     await desk.ask(usage, max_tokens=1000)
-    assert await desk.spent() == Decimal(18 * 2 + 1000 * 8) / 10**6
+    assert await desk.spent() == Decimal(18 * 2 + 14 * 8) / 10**6
+    await desk.ask(Usage(1, 1))
+    flags = [(record.hook, record.code) for record in records if record.verdict == "flag"]
+    assert flags == [("settle", "usage_estimated")]
+
+
+async def test_the_flag_comes_from_a_store_that_has_to_be_awaited_too():
+    records = []
+    await Desk(SpendCap(5, ACME), store=Flaky(), observers=[records.append]).ask()
+    assert "usage_estimated" in [record.code for record in records]
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda text: {"call": ModelCall([Message("user", text)])},
+        lambda text: {"text": text},
+        lambda text: {"reasoning": [text]},
+        lambda text: {"tool_calls": [ToolCall("t", {"a": text})]},
+    ],
+)
+@pytest.mark.parametrize(("piece", "least", "most"), [(" word", 1, 3), ("7", 1, 1), ("語", 3, 3)])
+def test_the_estimate_grows_with_the_request_and_the_reply(place, piece, least, most):
+    result = ModelResult(**{"call": ModelCall(), **place(piece * 6000)})
+    assert 6000 * least <= Tokens().cost(result) <= 6000 * most + 50
+
+
+@pytest.mark.parametrize(("text", "reason"), [("word " * 900, "stop"), ("", "length")])
+def test_the_estimate_of_a_reply_that_fills_max_tokens_is_that_many(text, reason):
+    result = ModelResult(ModelCall(max_tokens=500), text, finish_reason=reason)
+    assert Tokens().cost(result) == 8 + 500
+
+
+def test_the_estimate_allows_for_attachments():
+    call = ModelCall([Message("user", media=["image/png"] * 2)])
+    assert 4000 < Tokens().cost(ModelResult(call)) < 4050
 
 
 async def test_a_request_with_max_tokens_is_refused_unless_its_worst_case_fits():
@@ -190,6 +226,8 @@ def wrapped(cause):
         (wrapped(httpx2.ReadTimeout("")), 118),
         (ConnectionResetError(), 118),
         (RuntimeError(), 118),
+        (ValueError({"type": "overloaded_error"}), 0),
+        (ValueError({"type": "server_error"}), 118),
     ],
 )
 async def test_a_failed_call_is_free_only_if_the_provider_refused_it(error, charged):

@@ -117,13 +117,10 @@ async def test_an_unpriced_model_is_not_called(stream):
     assert 'ModelCost(prices={"acme-large-next"' in response.text
 
 
-async def test_a_reply_without_usage_is_charged_what_was_held(stream):
-    async def look():
-        held.append((await bus.guards[0].account(bus).balance()).held)
-
-    held, bus = [], Bus([SpendCap(5, ACME)], store=":memory:")
-    await turn(agent_on(bus, [[look, "Hi."]], usage=False), stream)
-    assert 0 < held[0] == await used(bus)
+async def test_a_short_reply_without_usage_is_charged_little(stream):
+    bus = Bus([SpendCap(5, ACME)], store=":memory:")
+    await turn(agent_on(bus, ["Hi."], usage=False), stream)
+    assert 0 < await used(bus) < Decimal("0.0002")
 
 
 async def test_each_model_call_of_a_tool_loop_is_charged_once(stream):
