@@ -13,6 +13,9 @@ from typing import TYPE_CHECKING, Any
 from guardbus import ConfigError, Record
 from guardbus._formats.text import counted
 
+from . import _options
+from ._audit.selection import Selection
+
 if TYPE_CHECKING:
     from guardbus.observers._audit_reader import Damage
 
@@ -26,24 +29,31 @@ def register(subparsers: argparse._SubParsersAction[Any]) -> None:
         "report",
         help="sum up an audit file",
         description="Show what was denied and by which guard, what shadow guards would have done, "
-        "and where the time went. The exit status is 1 if a malformed line was left out.",
+        "approvals, spending, and where the time went. The exit status is 1 if a malformed "
+        "line was left out.",
     )
     option = parser.add_argument
     option("files", nargs="+", metavar="AUDIT_FILE", help="written by AuditFile; may be gzipped")
     option("--html", metavar="FILE", help="also write one page, with a waterfall of each run")
     option(
         "--runs",
-        type=_count,
+        type=_options.count,
         metavar="N",
         help=f"the most runs on the page, those with findings first; default: {_RUNS}",
     )
+    option(
+        "--tag",
+        type=_options.tag,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="only runs with this tag, which AuditFile(tags=) must name; may be repeated",
+    )
+    option("--session", type=_options.name, metavar="ID", help="only this conversation")
+    option("--namespace", type=_options.name, metavar="NAME", help="only buses with this namespace")
+    option("--since", type=_options.moment, metavar="TIME", help="such as 2026-12-01; in UTC")
+    option("--until", type=_options.moment, metavar="TIME", help="only records before this time")
     parser.set_defaults(handler=_report)
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of runs, such as 500")
-    return int(text)
 
 
 def _report(args: argparse.Namespace) -> int:
@@ -57,15 +67,17 @@ def _report(args: argparse.Namespace) -> int:
     if args.html is not None:
         _check_page(args.html, files)
     summary = Summary()
-    for record in _records(files, summary.damage.add):
+    selection = Selection(args.tag, args.session, args.namespace, args.since, args.until)
+    for record in filter(selection.includes, _records(files, summary.damage.add)):
         summary.add(record)
-    if summary.damage.malformed and not summary.records:
+    summary.remarks = selection.remarks()
+    if summary.damage.malformed and not (summary.records or selection.left_out):
         first = summary.damage.first_malformed
         raise ConfigError(f"No line is a record. Name a file that AuditFile wrote. {first}")
     for message in summary.damage.messages():
         print(f"guardbus: {message}", file=sys.stderr)
     if args.html is not None:
-        _write_page(args.html, files, summary, most_runs)
+        _write_page(args.html, files, selection, summary, most_runs)
     print(describe(summary))
     if args.html is not None:
         shown = min(most_runs, len(summary.runs))
@@ -105,7 +117,9 @@ def _check_page(page: str, files: Sequence[str]) -> None:
     check_output(page, suffix=".html", mark="<html")
 
 
-def _write_page(page: str, files: Sequence[str], summary: Summary, most_runs: int) -> None:
+def _write_page(
+    page: str, files: Sequence[str], selection: Selection, summary: Summary, most_runs: int
+) -> None:
     from guardbus._formats.files import write_text
 
     from ._audit.page import render
@@ -113,7 +127,7 @@ def _write_page(page: str, files: Sequence[str], summary: Summary, most_runs: in
     # A second pass, so that only the records of the runs on the page are ever in memory.
     runs: dict[str, list[Record]] = {run: [] for run in summary.most_telling_runs(most_runs)}
     for record in _records(files, lambda _: None):
-        if record.run_id in runs:
+        if record.run_id in runs and selection.includes(record):
             runs[record.run_id].append(record)
     names = [Path(file).name for file in files]
     write_text(page, render(names, summary, [each for each in runs.values() if each]), mode=0o600)

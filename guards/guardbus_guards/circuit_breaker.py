@@ -63,6 +63,10 @@ class CircuitBreaker(Guard):
         self._longest = options.count(longest_cycle, "longest_cycle")
         self._exempt = options.tool_names(exempt, "exempt")
 
+    def describe_settings(self) -> Mapping[str, object]:
+        exempt = sorted(self._exempt)
+        return {"repeats": self._repeats, "longest_cycle": self._longest, "exempt": exempt}
+
     def named_tools(self) -> Iterable[str]:
         return self._exempt
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from guardbus import BatchResult, Denied, Deny, Failure, Guard, Run, ToolBatch, ToolCall, ToolResult
@@ -32,6 +33,9 @@ class ErrorLimit(Guard):
     def __init__(self, limit: int = 3, *, total: int | None = None) -> None:
         self._limit = options.count(limit, "limit")
         self._total = None if total is None else options.count(total, "total")
+
+    def describe_settings(self) -> Mapping[str, object]:
+        return {"limit": self._limit, "total": self._total}
 
     def before_batch(self, batch: ToolBatch, run: Run, /) -> None:
         run.state.update(_Tally, lambda tally: replace(tally, in_batch=True, reported=0))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from inspect import isawaitable
 from typing import Any, TypeAlias
@@ -55,6 +55,9 @@ class TrimHistory(Guard):
         if summarize is not None:
             self._summaries = _Summaries(summarize)
             self.guard_options = GuardOptions(timeout=60)  # a summary is often a model call
+
+    def describe_settings(self) -> Mapping[str, object]:
+        return {"keep": self._keep, "step": self._step, "summarize": self._summaries is not None}
 
     async def before_model(self, call: ModelCall, run: Run, /) -> Rewrite | None:
         messages = call.messages

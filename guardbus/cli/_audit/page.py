@@ -10,7 +10,7 @@ from guardbus import Record
 from guardbus._formats.text import counted
 
 from .markup import Markup, badge, joined, name, tag, time
-from .summary import KINDS, Finding, Spent, Summary
+from .summary import KINDS, Finding, Spent, Summary, Total
 from .waterfall import waterfall
 
 _HEAD = Markup(
@@ -35,6 +35,7 @@ def render(sources: Sequence[str], summary: Summary, runs: Sequence[Sequence[Rec
         tag("p", summary.headline(), " ", tag("strong", str(summary.damage)), class_="note"),
         _tiles(summary, spent),
         *(_findings(kind, found) for kind, found in summary.findings.items() if found),
+        *map(_total, summary.totals()),
         _reasons(reasons) if reasons else None,
         _times(spent) if spent else None,
         _runs(runs, len(summary.runs)) if runs else None,
@@ -71,6 +72,12 @@ def _findings(kind: str, findings: Counter[Finding]) -> Markup:
     ]
     table = _table("findings", ["Guard", "Hook", "Verdict", "Code", "Tool", "Times"], rows)
     return tag("section", tag("h2", KINDS[kind], tag("span", f" {findings.total():,}")), table)
+
+
+def _total(total: Total) -> Markup:
+    rows = [[*map(name, row[:-1]), row[-1]] for row in total.rows]
+    table = _table("totals", [each.capitalize() for each in total.header], rows)
+    return tag("section", tag("h2", total.title), table)
 
 
 def _reasons(reasons: Sequence[str]) -> Markup:

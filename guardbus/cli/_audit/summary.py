@@ -14,6 +14,9 @@ from guardbus import Hop, Record
 from guardbus._formats.text import counted, percentiles
 from guardbus.observers._audit_reader import Damage
 
+from .approvals import Approvals
+from .spending import Spending
+
 #: The kinds of finding with their titles, the gravest first.
 KINDS = {
     "failed": "Guards that failed",
@@ -38,6 +41,12 @@ class Finding(NamedTuple):
     verdict: str
     code: str | None
     tool: str | None
+
+
+class Total(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
 
 
 class Spent(NamedTuple):
@@ -96,6 +105,9 @@ class Summary:
         self.findings: dict[str, Counter[Finding]] = {kind: Counter() for kind in KINDS}
         self._reasons: Counter[tuple[str, str]] = Counter()  # a guard, and why it failed
         self.damage = DamageLog()
+        self.approvals = Approvals()
+        self.spending = Spending()
+        self.remarks: list[str] = []
         self._first = float("inf")
         self._times: defaultdict[tuple[str, str], array[int]] = defaultdict(lambda: array("q"))
 
@@ -109,21 +121,31 @@ class Summary:
                 self._times[hop.name, record.hook].append(hop.nanoseconds)
             if reason := _reason_of_failure(hop):
                 self._reasons[hop.name, reason] += 1
-            # The guard's own ask is already counted.
-            is_pause = record.hook == "approval" and hop.verdict == "ask"
-            if (kind := kind_of(hop)) and not is_pause:
+        self.spending.add(record)
+        for hop in self.approvals.add(record):
+            if kind := kind_of(hop):
                 finding = Finding(hop.name, record.hook, hop.verdict, hop.code, record.tool)
                 self.findings[kind][finding] += 1
                 run.gravity = max(run.gravity, _GRAVITY[kind])
 
     def headline(self) -> str:
         if not self.records:
-            return "No records yet."
+            return " ".join(self.remarks) or "No records yet."
         last = max(run.last for run in self.runs.values())
-        return (
-            f"{counted(self.records, 'record')} of {counted(len(self.runs), 'run')}, "
-            f"from {clock(self._first)} to {clock(last)} UTC."
+        counts = f"{counted(self.records, 'record')} of {counted(len(self.runs), 'run')}"
+        return " ".join(
+            [f"{counts}, from {clock(self._first)} to {clock(last)} UTC.", *self.remarks]
         )
+
+    def totals(self) -> list[Total]:
+        """The tables of approvals and of spending, where there were any."""
+        outcomes = self.approvals.outcomes()
+        requests = [[*outcome, f"{count:,}"] for outcome, count in outcomes.most_common()]
+        tables = [
+            Total(f"Approvals: {outcomes.total():,}", ["tool", "outcome", "by", "times"], requests),
+            Total("Spending", ["cap", "for", "calls", "charged"], self.spending.rows()),
+        ]
+        return [table for table in tables if table.rows]
 
     def why_guards_failed(self) -> list[str]:
         """The commonest reasons, as sentences."""

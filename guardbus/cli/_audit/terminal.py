@@ -20,6 +20,8 @@ def describe(summary: Summary) -> str:
             parts.append(f"{KINDS[kind]}: {findings.total():,}\n{indent(_found(findings), '  ')}")
         elif kind == "deny" and summary.records:
             parts.append("Nothing was denied.")
+    for title, header, rows in summary.totals():
+        parts.append(f"{title}\n{indent(table(header, rows, align='<<<>'), '  ')}")
     if reasons := [shortened(each, _LONGEST_REASON) for each in summary.why_guards_failed()]:
         parts.append("\n  ".join(["Why guards failed:", *reasons]))
     if spent := summary.spent():

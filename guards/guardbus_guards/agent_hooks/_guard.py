@@ -82,6 +82,10 @@ class AgentHooks(Guard):
         self._agent_id = agent_id
         self._new_session = Session
 
+    def describe_settings(self) -> Mapping[str, object]:
+        mode = "enforce" if self._emitters.enforces else "evaluate_only"
+        return {"mode": mode, "incremental": self._incremental}
+
     def uses_hook(self, hook: str, /) -> bool:
         return hook != "gate" or self._incremental or not self._emitters.enforces
 

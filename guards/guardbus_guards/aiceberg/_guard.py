@@ -95,6 +95,9 @@ class Aiceberg(Guard):
         self._endpoint = Endpoint(settings, client)
         self._client = Client(settings, Transport(self._endpoint, max_bytes))
 
+    def describe_settings(self) -> Mapping[str, object]:
+        return {"events": sorted(self._events), "flagged": self._flagged}
+
     @classmethod
     def from_env(
         cls,
