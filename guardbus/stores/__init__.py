@@ -2,5 +2,6 @@
 
 from ._open import open_store
 from ._protocol import Store
+from ._views import describe_store, keys_after
 
-__all__ = ["Store", "open_store"]
+__all__ = ["Store", "describe_store", "keys_after", "open_store"]

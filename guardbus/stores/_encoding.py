@@ -35,3 +35,9 @@ def key_range(prefix: str) -> tuple[str, str]:
     """The half-open range of the escaped keys that start with `prefix`."""
     start = escape(prefix)
     return start, start + "\x7f"
+
+
+def page_range(prefix: str, after: str) -> tuple[str, str]:
+    """As `key_range`, less the keys up to `after`. A space is the first printable character."""
+    start, end = key_range(prefix)
+    return max(start, escape(after) + " "), end

@@ -1,5 +1,6 @@
 """The store behind ":memory:"."""
 
+import heapq
 import math
 import threading
 import time
@@ -10,7 +11,7 @@ from . import _fork
 from ._encoding import apply
 
 _ABSENT = (None, -math.inf)
-_MIN_SWEEP_SIZE = 256
+_WRITES_PER_SWEEP = 256  # or one for each key, if there are more
 
 
 class MemoryStore:
@@ -18,7 +19,7 @@ class MemoryStore:
 
     def __init__(self) -> None:
         self._entries: dict[str, tuple[str, float]] = {}
-        self._sweep_at_size = _MIN_SWEEP_SIZE
+        self._until_sweep = _WRITES_PER_SWEEP
         self._lock = threading.Lock()
         _fork.watch(self)
 
@@ -43,15 +44,16 @@ class MemoryStore:
                 self._entries.pop(key, None)
             else:
                 self._entries[key] = text, expires if ttl is None else now + ttl
-                if len(self._entries) >= self._sweep_at_size:
+                self._until_sweep -= 1
+                if not self._until_sweep:
                     self._sweep(now)
             return value
 
     async def keys(self, prefix: str) -> list[str]:
-        with self._lock:
-            now = time.time()
-            entries = self._entries.items()
-            return sorted(k for k, (_, end) in entries if end > now and k.startswith(prefix))
+        return sorted(self._live(prefix))
+
+    async def keys_after(self, prefix: str, after: str, limit: int) -> list[str]:
+        return heapq.nsmallest(limit, (key for key in self._live(prefix) if key > after))
 
     def close(self) -> None:
         """There is nothing to release."""
@@ -62,6 +64,13 @@ class MemoryStore:
     def after_fork(self, in_child: bool) -> None:
         self._lock.release()
 
+    def _live(self, prefix: str) -> list[str]:
+        with self._lock:
+            now = time.time()
+            return [
+                k for k, (_, end) in self._entries.items() if end > now and k.startswith(prefix)
+            ]
+
     def _sweep(self, now: float) -> None:
         self._entries = {key: entry for key, entry in self._entries.items() if entry[1] > now}
-        self._sweep_at_size = max(_MIN_SWEEP_SIZE, 2 * len(self._entries))
+        self._until_sweep = max(_WRITES_PER_SWEEP, len(self._entries))

@@ -12,11 +12,21 @@ from ._protocol import Store
 
 
 async def keys_after(store: Store, prefix: str, after: str, limit: int) -> list[str]:
-    """In order, the first `limit` keys that start with `prefix` and sort after `after`."""
+    """In order, the first `limit` keys of `store` that start with `prefix` and sort after `after`.
+
+    Keys of printable ASCII with no backslash sort as strings do. Others may sort in an order of
+    the store's own, so page on from the last key that you got.
+    """
     if (paged := getattr(store, "keys_after", None)) is not None:
         page: list[str] = await paged(prefix, after, limit)
         return page
     return sorted(key for key in await store.keys(prefix) if key > after)[:limit]
+
+
+def describe_store(store: Store) -> str:
+    """The name of `store` for a message. Yours is named by its class: its repr may hold a key."""
+    kind = type(store)
+    return repr(store) if kind.__module__.startswith("guardbus.") else kind.__name__
 
 
 def key_part(text: str) -> str:
@@ -33,7 +43,7 @@ class PrefixedStore:
         self._update_nowait = getattr(type(store), "update_nowait", None)
 
     def __repr__(self) -> str:
-        return f"{self.whole!r} under {self._prefix!r}"
+        return f"{describe_store(self.whole)} under {self._prefix!r}"
 
     async def update(
         self, key: str, change: Callable[[Any], Any], *, ttl: float | None = None

@@ -1,3 +1,3 @@
-from .fixtures import durable, postgres, store
+from .fixtures import durable, pooled, postgres, store
 
-__all__ = ["durable", "postgres", "store"]
+__all__ = ["durable", "pooled", "postgres", "store"]

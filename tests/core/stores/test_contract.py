@@ -65,6 +65,20 @@ async def test_keys_are_listed_by_their_literal_prefix(store):
         assert sorted(await store.keys(prefix)) == sorted(k for k in keys if k.startswith(prefix))
 
 
+async def test_keys_are_paged_in_order_with_none_missed_repeated_or_expired(store):
+    plain = ["p/", "p/ ", "p/a", "p/a ", "p/a/1", "p/b", "p/~"]
+    odd = ["q/\\", "q/\0", "q/z", "q/é", "q/\ud800", "q/🙂"]
+    for key in ["p", *plain, "p0", *odd]:
+        await store.update(key, put(1))
+    await store.update("p/aa", put(1), ttl=0)
+    for after in ["", "a", "p/", "p/a", "p/aa", "p/~", "z"]:
+        assert await store.keys_after("p/", after, 3) == [k for k in plain if k > after][:3]
+    seen = [""]
+    while page := await store.keys_after("q/", seen[-1], 2):
+        seen += page
+    assert sorted(seen[1:]) == sorted(odd)
+
+
 async def test_expiry_is_restarted_by_a_ttl_and_by_nothing_else(store):
     await store.update("forever", put(1))
     await store.update("extended", put(1), ttl=0.5)

@@ -1,4 +1,5 @@
 import asyncio
+import importlib
 import random
 import threading
 
@@ -157,3 +158,45 @@ async def test_expired_rows_are_swept(url, admin):
         await store.update("kept", read)
     assert admin.execute("SELECT count(*) FROM guardbus_entries").fetchone()[0] < 70
     assert await store.keys("") == ["kept"]
+
+
+@pytest.mark.parametrize("before", [None, 5])
+async def test_a_write_gives_up_on_a_row_that_stays_locked(url, admin, monkeypatch, before):
+    module = importlib.import_module("guardbus.stores._postgres")
+    for name in ("_INSERT", "_SET_VALUE"):
+        monkeypatch.setattr(module, name, getattr(module, name).replace("'10s'", "'50ms'"))
+    store = open_store(url)
+    await store.update("k", put(before))
+    with admin.transaction():
+        admin.execute(
+            "INSERT INTO guardbus_entries VALUES ('k', '7') "
+            "ON CONFLICT (key) DO UPDATE SET value = '7'"
+        )
+        with pytest.raises(ConnectionError, match="lock timeout"):
+            await store.update("k", increment)
+    assert await store.update("k", read) == 7
+
+
+async def test_an_update_gives_up_on_a_locked_table_and_does_not_land_later(
+    url, admin, monkeypatch
+):
+    store = open_store(url)
+    await store.update("k", put(1))
+    with admin.transaction(), monkeypatch.context() as patch:
+        patch.setattr("guardbus.stores._postgres_pool._LONGEST_WAIT", 0.1)
+        admin.execute("LOCK guardbus_entries")
+        with pytest.raises(ConnectionError, match="not answering"):
+            await store.update("k", increment)
+    assert await store.update("k", read) == 1
+
+
+async def test_a_server_whose_default_is_serializable_fails_no_update(url):
+    async def count(store):
+        for _ in range(40):
+            await store.update("k", increment)
+
+    strict = url + "%20-cdefault_transaction_isolation%3Dserializable"
+    async with anyio.create_task_group() as tasks:
+        for _ in range(4):
+            tasks.start_soon(count, open_store(strict))
+    assert await open_store(url).update("k", read) == 160

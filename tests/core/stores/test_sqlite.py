@@ -198,6 +198,17 @@ async def test_expired_rows_are_swept(path):
     assert await store.keys("") == ["kept"]
 
 
+async def test_an_expired_value_leaves_the_file_even_if_every_write_is_in_place(path):
+    store = open_store(path)
+    await store.update("ledger", put(0))
+    await store.update("vault", put("ana@example.org " * 999), ttl=0)
+    for _ in range(64):
+        await store.update("ledger", increment)
+    assert sql(path, "SELECT key, value FROM entries") == [("ledger", "64")]
+    store.close()
+    assert b"ana@example.org" not in path.read_bytes()
+
+
 async def test_a_long_listing_misses_no_key(path):
     store = open_store(path)
     keys = sorted(str(n) + suffix for n in range(700) for suffix in ["", " ", "  "])

@@ -2,9 +2,9 @@ import time
 
 import pytest
 
-from tests.core.stores.fixtures import durable, postgres, store
+from tests.core.stores.fixtures import durable, pooled, postgres, store
 
-__all__ = ["durable", "postgres", "store"]
+__all__ = ["durable", "pooled", "postgres", "store"]
 
 
 class Clock:
