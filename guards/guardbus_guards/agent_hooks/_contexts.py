@@ -19,7 +19,7 @@ from guardbus import (
     ToolResult,
 )
 
-from ._conversation import entries_of, read_calls, read_messages, rewritten, show_calls
+from ._conversation import entries_of, read_calls, read_messages, rewritten, show_calls, side_texts
 from ._json import member, merged, shaped, to_json
 
 if TYPE_CHECKING:
@@ -64,11 +64,12 @@ class Contexts:
             messages[index] = rewritten(messages[index], entries)
             return Input(messages)
 
-        return Shown(self._builder.input(content=entry["content"], role=role), read)
+        context = self._builder.input(content=entry["content"], role=role)
+        return Shown(self._with_side_texts(context, event.messages[index]), read)
 
     def textless_input(self, event: Input) -> Shown[Input]:
         return Shown(
-            self._builder.input(content=""),
+            self._with_side_texts(self._builder.input(content=""), *event.messages),
             lambda target: event.with_message(member(target, "content", str, default="")),
         )
 
@@ -152,12 +153,13 @@ class Contexts:
     def shutdown(self, outcome: Outcome) -> AgentContext:
         return self._builder.agent_shutdown(reason=_SHUTDOWN_REASONS.get(outcome, "error"))
 
-    def _with_side_texts(self, context: AgentContext, event: object) -> AgentContext:
-        """The contract has no place for these, but an interceptor may want to deny on them."""
-        for name in ("reasoning", "extras"):
-            if texts := getattr(event, name, ()):
-                about = context["extensions"]["guardbus"]
-                context["extensions"] = {"guardbus": {**about, name: list(texts)}}
+    def _with_side_texts(self, context: AgentContext, *contents: object) -> AgentContext:
+        """This target has no place for them, but an interceptor may want to deny on them."""
+        about = dict(context["extensions"]["guardbus"])
+        for content in contents:
+            for name, texts in side_texts(content).items():
+                about[name] = [*about.get(name, ()), *texts]
+        context["extensions"] = {"guardbus": about}
         return context
 
 

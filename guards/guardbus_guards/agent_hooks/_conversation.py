@@ -1,7 +1,8 @@
 """Messages as the contract's entries, and a transformed list of entries as messages again.
 
 An entry has `role` and `content`, which is always a string. A message that calls tools also has
-`tool_calls`, and each tool result is an entry of its own, with `tool_call_id`.
+`tool_calls`, and each tool result is an entry of its own, with `tool_call_id`. A message's first
+entry also has its `reasoning`, `extras` and `references`, where there are any.
 """
 
 from __future__ import annotations
@@ -19,16 +20,24 @@ from ._json import fingerprint, member, merged, shaped, to_json
 Entry: TypeAlias = dict[str, Any]
 
 
+def side_texts(content: object) -> dict[str, list[str]]:
+    """The strings beside the text of a message or an event."""
+    names = ("reasoning", "extras", "references")
+    return {name: list(texts) for name in names if (texts := getattr(content, name, ()))}
+
+
 def entries_of(message: Message) -> list[Entry]:
     entries: list[Entry] = []
     if message.parts or message.tool_calls or not message.tool_replies:
         entries.append({"role": message.role, "content": "\n".join(message.parts)})
         if message.tool_calls:
             entries[0]["tool_calls"] = show_calls(message.tool_calls)
-    return entries + [
+    entries += [
         {"role": "tool", "content": reply.text, "tool_call_id": reply.call_id}
         for reply in message.tool_replies
     ]
+    entries[0] |= side_texts(message)
+    return entries
 
 
 def show_calls(calls: Sequence[ToolCall]) -> list[dict[str, Any]]:
@@ -53,8 +62,16 @@ def rewritten(message: Message, entries: Sequence[Entry]) -> Message:
         return message
     own = [entry for entry in entries if "tool_call_id" not in entry]
     text = "\n".join(member(entry, "content", str, default="") for entry in own)
+    # Those that are not set here are dropped with the old text, which they may quote.
+    beside: dict[str, Any] = {
+        name: [shaped(each, str, name) for each in member(entry, name, list, default=[])]
+        for name, texts in side_texts(message).items()
+        for entry in entries
+        if entry.get(name, texts) != texts
+    }
     return replace(
         message,
+        **beside,
         role=member(own[0], "role", str) if own else message.role,
         parts=message.parts if text == "\n".join(message.parts) else [text],
         tool_calls=[call for entry in own for call in read_calls(message.tool_calls, entry)],

@@ -42,6 +42,11 @@ class Emitters:
             )
 
     @property
+    def names(self) -> list[str]:
+        """Those of the interceptors. An emitter tells its own only in its records."""
+        return [] if self._own else [name for name, _ in self._interceptors]
+
+    @property
     def enforces(self) -> bool:
         return self._mode is EnforcementMode.ENFORCE
 

@@ -90,8 +90,7 @@ class AgentHooks(Guard):
         return hook != "gate" or self._incremental or not self._emitters.enforces
 
     async def on_start(self, run: Run, /) -> Verdict:
-        session = self._session(run)
-        return await session.check(session.contexts.startup(run))
+        return await self._session(run).start(run)
 
     async def on_input(self, event: Input, run: Run, /) -> Verdict:
         return await self._session(run).check_input(event)

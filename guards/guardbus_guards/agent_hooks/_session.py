@@ -37,6 +37,7 @@ from ._conversation import entries_of
 from ._emitters import Emitters
 from ._gate import SegmentGate
 from ._json import fingerprint
+from ._labels import Labels
 
 _TOOL_POINTS = (InterceptionPoint.PRE_TOOL_CALL, InterceptionPoint.POST_TOOL_CALL)
 _CUT_OFF = "The reply was withheld, because its stream ended without a finish reason."
@@ -48,14 +49,21 @@ class Session:
         self.contexts = Contexts(builder, run)
         self._emitters = emitters
         self._options = options
+        self._labels = Labels(run)
+        self._labels.name(emitters.names)
         self._made_up_ids: dict[int, str] = {}  # by task: a call and its result share one
         self._segment_deny: Deny | None = None
         self._gate: SegmentGate | None = None  # that of the current reply
+
+    async def start(self, run: Run) -> Verdict:
+        await self._labels.load()
+        return await self.check(self.contexts.startup(run))
 
     async def check(self, shown: Shown[Any], *, can_ask: bool = False) -> Verdict:
         context = shown.context
         target = context["target"]  # the SDK replaces it, and never changes it in place
         record = await self._emit(context, can_ask)
+        await self._labels.note(context, record)
         changed = context["target"] is not target and (
             fingerprint(context["target"]) != fingerprint(target)
         )
@@ -125,6 +133,7 @@ class Session:
 
     async def _emit(self, context: AgentContext, can_ask: bool = False) -> InterceptionRecord:
         emitter = self._emitters.emitter(shadow=self._options.shadow, bus_may_approve=can_ask)
+        await self._labels.show(context)
         return await emitter.emit_unchecked(context)
 
     def _skips(self, record: InterceptionRecord) -> bool:

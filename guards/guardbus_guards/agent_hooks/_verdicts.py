@@ -54,14 +54,14 @@ def ask_of(record: InterceptionRecord) -> Ask:
 
 
 def flag_of(record: InterceptionRecord) -> Flag | None:
-    """The trace of a verdict that changes nothing: a warning, or one that is only evaluated."""
+    """The trace of a verdict that changes nothing: a warning, a label, or an evaluation."""
     verdict = record.verdict
     if verdict.decision is not Decision.ALLOW:
         details = {**details_of(record), "decision": verdict.decision.value}
         return Flag(code_of(record), details=details)
     if verdict.warnings:
         return Flag(verdict.warnings[0].reason or "warning", details=details_of(record))
-    return None
+    return Flag("labelled", details=details_of(record)) if verdict.result_labels else None
 
 
 def code_of(record: InterceptionRecord) -> str:
@@ -71,6 +71,8 @@ def code_of(record: InterceptionRecord) -> str:
 def details_of(record: InterceptionRecord) -> dict[str, Any]:
     """Enough to find the SDK's record from the bus's."""
     details: dict[str, Any] = {"sequence": record.sequence}
+    if record.proceeds and record.verdict.result_labels:
+        details["labels"] = list(record.verdict.result_labels)
     for each in record.verdicts:
         if each.index == record.decided_by and each.name:
             details["interceptor"] = each.name

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import anyio
 
+from guardbus.adapter import identical
+
 from ._client import Event
 
 
@@ -44,7 +46,7 @@ class RunEvents:
         if len(waiting) == 1:
             return waiting.pop().event
         task = _task()
-        fits = [(w.task == task, w.args == args, index) for index, w in enumerate(waiting)]
+        fits = [(w.task == task, identical(w.args, args), index) for index, w in enumerate(waiting)]
         return waiting.pop(max(fits)[-1]).event
 
     def finished(self, event: Event) -> None:

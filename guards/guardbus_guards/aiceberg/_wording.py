@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Iterable, Mapping
 
 from guardbus import Input, Memory, Message, ModelCall, ModelResult, Output, ToolCall, ToolResult
+from guardbus.adapter import map_strings
 
 
 def of_input(event: Input) -> str:
@@ -46,13 +47,14 @@ def of_tool_call(call: ToolCall) -> str:
 
 
 def of_tool_result(result: ToolResult) -> str:
+    hidden: list[str] = []
     if result.value is None:
         error = result.error
         text = "" if error is None else f"{type(error).__name__}: {error}"
     else:
-        value = _plain(result.value)
+        value, hidden = _shown(result.value)
         text = value if isinstance(value, str) else _json(value)
-    return _lines([text, *result.extras, *result.references])
+    return _lines([text, *hidden, *result.extras, *result.references])
 
 
 def _said(message: Message) -> str:
@@ -67,6 +69,8 @@ def _labelled(message: Message) -> str:
 
 def _message(message: Message) -> dict[str, object]:
     fields = {"role": message.role, "content": _lines(message.parts), **_beside_text(message)}
+    if any(message.references):
+        fields["references"] = message.references
     if message.tool_replies:
         fields["tool_results"] = [
             {"tool_call_id": reply.call_id, "content": reply.text} for reply in message.tool_replies
@@ -86,7 +90,9 @@ def _beside_text(content: Message | ModelResult) -> dict[str, object]:
 
 
 def _tool_call(call: ToolCall) -> dict[str, object]:
-    return {"tool_name": call.name, "tool_args": _plain(call.args), "tool_call_id": call.id}
+    args, hidden = _shown(call.args)
+    fields = {"tool_name": call.name, "tool_args": args or {}, "tool_call_id": call.id}
+    return fields | {"extras": hidden} if hidden else fields
 
 
 def _lines(texts: Iterable[str]) -> str:
@@ -98,8 +104,25 @@ def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def _shown(value: object) -> tuple[object, list[str]]:
+    """`value` as JSON data, and the strings that this leaves out, such as attributes."""
+    strings = _strings_in(value)
+    try:
+        data = _plain(value)
+    except Exception:  # it holds itself, or its `__str__` raises
+        data = ""
+    shown = _strings_in(data)
+    return data, [text for text in strings if text not in shown]
+
+
+def _strings_in(value: object) -> dict[str, str]:
+    found: dict[str, str] = {}
+    map_strings(value, lambda text: found.setdefault(text, text))
+    return found
+
+
 def _plain(value: object) -> object:
-    """Any value as strict JSON data, with none of its text lost."""
+    """Any value as strict JSON data."""
     if value is None or isinstance(value, (str, int)):
         return value
     if isinstance(value, float) and math.isfinite(value):

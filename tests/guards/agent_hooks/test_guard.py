@@ -5,6 +5,7 @@ from datetime import date
 from decimal import Decimal
 
 import anyio
+import pandas as pd
 import pytest
 from agent_hooks import ALLOW, HostRegistry, HostSurface, InterceptionEmitter, Verdict
 
@@ -325,3 +326,30 @@ async def test_an_incremental_stream_adds_up_to_the_reply():
         "a b ",
         "a b c",
     ]
+
+
+@pytest.mark.parametrize("name", ["reasoning", "extras", "references"])
+async def test_the_strings_beside_a_text_are_shown_and_can_be_transformed_for_the_model(name):
+    messages = [Message("user", "Hi.", **{name: [SECRET, "other"]})]
+    watcher = At("pre_model_call", redact)
+
+    await checked(Input(messages), watcher)
+    call = await checked(ModelCall(messages), watcher)
+
+    assert watcher.saw("input")[0]["extensions"]["guardbus"][name] == [SECRET, "other"]
+    assert call.texts() == ["Hi.", "[gone]", "other"]
+
+
+async def test_an_object_is_shown_as_its_strings_and_keeps_its_type_through_a_transform():
+    class Customer:
+        def __init__(self):
+            self.name, self.password, self.me = "Ann", SECRET, self
+
+    table = pd.DataFrame({"note": ["none"] * 50 + [SECRET] + ["none"] * 49})
+    watcher = At("post_tool_call", redact)
+
+    result = await checked(ToolResult(ToolCall("find"), [Customer(), table]), watcher)
+
+    assert watcher.saw("post_tool_call")[0]["target"] == [["Ann", SECRET], ["none", SECRET]]
+    customer, table = result.value
+    assert (customer.me.password, table.shape, table.note[50]) == ("[gone]", (100, 1), "[gone]")

@@ -26,6 +26,7 @@ from guardbus import (
     ToolResult,
     guard,
 )
+from guardbus_contract.shapes import ADDRESS, Sample
 from guardbus_guards.aiceberg import _sessions
 
 from .support import all_closed_once, ask, pairs, returning
@@ -360,3 +361,19 @@ async def test_calls_without_ids_are_each_given_one_for_the_service(standin, aic
             await run.call(ToolCall("t"), returning("done"))
     ids = {json.loads(event.input)["tool_call_id"] for event in standin.events}
     assert len(ids - {""}) == 2
+
+
+async def test_every_string_of_an_event_is_judged(standin, aiceberg):
+    standin.block = [ADDRESS]
+    events = [ToolResult(ToolCall("find"), "ok", references=[ADDRESS])]
+    for name in ("reasoning", "extras", "references"):
+        messages = [Message("user", "Hi.", **{name: [ADDRESS]})]
+        events += [Input(messages), Memory(messages), ModelCall(messages)]
+    for sample in map(Sample, range(30)):
+        for value in (sample.value, sample.odd_value):
+            events += [ToolCall("save", {"it": value}), ToolResult(ToolCall("find"), value)]
+    async with Bus([aiceberg()]) as bus:
+        for event in events:
+            with pytest.raises(Denied, match="aiceberg_blocked"):
+                async with bus.run() as run:
+                    await run.check(event)
