@@ -201,6 +201,8 @@ class ApprovalProcess:
             return
         if context.parent is not None:
             where, fix = "in a sub-agent", "Give the sub-agent a bus with"
+        elif context.no_pause:
+            where, fix = context.no_pause
         else:
             where = "outside a framework's top-level run that has a session"
             fix = "Pass a session if the framework can pause, or else use"

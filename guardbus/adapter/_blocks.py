@@ -22,17 +22,19 @@ MAX_DEPTH = 100
 # Signed or sealed by the provider, which wants them back as they are. They stand at any depth.
 _SEALS = {"signature", "thought_signature", "thoughtSignature", "encrypted_content"}
 _SEALS |= {"encrypted_index", "fingerprint", "system_fingerprint"}
+_SEALS |= {"redacted_content", "redactedContent"}
 _MEDIA_TYPE_KEYS = ("mime_type", "media_type", "mimeType", "mediaType", "content_type")
 # These stand in a block itself, and in the parts of it that have a type.
 _PROTOCOL = {"type", "kind", "id", "status", "role", "phase", "detail", "format", "source_type"}
 _PROTOCOL |= {"call_id", "tool_call_id", "tool_use_id", "item_id", "response_id", "file_id"}
-_PROTOCOL |= {"container_id", "approval_request_id", "ttl", *_MEDIA_TYPE_KEYS}
+_PROTOCOL |= {"container_id", "approval_request_id", "ttl", "index", *_MEDIA_TYPE_KEYS}
 # Under these is the application's data, in which "id" may be anything.
 _JSON = {"data", "json", "structuredContent", "structured_content"}
 _PAYLOADS = {"input", "args", "arguments", "metadata", "_meta", *_JSON}
 
 _MEDIA = {"image", "image_url", "input_image", "audio", "input_audio", "video", "media", "file"}
 _MEDIA |= {"input_file", "document", "inline_data", "inlineData", "file_data", "resource"}
+_MEDIA |= {"text-plain"}
 _ENCODED = {"base64", "data", "blob", "bytes", "file_data", "b64_json"}
 _LINKS = {"url", "uri", "image_url", "file_url", "file_uri", "fileUri"}
 _NAMES = {"filename", "name", "title"}

@@ -13,6 +13,7 @@ from guardbus._types.errors import ConfigError, GuardFailed
 from guardbus._types.events import ModelCall, ModelResult, ToolResult, Usage
 from guardbus._types.messages import Message, Messages, ToolCall
 from guardbus._types.values import Refused
+from guardbus._types.verdicts import Deny
 from guardbus.adapter._results import as_text
 from guardbus.adapter._text_parts import TextParts
 from guardbus.adapter._visitor import Reader, Visitor, Writer
@@ -27,6 +28,12 @@ _OF_A_REPLY = frozenset({"parts", "reasoning", "tool_calls"})
 _OF_A_RESULT = frozenset({"parts", "references"})
 
 
+class Unwritable(GuardFailed):
+    """Some value cannot hold a rewrite. `verdict` is for where a deny can stand in its place."""
+
+    verdict: Deny
+
+
 def _blaming_the_adapter(method: Callable[Concatenate[C, P], T]) -> Callable[Concatenate[C, P], T]:
     """Otherwise a codec's bug would pass for a failure of the model or tool, and be retried."""
 
@@ -37,7 +44,9 @@ def _blaming_the_adapter(method: Callable[Concatenate[C, P], T]) -> Callable[Con
         except Refused as refused:
             if method.__name__.startswith("read"):  # the event is denied
                 raise
-            failure = GuardFailed(f"A rewrite cannot be applied. {refused.message}")
+            unwritable = Unwritable(f"A rewrite cannot be applied. {refused.message}")
+            unwritable.verdict = Deny(refused.code, refused.message)
+            failure: GuardFailed = unwritable
         except (GuardFailed, ConfigError):
             raise
         except Exception as error:

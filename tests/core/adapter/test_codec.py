@@ -171,6 +171,21 @@ async def test_what_is_past_a_limit_is_denied_even_under_fail_open(make, code):
     assert (await Turn(bus).tool(CALL, invoke)).value["error"]["code"] == code
 
 
+class Printed:
+    def __repr__(self):
+        return SECRET
+
+
+@pytest.mark.anyio
+async def test_a_result_that_cannot_hold_a_rewrite_is_denied_and_the_run_goes_on():
+    records, output = [], [[{"type": "row", "value": Printed()}]]
+    turn = Turn(Bus([hooked(after_tool=redacts_secret)], observers=[records.append]))
+    checked = redacts_secret(CODEC.read_result(CALL, output), None).event
+    with pytest.raises(Denied, match="cannot_rewrite"):
+        turn.write_result(output, checked, CODEC)
+    assert (turn.stop, records[-1].hook, records[-1].verdict) == (None, "after_tool", "deny")
+
+
 class Broken(Blocks):
     def map(self, message, visit):
         raise KeyError(message)
