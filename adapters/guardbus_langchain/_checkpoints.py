@@ -4,19 +4,32 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 
 from ._history import last_results
-from ._pause import checkpointer_of
+
+
+class Write(NamedTuple):
+    task: str
+    value: Any
+    #: A call that was approved and then failed keeps its old interrupt, but it did start.
+    failed: bool
+
+
+def checkpointer_of(config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
+    """The checkpointer of the graph whose node has this config."""
+    saver = config.get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER)
+    return saver if isinstance(saver, BaseCheckpointSaver) else None
 
 
 async def written_since_reply(
     messages: Sequence[BaseMessage], *, checkpoints: int, sync: bool
-) -> list[Any]:
+) -> list[Write]:
     """The writes since the last reply in `messages`, newest first, in so many `checkpoints`."""
     reply = messages[-1 - len(last_results(messages))]
     return list(_written_since(reply, await _last_checkpoints(checkpoints, sync)))
@@ -36,15 +49,13 @@ async def _last_checkpoints(limit: int, sync: bool) -> list[CheckpointTuple]:
     return [saved async for saved in saver.alist(graph, limit=limit)]
 
 
-def _written_since(reply: BaseMessage, checkpoints: list[CheckpointTuple]) -> Iterator[Any]:
+def _written_since(reply: BaseMessage, checkpoints: list[CheckpointTuple]) -> Iterator[Write]:
     """It stops at `reply`, since some providers use a call's id again."""
     for saved in checkpoints:
         writes = saved.pending_writes or ()
-        # A call that was approved and then failed keeps its old interrupt, but it did start.
         failed = {task for task, channel, _ in writes if channel == "__error__"}
         for task, _, value in writes:
             for each in value if isinstance(value, (list, tuple)) else [value]:
                 if isinstance(each, BaseMessage) and each.id == reply.id:
                     return
-                if task not in failed:
-                    yield each
+                yield Write(task, each, task in failed)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import merge_content
 
-from ._codec import is_text
+from ._blocks import is_text
 
 
 class Piece(NamedTuple):

@@ -45,6 +45,8 @@ class RunContext:
         self.offered: dict[int, tuple[object, Tool]] = {}
         #: Whether a graph that returns now has only been interrupted.
         self.unfinished = True
+        #: What was wrong with an answer. Its request goes on waiting, and the caller gets this.
+        self.mistake: ConfigError | None = None
         self.loop = asyncio.get_running_loop()
 
     async def start(self) -> None:
@@ -68,7 +70,7 @@ class RunContext:
         paused = self.unfinished
         if isinstance(error, GraphBubbleUp):  # a nested graph's interrupt, or its handoff
             error, paused = None, not isinstance(error, ParentCommand)
-        unreported = self.turn.error if error is None else None
+        unreported = (self.turn.error or self.mistake) if error is None else None
         await self.turn.end(unreported or error, paused=paused)
         if unreported:
             raise unreported

@@ -14,13 +14,13 @@ from langgraph.types import Command, Overwrite
 from guardbus import ConfigError
 from guardbus.adapter import Options
 
+from ._answers import refuse_stray_answer
 from ._callbacks import muted
-from ._codec import STORED
+from ._codec import SENT, STORED
 from ._context import RunContext, identify
 from ._denial import is_passing
 from ._history import start_of_unanswered
 from ._open_calls import close_open_calls
-from ._pause import refuse_stray_answer
 
 
 class CheckedInput(dict[str, Any]):
@@ -84,7 +84,7 @@ async def admit(run: RunContext, inputs: Any, stored: Sequence[BaseMessage]) -> 
         # An input that replaces older messages does not follow the history, and cannot move.
         if not run.resumed and loaded and stored[len(loaded) - 1] is loaded[-1]:
             loaded += await close_open_calls(run, loaded)
-        history.replace_memory(loaded, await run.turn.check_memory(loaded, STORED))
+        history.replace_memory(loaded, await run.turn.check_memory(loaded, SENT))
     if run.turn.stop:
         history.forget_input()
 

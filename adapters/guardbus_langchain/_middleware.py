@@ -18,17 +18,15 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from guardbus import Bus, ConfigError
-from guardbus.adapter import Options, Paused, Tags, in_thread, run_blocking
+from guardbus.adapter import Options, Tags, in_thread, run_blocking
 
 from ._callbacks import muted
-from ._checkpoints import written_since_reply
 from ._context import RunContext
-from ._denial import is_last_words, last_words, recall_halt
-from ._history import open_calls
+from ._denial import is_last_words, last_words
 from ._input import CheckedInput, admit, check_ahead
 from ._invocations import Invocation, attach, current_invocation
 from ._model import GuardedModelCall
-from ._pause import pause, require_checkpointer, take_answer
+from ._pause import PausingCall
 from ._request import tools_of
 from ._setup import AGENT
 from ._tool_node import tool_node
@@ -137,30 +135,13 @@ class BusMiddleware(AgentMiddleware[Any, Any, Any]):
             return await GuardedModelCall(run, callbacks, handler).run(request)
 
     async def _tool(self, request: ToolCallRequest, handler: Any, *, sync: bool) -> Returned:
-        task = getattr(request.runtime.execution_info, "task_id", "")
         with muted() as callbacks:
             run = await self._run(request.state, sync=sync)
-            resumed = None
-            if run.resumed and not run.asked_model:
-                resumed = take_answer(current_invocation(), task)
-                messages = request.state["messages"]
-                recall_halt(run.turn, await written_since_reply(messages, checkpoints=1, sync=sync))
             if not run.asked_model:
                 with run.stopping():
                     run.turn.require_tools(tools_of(run, request.runtime.tools))
-            try:
-                with run.batch.running(request.tool_call["id"]):
-                    call = GuardedToolCall(run, callbacks, request, handler)
-                    return await call.run(resumed, may_answer=True)
-            except Paused as paused:
-                asked = paused.request
-            with run.stopping():
-                require_checkpointer(asked, request.runtime.config)
-            await run.batch.wait_for(c["id"] for c in open_calls(request.state["messages"]))
-            if run.turn.stop:  # the bus now refuses the call, and voids its grant as the run ends
-                call = GuardedToolCall(run, callbacks, request, handler)
-                return await call.run(None, may_answer=True)
-        raise run.turn.fail(pause(asked, task))
+            call = GuardedToolCall(run, callbacks, request, handler)
+            return await PausingCall(run, request, call).run()
 
     async def _finish(self, state: Any, *, sync: bool) -> Update:
         with muted():

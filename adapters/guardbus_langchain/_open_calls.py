@@ -11,7 +11,6 @@ from typing import Any
 from uuid import uuid4
 
 from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
-from langgraph.types import Interrupt
 
 import guardbus
 
@@ -36,7 +35,8 @@ async def close_open_calls(run: RunContext, loaded: Sequence[BaseMessage]) -> li
     calls = [call for call in open_calls(loaded) if call["id"] not in answered]
     if not calls:
         return []
-    written = await written_since_reply(loaded, checkpoints=_CHECKPOINTS, sync=run.sync)
+    writes = await written_since_reply(loaded, checkpoints=_CHECKPOINTS, sync=run.sync)
+    written = [write.value for write in writes if not write.failed]
     results = [await _result_of(run, call, written) for call in calls]
     run.history.insert_before_input(results)
     return results
@@ -47,7 +47,7 @@ async def _result_of(run: RunContext, call: ToolCall, written: list[Any]) -> Bas
     for each in written:
         if isinstance(each, ToolMessage) and each.tool_call_id == call_id:
             return each.model_copy(update={"id": each.id or str(uuid4())})
-    for request in filter(None, (request_in(e) for e in written if isinstance(e, Interrupt))):
+    for request in filter(None, map(request_in, written)):
         if request["call_id"] == call_id:
             await run.turn.reject(guardbus.ToolCall(call["name"], id=call_id), request["id"])
             verdict = _WITHDRAWN

@@ -1,4 +1,8 @@
-"""A request for approval as a LangGraph interrupt, and its answer as a resume value."""
+"""A tool call that may wait for approval, as a LangGraph interrupt.
+
+LangGraph runs a task again from its start on every resume, also for an answer to another task. So
+the task first looks in the checkpoint for the request that it paused with.
+"""
 
 from __future__ import annotations
 
@@ -6,114 +10,125 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.errors import GraphInterrupt
-from langgraph.types import Command, Interrupt, interrupt
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import Interrupt, interrupt
 
-from guardbus import Approval, ApprovalRequest, ConfigError
-from guardbus.adapter import thaw
+from guardbus import Approval, ConfigError
+from guardbus.adapter import Paused, identical, request_fields, require_unedited, thaw
 
-from ._invocations import Invocation
+from ._answers import ANSWER, REQUEST, answers_in, approval_in, is_ours
+from ._checkpoints import checkpointer_of, written_since_reply
+from ._context import RunContext
+from ._denial import recall_halt
+from ._history import open_calls
+from ._invocations import current_invocation
+from ._tool_result import Returned
+from ._tools import GuardedToolCall
 
-_REQUEST = "guardbus.approval_request"
-_ANSWER = "guardbus.approval_answer"
-_VERSION = 1
-
-
-def answer(
-    request: Interrupt[Any] | Mapping[str, Any], approved: bool, *, by: str | None = None
-) -> dict[str, Any]:
-    """The value for `Command(resume=...)` that answers `request`. Join several with `|`.
-
-    `request` is an interrupt of a paused run, or a mapping of its `id` and `value`.
-    """
-    fields = request if isinstance(request, Mapping) else {}
-    id = getattr(request, "id", fields.get("id"))
-    asked: Any = getattr(request, "value", fields.get("value"))
-    if not (isinstance(id, str) and _is(_REQUEST, asked)):
-        raise ConfigError('answer() takes a request for approval, from result["__interrupt__"].')
-    if not isinstance(approved, bool) or not isinstance(by, str | None):
-        raise ConfigError("answer() takes True or False, and by= takes a name.")
-    about = {name: asked[name] for name in ("version", "id", "task")}
-    return {id: {"type": _ANSWER, **about, "approved": approved, "by": by}}
+Request = Mapping[str, Any]
 
 
-def checkpointer_of(config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
-    """The checkpointer of the graph whose node has this config."""
-    saver = config.get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER)
-    return saver if isinstance(saver, BaseCheckpointSaver) else None
-
-
-def request_in(stored: Interrupt[Any]) -> Mapping[str, Any] | None:
-    """The request for approval that an interrupt holds, if it is one of ours."""
-    return stored.value if _is(_REQUEST, stored.value) else None
-
-
-def take_answer(invocation: Invocation, task: str) -> tuple[str, Approval] | None:
-    """The request's id and the answer, if this invocation resumes `task` with one.
-
-    The checks must know before they run, and `interrupt()` cannot be asked without interrupting.
-    """
-    for each in invocation.lineage():
-        resume = each.inputs.resume if isinstance(each.inputs, Command) else None
-        for given in resume.values() if isinstance(resume, Mapping) else ():
-            if _is(_ANSWER, given) and given["task"] == task:
-                # Use it up, or the tool's own interrupt would get it.
-                with suppress(GraphInterrupt):
-                    while interrupt(None) != given:
-                        pass
-                return given["id"], Approval(given["approved"], by=given["by"])
-    return None
-
-
-def refuse_stray_answer(inputs: Any) -> None:
-    """For a run that starts from the beginning, where LangGraph would drop an answer unheard."""
-    resumes = isinstance(inputs, Command)
-    given = inputs.resume if resumes else inputs
-    if isinstance(given, Mapping) and any(_is(_ANSWER, each) for each in given.values()):
-        raise ConfigError(
-            "No request for approval waits in this thread. Resume with the thread_id that paused."
-            if resumes
-            else "An answer was passed as new input, which drops the request that was waiting. "
-            "Pass answers as Command(resume=answer(request, True))."
-        )
-
-
-def require_checkpointer(request: ApprovalRequest, config: RunnableConfig) -> None:
-    """Without one, LangGraph hands out an interrupt that can never be resumed."""
-    if checkpointer_of(config) is None:
-        raise ConfigError(
-            f'{request.call.name} needs approval, but approver="pause" works only in a graph that '
-            "has a checkpointer. Pass checkpointer= to create_agent, or use an inline approver."
-        )
-
-
-def pause(request: ApprovalRequest, task: str) -> ConfigError:
-    """Interrupt the graph. Returns only if the task was resumed with something else."""
-    value = {
-        "type": _REQUEST,
-        "version": _VERSION,
-        "id": request.id,
-        "task": task,
-        "tool": request.call.name,
-        "args": thaw(request.call.args),
-        "call_id": request.call.id,
-        "reasons": [{"code": ask.code, "message": ask.message} for ask in request.reasons],
-    }
-    while _is(_ANSWER, interrupt(value)):  # answers to earlier requests about this call
-        pass
-    return ConfigError(
-        f"{request.call.name} waits for approval, but was resumed with something else. Pass "
-        "Command(resume=answer(request, True)). A tool that calls interrupt() itself needs an "
-        "inline approver."
+def request_in(written: object) -> Request | None:
+    """The request for approval that a task wrote, if `written` is an interrupt of ours."""
+    return (
+        written.value
+        if isinstance(written, Interrupt) and is_ours(REQUEST, written.value)
+        else None
     )
 
 
-def _is(kind: str, value: Any) -> bool:
-    if not isinstance(value, Mapping) or value.get("type") != kind:
-        return False
-    if value.get("version") != _VERSION:
-        raise ConfigError("This approval was written by a newer guardbus. Upgrade to it.")
-    return True
+class PausingCall:
+    def __init__(self, run: RunContext, request: ToolCallRequest, call: GuardedToolCall) -> None:
+        self._run = run
+        self._request = request
+        self._call = call
+        self._task = getattr(request.runtime.execution_info, "task_id", "")
+        self._waiting: Request | None = None
+        self._resumed: tuple[str, Approval] | None = None
+
+    async def run(self) -> Returned:
+        """The call's result. Raises LangGraph's interrupt while it has no answer."""
+        run, call, request = self._run, self._call, self._request
+        if checkpointer_of(request.runtime.config) is None:
+            run.turn.forbid_pause(
+                "in a graph that has no checkpointer", "Pass checkpointer= to create_agent, or use"
+            )
+        with run.batch.running(request.tool_call["id"]):
+            if run.resumed and not run.asked_model:
+                await self._recall()
+            try:
+                if self._waiting is None:
+                    return await call.run(self._resumed, may_answer=True)
+            except Paused as paused:
+                asked = self._request_for(paused)
+            else:
+                asked = self._waiting
+        await run.batch.wait_for(each["id"] for each in open_calls(request.state["messages"]))
+        if run.turn.stop:  # the bus now refuses the call, and voids a new grant as the run ends
+            if self._waiting:
+                await run.turn.reject(call.call, asked["id"])
+            return await call.run(None, may_answer=True)
+        while is_ours(ANSWER, interrupt(asked)):  # answers to earlier requests about this call
+            pass
+        raise run.turn.fail(
+            ConfigError(
+                f"{asked['tool']} waits for approval, but was resumed with something else. Pass "
+                "Command(resume=answer(request, True)). A tool that calls interrupt() itself needs "
+                "an inline approver."
+            )
+        )
+
+    def _request_for(self, paused: Paused) -> Request:
+        asked = {
+            "type": REQUEST,
+            "version": 1,
+            "task": self._task,
+            **request_fields(paused.request),
+        }
+        if not identical(paused.call.args, self._call.sent.args):
+            asked["edit"] = thaw(paused.call.args)  # the checks must start from it again
+        return asked
+
+    async def _recall(self) -> None:
+        run, messages = self._run, self._request.state["messages"]
+        writes = await written_since_reply(messages, checkpoints=1, sync=run.sync)
+        recall_halt(run.turn, [write.value for write in writes if not write.failed])
+        own = next((w for w in writes if w.task == self._task and request_in(w.value)), None)
+        asked = own.value.value if own else {}
+        if "edit" in asked:
+            self._call.start_from(asked["edit"])
+        if (given := self._answer_to(asked)) is not None:
+            try:
+                self._resumed = given["id"], self._checked(given, asked)
+                return
+            except ConfigError as mistake:
+                run.mistake = mistake
+        elif own and own.failed:  # it was approved and raised, so this is a new call
+            return
+        self._waiting = asked or None
+
+    def _checked(self, given: Request, asked: Request) -> Approval:
+        """What `answer` could not check."""
+        approval = approval_in(given)
+        if asked and "shown" in given:
+            require_unedited(given["shown"], asked["args"])
+        if asked and approval.args is not None and not self._call.accepts(approval.args):
+            raise ConfigError(f"These args do not fit {asked['tool']}. Answer it again.")
+        return approval
+
+    def _answer_to(self, asked: Request) -> Request | None:
+        """The checks must know before they run, and `interrupt()` cannot tell without pausing."""
+        session = self._run.turn.run.session_id
+        answers = [a for each in current_invocation().lineage() for a in answers_in(each.inputs)]
+        if any(given.get("session", session) != session for given in answers):
+            self._run.mistake = ConfigError(
+                "This request belongs to another thread. Resume with its session_id as thread_id."
+            )
+        for given in answers:
+            if given["id"] == asked.get("id") or given.get("task") == self._task:
+                with suppress(GraphInterrupt):  # use it up, or the tool's own interrupt gets it
+                    while interrupt(None) != given:
+                        pass
+                return given
+        return None

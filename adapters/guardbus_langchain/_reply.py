@@ -22,8 +22,9 @@ from pydantic import TypeAdapter
 from guardbus import ConfigError, ModelCall, ModelResult, ToolCall
 from guardbus.adapter import Turn, identical
 
+from ._blocks import texts_of
 from ._call_copies import calls_of
-from ._codec import REPLY, texts_of
+from ._codec import REPLY
 from ._usage import usage_of
 
 Unparsed = (StructuredOutputValidationError, MultipleStructuredOutputsError)

@@ -15,19 +15,22 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from guardbus import ModelCall, Tool
 from guardbus.adapter import TextParts, request_changes
 
-from ._codec import SENT, texts_of
+from ._blocks import is_text, texts_of
+from ._codec import SENT
 from ._context import RunContext
 
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
 _NAMES = ("model", "model_name", "model_id", "deployment_name")
+_ATTACHED = "guardbus.system"
 
 
 class Request:
     def __init__(self, run: RunContext, request: ModelRequest[Any]) -> None:
         self.request = request
         self.settings = _settings_of(request)
-        self._view = SENT.view(run.history.to_send(request.messages))
-        system = request.system_message
+        self._system, self._attached = system, attached = _split(request.system_message)
+        messages = run.history.to_send(request.messages)
+        self._view = SENT.view([attached, *messages] if attached else messages)
         self.call = ModelCall(
             self._view,
             instructions="\n".join(texts_of(system)) if system else "",
@@ -40,20 +43,25 @@ class Request:
         request = self.request
         changes = request_changes(self.call, call, request.tools, _redescribed)
         settings = dict(request.model_settings)
+        messages, system = SENT.restore(self._view, call.messages), self._system
         if "instructions" in changes:
-            changes["system_message"] = self._system_message(changes.pop("instructions"))
+            system = changes["system_message"] = self._system_message(changes.pop("instructions"))
+        if self._attached:
+            attached = [each for each in messages if each.id == _ATTACHED]
+            messages = [each for each in messages if each.id != _ATTACHED]
+            if system is not self._system or attached != [self._attached]:
+                changes["system_message"] = _joined([system, *attached])
         if "model" in changes:
             settings["model"] = changes.pop("model")
         if "max_tokens" in changes:
             declared = (key for key in _LIMITS if key in self.settings)
             key = self._first(_LIMITS, int)[0] or next(declared, _LIMITS[0])
             settings[key] = changes.pop("max_tokens")
-        messages = SENT.restore(self._view, call.messages)
         return request.override(messages=messages, model_settings=settings, **changes)
 
     def _system_message(self, text: str) -> Any:
         """Its blocks are kept where they can be, since they may mark what is to be cached."""
-        old = self.request.system_message or SystemMessage("")
+        old = self._system or SystemMessage("")
         view = SENT.view([old])
         parts = TextParts(view[0].parts).split(text, ())[0]
         return SENT.restore(view, [replace(view[0], parts=parts)])[0] if text else None
@@ -64,6 +72,29 @@ class Request:
                 if isinstance(layer.get(key), kind):
                     return key, layer[key]
         return None, None
+
+
+def _split(system: Any) -> tuple[Any, SystemMessage | None]:
+    """Instructions are text alone, so a system message's other content is shown as a message."""
+    if system is None or isinstance(system.content, str) or not _holds_more(system.content):
+        return system, None
+    plain = [block for block in system.content if is_text(block) and not _holds_more([block])]
+    others = [block for block in system.content if block not in plain]
+    return system.model_copy(update={"content": plain}), SystemMessage(others, id=_ATTACHED)
+
+
+def _holds_more(blocks: list[Any]) -> bool:
+    found = SENT.read(SystemMessage(blocks))
+    return bool(found.extras or found.references or found.reasoning or found.media)
+
+
+def _joined(messages: list[Any]) -> Any:
+    messages = [message for message in messages if message and message.content]
+    contents = (
+        each.content if isinstance(each.content, list) else [each.content] for each in messages
+    )
+    blocks = [{"type": "text", "text": b} if isinstance(b, str) else b for c in contents for b in c]
+    return messages[0].model_copy(update={"content": blocks}) if blocks else None
 
 
 def tools_of(run: RunContext, tools: Iterable[Any]) -> list[Tool]:

@@ -21,9 +21,9 @@ from langgraph.constants import TAG_NOSTREAM
 
 from guardbus.adapter import run_blocking
 
+from ._blocks import is_text, is_thought, text_of
 from ._callbacks import NodeCallbacks
 from ._chunk_parts import ChunkParts
-from ._codec import is_text, is_thought, text_of
 from ._context import RunContext
 from ._denial import is_last_words
 

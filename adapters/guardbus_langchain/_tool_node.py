@@ -12,8 +12,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
-from guardbus import ConfigError
-from guardbus.adapter import Options, Paused, Turn, in_thread, run_blocking
+from guardbus.adapter import Options, Turn, in_thread, run_blocking
 
 from ._callbacks import muted
 from ._context import RunContext
@@ -48,6 +47,10 @@ async def _call(
     if (run := invocation.runs.get(owner)) is None:
         run = RunContext(options, ensure_config(), sync=sync)
         run.turn.require_tools(tools_of(run, request.runtime.tools))
+        run.turn.forbid_pause(
+            "in a tool node, which on resuming would run the other calls of its batch again",
+            "Use create_agent, or",
+        )
         run.unfinished = False
         attach(invocation, owner, run)
     try:
@@ -59,12 +62,6 @@ async def _call(
     except GraphBubbleUp:
         run.unfinished = True
         raise
-    except Paused:
-        reason = (
-            'approver="pause" needs create_agent: a resumed ToolNode would run the other calls of '
-            "its batch again. Use an inline approver here."
-        )
-        raise run.turn.fail(ConfigError(reason)) from None
     if run.turn.stop:  # there is no reply to put it in
         raise run.turn.stop
     return returned

@@ -12,6 +12,7 @@ from langgraph.types import Command, Overwrite, Send
 from guardbus import Message
 from guardbus.adapter import Visitor, as_text
 
+from ._blocks import texts_of
 from ._codec import MessageCodec
 
 Returned = Any
@@ -19,6 +20,10 @@ Returned = Any
 
 def error_message(name: str | None, call_id: str, error: Any) -> ToolMessage:
     return ToolMessage(as_text(error), name=name, tool_call_id=call_id, status="error")
+
+
+def text_only(message: ToolMessage) -> ToolMessage:
+    return message.model_copy(update={"content": texts_of(message), "artifact": None})
 
 
 class ResultCodec(MessageCodec):
@@ -57,7 +62,8 @@ class ResultCodec(MessageCodec):
         if isinstance(value, Command):
             goto = value.goto if isinstance(value.goto, (Send, str)) else list(value.goto)
             update, goto = self._state(value.update, visit), self._walk(goto, visit)
-            return replace(value, update=update, goto=goto or value.goto)
+            resume = visit.labels().data(value.resume)
+            return replace(value, update=update, goto=goto or value.goto, resume=resume)
         if isinstance(value, Send):
             sent = copy(value)
             sent.arg = self._state(value.arg, visit)

@@ -28,7 +28,7 @@ from ._callbacks import NodeCallbacks
 from ._context import RunContext
 from ._denial import mark
 from ._tool_callbacks import ToolEvents, ToolRecorder
-from ._tool_result import ResultCodec, Returned, error_message
+from ._tool_result import ResultCodec, Returned, error_message, text_only
 
 Handler = Callable[[ToolCallRequest], Awaitable[Returned]]
 
@@ -51,15 +51,23 @@ class GuardedToolCall:
         raw, metadata = request.tool_call, request.tool and request.tool.metadata
         delegates = bool(metadata and metadata.get("delegates"))
         self._arguments = Arguments(raw["args"], _schema_of(request.tool))
-        self._call = ToolCall(
+        #: The call as the model made it, and as the checks get it.
+        self.sent = self.call = ToolCall(
             raw["name"], self._arguments.args, raw["id"] or "", delegates=delegates
         )
+
+    def start_from(self, args: Mapping[str, Any]) -> None:
+        """Put an approver's arguments in place of the model's."""
+        self.call = replace(self.sent, args=args)
+
+    def accepts(self, args: Mapping[str, Any]) -> bool:
+        return self._arguments.accepts(replace(self.sent, args=args))
 
     async def run(self, resumed: tuple[str, Approval] | None, *, may_answer: bool) -> Returned:
         """Raises `Paused`. `may_answer` says that a `return_direct` tool ends the run."""
         try:
             result = await self._run.turn.tool(
-                self._call,
+                self.call,
                 self._attempt,
                 blocking=self._run.sync or _runs_in_a_thread(self._request.tool),
                 accepts=self._arguments.accepts,
@@ -86,6 +94,8 @@ class GuardedToolCall:
         if isinstance(error, (Fail, *_REFUSALS)):
             raise error  # the node may have turned it into text
         self._returned, self._codec.answer = returned, None
+        if isinstance(returned, ToolMessage) and not self._run.turn.reads_results:
+            returned = text_only(returned)
         result = self._codec.read_result(call, [returned])
         if not self._failed():
             return result
@@ -98,7 +108,7 @@ class GuardedToolCall:
         return getattr(self._codec.answer, "status", None) == "error"
 
     def _written(self, result: ToolResult) -> Returned:
-        call, error, turn = self._call, result.error, self._run.turn
+        call, error, turn = self.call, result.error, self._run.turn
         is_own = self._returned is not None and not isinstance(error, _REFUSALS)
         if error is not None and result.value is None:
             if is_own:
@@ -107,7 +117,12 @@ class GuardedToolCall:
                 raise error  # as LangChain does, unless other middleware handles it
             result = replace(result, value=_FAILED.to_dict())  # the caller must hear the stop
         elif is_own and (error is not None) == self._failed():
-            return self._codec.write_result([self._returned], result)[0]
+            if not turn.reads_results:
+                return self._returned
+            try:
+                return turn.write_result([self._returned], result, self._codec)[0]
+            except Denied as denied:
+                return error_message(call.name, call.id, denied.verdict)
         return ToolMessage(
             as_text(result),
             name=call.name,

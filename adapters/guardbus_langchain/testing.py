@@ -7,6 +7,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
 from inspect import isawaitable
 from typing import Any
 
@@ -91,7 +92,7 @@ class ScriptedModel(BaseChatModel):
                 await _awaited(piece())
 
     def _step(self, messages: list[BaseMessage], options: dict[str, Any]) -> Any:
-        self.requests.append([message.model_copy(deep=True) for message in messages])
+        self.requests.append([*map(_copy_of, messages)])
         self.options.append(options)
         _require_one_result_each(messages)
         step = self.script if callable(self.script) else next(self.script, None)
@@ -126,6 +127,11 @@ class ScriptedModel(BaseChatModel):
             response_metadata={"model_name": self.model, "finish_reason": finish_reason},
             chunk_position="last",
         )
+
+
+def _copy_of(message: BaseMessage) -> BaseMessage:
+    """An artifact may be anything, such as a generator, and no provider is sent it."""
+    return message.model_copy(update={k: deepcopy(v) for k, v in message if k != "artifact"})
 
 
 async def _awaited(value: Any) -> Any:

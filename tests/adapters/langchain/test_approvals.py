@@ -4,14 +4,17 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from typing import Annotated
 
 import pytest
+from langchain.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
+from pydantic import AfterValidator, BaseModel
 
-from guardbus import Ask, Bus, ConfigError, Deny, Guard, ToolCall, ToolResult, guard
+from guardbus import ApprovalQueue, Ask, Bus, ConfigError, Deny, Guard, ToolCall, ToolResult, guard
 from guardbus_langchain import answer, denial
 
 from .support import NO, SECRET, THREAD, Ends, Forbid, build, holds, run, stored, texts
@@ -25,7 +28,9 @@ def large_refunds(call: ToolCall, run):
         return Ask("large", "Over $500.")
 
 
-def refunding(*amounts, guards=(large_refunds,), store=":memory:", **agent_options):
+def refunding(
+    *amounts, guards=(large_refunds,), store=":memory:", approver="pause", **agent_options
+):
     paid, records = [], []
 
     def refund(amount: int) -> str:
@@ -36,7 +41,7 @@ def refunding(*amounts, guards=(large_refunds,), store=":memory:", **agent_optio
     def script(messages):
         return [ToolCall("refund", {"amount": a}) for a in amounts] if len(messages) == 1 else "ok"
 
-    bus = Bus(guards, store=store, approver="pause", observers=[records.append])
+    bus = Bus(guards, store=store, approver=approver, observers=[records.append])
     return build(bus, script, [refund], **agent_options)[0], paid, records, bus
 
 
@@ -252,6 +257,96 @@ async def test_answer_takes_only_a_request_and_a_bool():
     for arguments in (request, "yes"), (request.value, True), (None, True):
         with pytest.raises(ConfigError):
             answer(*arguments)
+
+
+@pytest.mark.parametrize("as_node", [False, True], ids=["agent", "node"])
+async def test_queued_requests_are_decided_in_turn_and_none_is_asked_twice(mode, as_node):
+    options = {"checkpointer": None} if as_node else {}
+    agent, paid, records, bus = refunding(600, 700, 800, approver=ApprovalQueue(), **options)
+    if as_node:
+        graph = StateGraph(MessagesState).add_node("agent", agent).add_edge(START, "agent")
+        agent = graph.compile(InMemorySaver())
+    await run(agent, "hi", mode)
+    first, *others = sorted(await bus.approvals.pending(), key=lambda r: r.call.args["amount"])
+    await run(agent, Command(resume=answer(await bus.approvals.decide(first, True))), mode)
+    assert paid == [600]
+    assert {each.id for each in await bus.approvals.pending()} == {each.id for each in others}
+    edited = answer(await bus.approvals.decide(others[0], True, args={"amount": 7}))
+    rejected = answer(await bus.approvals.decide(others[1], False))
+    got = await run(agent, Command(resume=json.loads(json.dumps(edited | rejected))), mode)
+    assert (got.reply, paid) == ("ok", [600, 7])
+    assert [r.verdict for r in records if r.hook == "approval"].count("ask") == 3
+
+
+async def test_a_halt_after_one_decision_takes_the_other_requests_out_of_the_queue():
+    @guard
+    def halts(result: ToolResult, run):
+        return STOP
+
+    agent, paid, _, bus = refunding(
+        600, 700, guards=[large_refunds, halts], approver=ApprovalQueue()
+    )
+    await run(agent, "hi")
+    decided = await bus.approvals.decide((await bus.approvals.pending())[0], True)
+    got = await run(agent, Command(resume=answer(decided)))
+    assert (denial(got.result), len(paid), await bus.approvals.pending()) == (STOP, 1, [])
+
+
+async def test_a_decision_for_another_thread_leaves_this_ones_request_waiting(mode):
+    agent, paid, _, bus = refunding(840, approver=ApprovalQueue())
+    await run(agent, "hi", mode, {"configurable": {"thread_id": "t-2"}})
+    await run(agent, "hi", mode)
+    stray, own = [await bus.approvals.decide(r, True) for r in await bus.approvals.pending()]
+    with pytest.raises(ConfigError, match="another thread"):
+        await run(agent, Command(resume=answer(stray)), mode)
+    assert paid == []
+    assert ((await run(agent, Command(resume=answer(own)), mode)).reply, paid) == ("ok", [840])
+
+
+async def test_with_no_checkpointer_a_queued_request_is_withdrawn():
+    agent, paid, _, bus = refunding(840, approver=ApprovalQueue(), checkpointer=None)
+    got = await run(agent, "hi")
+    assert "approval_pending" in got.result["messages"][-2].text
+    assert (paid, await bus.approvals.pending()) == ([], [])
+
+
+async def test_an_edit_that_only_the_tools_validator_refuses_leaves_the_request_waiting(calling):
+    paid = []
+
+    class Refund(BaseModel):
+        amount: Annotated[int, AfterValidator(lambda n: n if n % 10 == 0 else int("odd"))]
+
+    @tool(args_schema=Refund)
+    def refund(amount):
+        """Pay money back."""
+        paid.append(amount)
+
+    bus = Bus([large_refunds], store=":memory:", approver="pause")
+    agent, _ = build(bus, [ToolCall("refund", {"amount": 840}), "ok"], [refund])
+    await run(agent, "hi", calling)
+    [request] = waiting(agent)
+    with pytest.raises(ConfigError, match="do not fit refund"):
+        await run(agent, Command(resume=answer(request, True, args={"amount": 7})), calling)
+    await run(agent, Command(resume=answer(request, True, args={"amount": 70})), calling)
+    assert paid == [70]
+
+
+async def test_an_edit_in_place_is_refused_in_a_request_that_has_no_digest():
+    agent, paid, _, _ = refunding(840)
+    [request] = (await run(agent, "hi")).result["__interrupt__"]
+    del request.value["digest"]
+    request.value["args"]["amount"] = 250
+    with pytest.raises(ConfigError, match="args="):
+        await run(agent, Command(resume=answer(request, True)))
+    await run(agent, Command(resume=answer(request, True, args={"amount": 250})))
+    assert paid == [250]
+
+
+async def test_only_an_answer_that_an_older_process_would_misread_has_a_new_version():
+    agent, _, _, _ = refunding(840)
+    [request] = (await run(agent, "hi")).result["__interrupt__"]
+    answers = answer(request, True), answer(request, True, args={"amount": 1})
+    assert [each[request.id]["version"] for each in answers] == [1, 2]
 
 
 def in_folder(folder, inputs):

@@ -6,6 +6,7 @@ from operator import add
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from langchain.agents import factory
 from langchain.agents.middleware import LLMToolSelectorMiddleware, wrap_model_call
 from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.language_models import GenericFakeChatModel
@@ -193,7 +194,8 @@ async def test_a_malformed_tool_call_is_checked_too(streaming):
     got = await run(agent, "hi", streaming)
     assert got.chunks[-1].invalid_tool_calls[0]["args"] == "}[X]"
     assert not holds(got)
-    assert (await run(agent, "again", streaming)).reply == "ok"
+    if hasattr(factory, "_patch_invalid_tool_calls"):  # the first of 1.4 leave such a call open
+        assert (await run(agent, "again", streaming)).reply == "ok"
 
 
 @pytest.mark.parametrize("place", ["before", "after"])

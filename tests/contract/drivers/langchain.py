@@ -1,20 +1,22 @@
 import copy
 import json
 from contextlib import aclosing, asynccontextmanager
+from functools import wraps
+from inspect import iscoroutinefunction
 
-from langchain.agents import create_agent
+from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolErrorMiddleware
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from guardbus import Tool
+from guardbus import Tool, ToolCall
 from guardbus_contract import NEXT_PART, Agent, Conversation, Driver, Entry, Reply
 from guardbus_langchain import answer, denial, middleware
 from guardbus_langchain.testing import ScriptedModel
+from tests.adapters.langchain.shapes import IMAGE, Answer, shapes
 
-IMAGE = {"type": "image", "base64": "AAAA", "mime_type": "image/png"}
 KINDS = {"human": "user", "ai": "assistant", "system": "system"}
 
 
@@ -24,10 +26,16 @@ def entries(messages):
         if message.type == "tool":
             found.append(Entry("result", message.text, message.tool_call_id))
         elif message.text:
-            found.append(Entry(KINDS[message.type], message.text))
+            found.append(Entry(KINDS.get(message.type, "user"), message.text))
         for call in getattr(message, "tool_calls", ()):
             found.append(Entry("call", f"{call['name']} {json.dumps(call['args'])}", call["id"]))
     return found
+
+
+def decision(review, approved, by=None, args=None, note=None):
+    if args is not None:
+        return {"type": "edit", "edited_action": {"name": review["name"], "args": args}}
+    return {"type": "approve"} if approved else {"type": "reject", "message": note}
 
 
 class Thread(Conversation):
@@ -59,6 +67,10 @@ class Thread(Conversation):
         return duplicate
 
 
+class State(AgentState):
+    notes: dict
+
+
 class LangChainAgent(Agent):
     def build(self):
         self.chat = ScriptedModel(self.reply)
@@ -70,8 +82,24 @@ class LangChainAgent(Agent):
             self.options.setdefault("tags", lambda config: config["configurable"].get("tags", {}))
             stack.append(middleware(self.bus, **self.options))
         self.agent = create_agent(
-            self.chat, self.tools, system_prompt=self.system, middleware=stack
+            self.chat,
+            [*map(self._answering, self.tools)],
+            system_prompt=self.system,
+            middleware=stack,
+            state_schema=State,
         )
+
+    def _answering(self, function):
+        """The suite's tools know no call id, which a `ToolMessage` or a `Command` needs."""
+        if not iscoroutinefunction(function):
+            return function
+
+        @wraps(function)
+        async def call(**args):
+            result = await function(**args)
+            return result.make(self.calls[0].id) if isinstance(result, Answer) else result
+
+        return call
 
     def reply(self, messages):
         system = messages[0].type == "system"
@@ -79,6 +107,7 @@ class LangChainAgent(Agent):
         pieces = self.model.reply(
             entries(messages[system:]), messages[0].text * system, tools, self.chat.requests[-1]
         )
+        self.calls = [piece for piece in pieces if isinstance(piece, ToolCall)]
         return [IMAGE if piece is NEXT_PART else piece for piece in pieces]
 
     def conversation(self, **tags):
@@ -114,14 +143,14 @@ class LangChainAgent(Agent):
         said = "".join(message.text for message in new)
         return Reply(said, denial(result), chunks, pending, (items, result), calls)
 
-    async def resume(self, conversation, pending, approved, by=None):
+    async def resume(self, conversation, pending, approved=None, **given):
         answers = {}
         for each in pending:
-            if reviews := each.value.get("action_requests"):  # LangChain's own request
-                decision = {"type": "approve" if approved else "reject"}
-                answers[each.id] = {"decisions": [decision] * len(reviews)}
+            if reviews := getattr(each, "value", {}).get("action_requests"):  # LangChain's own
+                decisions = [decision(review, approved, **given) for review in reviews]
+                answers[each.id] = {"decisions": decisions}
             else:
-                answers |= answer(each, approved, by=by)
+                answers |= answer(each, approved, **given)
         return await self.run(Command(resume=answers), conversation)
 
     def arguments_of(self, pending):
@@ -149,8 +178,9 @@ DRIVERS = [
         f"langchain{'-streamed' * streamed}",
         LangChainAgent,
         adapter="guardbus_langchain",
-        too_old={"langchain": "1.0.0", "langgraph": "0.6.0"},
+        too_old={"langchain": "1.3.18", "langgraph": "1.2.10"},
         streamed=streamed,
+        shapes=shapes(streamed),
     )
     for streamed in (False, True)
 ]
