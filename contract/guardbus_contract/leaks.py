@@ -2,10 +2,12 @@
 
 import gc
 import logging
-from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+import types
 from typing import Any
 
-_CODE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, CodeType, FrameType)
+_CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
+# An error's context can lead to a running task, and so to the test's own variables.
+_RUNNING = (types.CodeType, types.FrameType, types.CoroutineType)
 
 
 def holds(root: object, *secrets: str | bytes) -> bool:
@@ -16,7 +18,7 @@ def holds(root: object, *secrets: str | bytes) -> bool:
     waiting: list[Any] = [root]
     while waiting:
         value = waiting.pop()
-        if id(value) in seen or isinstance(value, (*_CODE, logging.Logger)):
+        if id(value) in seen or isinstance(value, (*_CODE, *_RUNNING, logging.Logger)):
             continue
         seen[id(value)] = value
         if isinstance(value, str) and any(text in value for text in texts):

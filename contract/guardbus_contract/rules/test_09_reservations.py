@@ -93,7 +93,7 @@ async def test_arguments_that_the_tool_cannot_take_are_not_charged(host):
     books = Books(ToolCall)
     script = [ToolCall("refund", {"amount": "many"}), "Done."]
     await host.agent(Bus([books]), script, Tools().all).run("hello")
-    assert books.statuses() == ["not_started"]
+    assert books.statuses() in (["not_started"], [])  # a host may refuse them before any guard
 
 
 async def test_a_reply_that_is_then_denied_is_charged_with_its_usage(host):

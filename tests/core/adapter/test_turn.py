@@ -9,6 +9,7 @@ from guardbus import (
     Bus,
     ConfigError,
     Denied,
+    Deny,
     GuardFailed,
     HoldBack,
     Input,
@@ -18,6 +19,7 @@ from guardbus import (
     Rewrite,
     Tool,
     ToolCall,
+    ToolResult,
 )
 from guardbus.adapter import Current, Host, Options, Turn, as_text, require_framework
 from guardbus_contract.support import NO, SECRET, allows, blocks_secret, crashes, hooked
@@ -283,3 +285,18 @@ def test_a_framework_that_is_old_or_absent_is_refused():
         require_framework("guardbus-absent", "1", extra="x")
     with pytest.raises(ConfigError, match="not installed"):
         require_framework("anyio", "1", extra="x", module="guardbus_absent")
+
+
+@pytest.mark.parametrize(
+    ("check", "code"),
+    [
+        (lambda result, run: Deny("no", "No."), "no"),
+        (lambda result, run: 1 / 0, "result_withheld"),
+        (allows, None),
+    ],
+)
+async def test_a_result_from_outside_is_checked_and_a_refusal_comes_back_as_a_result(check, code):
+    turn = Turn(Bus([hooked(after_tool=check)]))
+    result = await turn.check_result(CALL, lambda call: ToolResult(call, "paid"))
+    assert (result.value["error"]["code"] == code) if code else (result.value == "paid")
+    assert (turn.stop is not None) == (code == "result_withheld")
