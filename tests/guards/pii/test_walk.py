@@ -1,5 +1,5 @@
-"""The guard walks values itself, to see numbers and field names. It must miss nothing that
-`map_text` reaches, and put what it changes in the same places."""
+"""The guard takes an event field by field, to see numbers and their names. It must miss nothing
+that `map_text` reaches, and put what it changes in the same places."""
 
 import random
 from collections import OrderedDict, namedtuple
