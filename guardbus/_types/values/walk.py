@@ -74,7 +74,10 @@ def unread_in(value: Any) -> tuple[str, ...]:
 
 
 def _is_flat(entries: dict[Any, Any]) -> bool:
-    return _LEAVES.issuperset(map(type, (*entries, *entries.values())))
+    for name, item in entries.items():
+        if type(name) is not str or type(item) not in _LEAVES:
+            return False
+    return True
 
 
 def _checked(text: object) -> str:
@@ -130,6 +133,8 @@ class _Walk:
         if kind is str:
             new = self._change(label, value) if self._labelled else self._change(value)
             return value if new == value else self._edited(label, value, new)
+        if kind is int:
+            return self._number(value, label) if self._labelled else value
         key: object = id(value)
         visit: Callable[[Any, str, int, object], Any]
         if kind in _DICTS:
@@ -138,7 +143,7 @@ class _Walk:
             visit, key = self._list, (key, label) if label else key
         elif kind is Numbers:
             return self._numbers(value, label, depth)
-        elif (shape := NUMBER if kind is int else shape_of(kind)) is NUMBER:
+        elif (shape := shape_of(kind)) is NUMBER:
             return self._number(value, label) if self._labelled else value
         elif shape is TEXTLESS:
             return value

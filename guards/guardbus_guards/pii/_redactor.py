@@ -86,7 +86,7 @@ class Redactor:
             history.clear()
             history.update(filterfalse(known.__contains__, fields))
         if not known and vault is None:
-            return _unread.noted(None, unread)
+            return _unread.noted(None, unread) if unread else None
 
         async def verdict() -> Verdict:
             found = await self.finder.scan(known, unseen) if unseen else known
