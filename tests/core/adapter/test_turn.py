@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 from guardbus import (
+    Approval,
     Bus,
     ConfigError,
     Denied,
@@ -275,6 +276,14 @@ def test_a_guard_can_object_to_a_schema():
     with pytest.raises(ConfigError, match="no amount"):
         turn.require_tools([Tool("refund", "", {"properties": {}})])
     assert turn.stop is not None
+
+
+async def test_a_resumed_run_can_be_told_the_schema_that_an_edit_must_fit():
+    turn, body = Turn(Bus([hooked(before_tool=allows)]), resumed=True), Body()
+    turn.describe_tool(Tool(CALL.name, "", {"properties": {"amount": {}}, "required": ["amount"]}))
+    result = await turn.tool(CALL, body, resumed=(None, Approval(True, args={})))
+    assert (result.error, type(turn.stop)) == (turn.stop, ConfigError)
+    assert "'amount' is a required property" in str(turn.stop)
 
 
 def test_a_framework_that_is_old_or_absent_is_refused():
