@@ -4,8 +4,8 @@ from guardbus.adapter import require_framework
 
 require_framework("openai-agents", "0.25", extra="openai-agents", module="agents")
 
+from ._answers import answer, approval_request  # noqa: E402
 from ._ending import denial  # noqa: E402
-from ._pause import answer, approval_request  # noqa: E402
 from ._runner import GuardedRunner  # noqa: E402
 from ._stream import GuardedStream  # noqa: E402
 

@@ -34,10 +34,10 @@ class RunContext:
     history: History
     #: The application's own, which its tools are given.
     config: RunConfig
-    #: The calls that wait for an answer, or have one, by id.
-    pauses: dict[str, Pause]
-    #: The snapshots of the sub-agents that have paused, by call id.
-    sub_agents: dict[str, dict[str, Any]]
+    #: As in `Notes`. A sub-agent shares the last two with its parent.
+    pauses: dict[str, Pause] = field(default_factory=dict)
+    answers: dict[str, Pause] = field(default_factory=dict)
+    sub_agents: dict[str, dict[str, Any]] = field(default_factory=dict)
     #: Whether the SDK has come to its first model call or tool call.
     under_way: bool = False
     #: The calls that were checked when the SDK asked about approval, and are not yet invoked.
@@ -66,8 +66,8 @@ class RunContext:
 # Weak, since a finished stream keeps the SDK's task, and with it a copy of its context variables.
 _current: Current[ref[RunContext]] = Current()
 
-#: The `sub_agents` of the run whose tool is executing.
-sub_agent_snapshots: ContextVar[dict[str, dict[str, Any]]] = ContextVar("sub_agent_snapshots")
+#: The run whose tool is executing.
+calling_run: ContextVar[RunContext | None] = ContextVar("calling_run", default=None)
 
 
 def serving(run: RunContext) -> AbstractContextManager[object]:

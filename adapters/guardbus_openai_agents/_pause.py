@@ -6,14 +6,14 @@ Saved, it is the SDK's own JSON with one more key, `guardbus`, which holds `Note
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
 from agents import RunState, ToolApprovalItem
 from pydantic import BaseModel, Field, ValidationError
 
-from guardbus import ApprovalRequest, Ask, ConfigError, Deny, ToolCall
-from guardbus.adapter import Paused, as_text
+from guardbus import Approval, ConfigError, Deny, ToolCall
+from guardbus.adapter import Paused, Turn, as_text, identical, require_unedited, thaw
 
 from ._agent_copies import AgentCopies, original_of
 from ._arguments import decode, encode
@@ -24,33 +24,55 @@ _REJECTED = "The request for approval was rejected."
 
 
 class Pause(BaseModel, frozen=True):
-    """A guard's request for approval, and the answer once there is one."""
+    """A request for approval, and the answer once there is one."""
 
-    request: str
+    request: str | None = None  # None if the tool's own `needs_approval` asks
     tool: str
-    arguments: str  # as the guards left them
-    reasons: list[tuple[str, str]]
+    arguments: str = "{}"  # as the guards left them
+    edit: dict[str, Any] | None = None  # an earlier approver's, from which the checks start
+    reasons: list[tuple[str, str]] = []
+    parameters: dict[str, Any] = {}
+    created_at: float | None = None
+    expires_at: float | None = None
     approved: bool | None = None
     by: str | None = None
+    args: dict[str, Any] | None = None
+    note: str | None = None
 
     @classmethod
-    def of(cls, paused: Paused) -> Self:
-        request = paused.request
-        reasons = [(ask.code, ask.message) for ask in request.reasons]
-        name, arguments = request.call.name, encode(request.call.args)
-        return cls(request=request.id, tool=name, arguments=arguments, reasons=reasons)
+    def of(cls, paused: Paused, sent: Mapping[str, Any]) -> Self:
+        """`sent` are the model's arguments, as the guards got them."""
+        request, start = paused.request, paused.call.args
+        return cls(
+            request=request.id,
+            tool=request.call.name,
+            arguments=encode(request.call.args),
+            edit=None if identical(start, sent) else thaw(start),
+            reasons=[(ask.code, ask.message) for ask in request.reasons],
+            parameters=thaw(request.parameters),
+            created_at=request.created_at,
+            expires_at=request.expires_at,
+        )
+
+    def answered(self, approval: Approval) -> Self:
+        return self.model_copy(
+            update={"by": None, "args": None, "note": None, **approval.to_dict()}
+        )
 
 
 class Notes(BaseModel):
     version: Literal[1] = 1
     session: str | None = None
     tags: dict[str, str] = {}
-    pauses: dict[str, Pause] = {}  # by call id
+    pauses: dict[str, Pause] = {}  # the guards' requests, by call id
+    answers: dict[str, Pause] = {}  # the answers to the tools' own, a sub-agent's included
     snapshot: dict[str, Any] | None = None  # the turn's
     sub_agents: dict[str, dict[str, Any]] = {}  # their turns' snapshots, by call id
     refusal: tuple[str, str] | None = Field(default=None, exclude=True)  # from older states
     agents: list[str] = []
     last_agent: str = ""
+    #: The arguments of each interruption before the application got it, by agent and call id.
+    shown: dict[tuple[str, str | None], str] = Field(default={}, exclude=True)
 
     def model_post_init(self, context: Any, /) -> None:
         if self.refusal:
@@ -67,13 +89,16 @@ class GuardedState(RunState[Any]):
         state.__class__ = cls
         assert isinstance(state, cls)
         state.notes, state.agents = notes.model_copy(deep=True), agents
+        state.notes.shown = notes.shown or arguments_of(state.get_interruptions())
         return state
 
     def approve(self, approval_item: ToolApprovalItem, always_approve: bool = False) -> None:
         if always_approve and self.pause_of(approval_item):
             raise ConfigError("A guard's approval is for one call. Leave out always_approve.")
+        for key, given in arguments_of([approval_item]).items():
+            require_unedited(decode(given), decode(self.notes.shown.get(key, given)))
         super().approve(approval_item, always_approve)
-        self.note(approval_item, approved=True, by=None)
+        self.note(approval_item, Approval(True))
 
     def reject(
         self,
@@ -86,7 +111,7 @@ class GuardedState(RunState[Any]):
             verdict = Deny("approval_rejected", rejection_message or _REJECTED)
             rejection_message = as_text(verdict)
         super().reject(approval_item, always_reject, rejection_message=rejection_message)
-        self.note(approval_item, approved=False, by=None)
+        self.note(approval_item, Approval(False))
 
     def to_json(self, **options: Any) -> dict[str, Any]:
         return {**super().to_json(**options), KEY: self.notes.model_dump(mode="json")}
@@ -95,9 +120,34 @@ class GuardedState(RunState[Any]):
         pause = self.notes.pauses.get(item.call_id or "")
         return pause if pause and pause.tool == item.name else None
 
-    def note(self, item: ToolApprovalItem, **answer: Any) -> None:
+    def note(self, item: ToolApprovalItem, approval: Approval) -> None:
+        """Keep what the SDK has no place for: who answered, their edit and their note."""
+        call_id = item.call_id or ""
         if pause := self.pause_of(item):
-            self.notes.pauses[item.call_id or ""] = pause.model_copy(update=answer)
+            self.notes.pauses[call_id] = pause.answered(approval)
+        elif approval == Approval(approval.approved):
+            self.notes.answers.pop(call_id, None)
+        else:
+            self.notes.answers[call_id] = Pause(tool=item.name or "").answered(approval)
+
+    async def settle_rejections(self, turn: Turn) -> None:
+        """The SDK settles a rejection by itself. Void its grant, and give it the checked note."""
+        for waiting in (self.notes.pauses, self.notes.answers):
+            for call_id, pause in waiting.items():
+                if pause.approved is False:
+                    call = ToolCall(pause.tool, id=call_id)
+                    text = await turn.reject(call, pause.request, by=pause.by, note=pause.note)
+                    if pause.note and (item := self.interruption(call_id, pause.tool)):
+                        super().reject(item, rejection_message=text)
+                        waiting[call_id] = pause.model_copy(update={"note": None})
+
+    def interruption(self, call_id: str | None, tool: str | None) -> ToolApprovalItem | None:
+        waiting = self.get_interruptions()
+        return next((i for i in waiting if (i.call_id, i.name) == (call_id, tool)), None)
+
+
+def arguments_of(items: Iterable[ToolApprovalItem]) -> dict[tuple[str, str | None], str]:
+    return {(item.agent.name, item.call_id): item.arguments or "" for item in items}
 
 
 def require_guarded(state: object) -> GuardedState:
@@ -113,38 +163,6 @@ def require_guarded(state: object) -> GuardedState:
             "RunState.from_json or from_string."
         )
     return state
-
-
-def answer(
-    state: RunState[Any], interruption: ToolApprovalItem, approved: bool, *, by: str | None = None
-) -> None:
-    """Approve or reject a paused call, as `state.approve` and `state.reject` do.
-
-    `by` goes on the record. Pass `state` to the runner to go on.
-    """
-    guarded = require_guarded(state)
-    if not isinstance(approved, bool):
-        raise ConfigError(f"answer() takes True or False, not {type(approved).__name__}.")
-    if not isinstance(by, str | None):
-        raise ConfigError("by= takes the name of whoever answered, as a string.")
-    (guarded.approve if approved else guarded.reject)(interruption)
-    guarded.note(interruption, by=by)
-
-
-def approval_request(
-    state: RunState[Any], interruption: ToolApprovalItem
-) -> ApprovalRequest | None:
-    """What to show an approver: the call as it will run, and why the guards ask.
-
-    None if only the tool's own `needs_approval` asks.
-    """
-    guarded = require_guarded(state)
-    if (pause := guarded.pause_of(interruption)) is None:
-        return None
-    call = ToolCall(pause.tool, decode(pause.arguments), interruption.call_id or "")
-    reasons = tuple(Ask(*reason) for reason in pause.reasons)
-    notes = guarded.notes
-    return ApprovalRequest(pause.request, call, reasons, notes.session, dict(notes.tags))
 
 
 async def load_state(

@@ -16,6 +16,7 @@ from agents import (
     RunConfig,
     RunContextWrapper,
     RunResult,
+    RunResultStreaming,
     RunState,
     handoff,
     is_openai_responses_compaction_aware_session,
@@ -33,9 +34,9 @@ from ._final import guarded_handler, guarded_tool_use
 from ._handoffs import GuardedHandoff
 from ._history import History
 from ._model import GuardedProvider, guarded_model
-from ._pause import GuardedState, Notes, require_guarded
+from ._pause import GuardedState, Notes, arguments_of, require_guarded
 from ._setup import refuse_service_history
-from ._tools import guarded_tool, settle_calls, void_rejected
+from ._tools import guarded_tool, settle_calls
 
 _SERVICE_OPTIONS = ("previous_response_id", "auto_previous_response_id", "conversation_id")
 
@@ -106,9 +107,7 @@ class GuardedRun:
         ) or is_openai_responses_compaction_aware_session(session)
         config, self._owns_provider = _config(sdk_options.get("run_config"))
         history = History(None if self._remote_session else session)
-        self.context = RunContext(
-            options, turn, self.agents, history, config, dict(notes.pauses), dict(notes.sub_agents)
-        )
+        self.context = RunContext(options, turn, self.agents, history, config)
         self.paused = False
         self.cancelled = False
 
@@ -153,15 +152,17 @@ class GuardedRun:
             raise self.turn.error
         return result
 
-    def notes(self, last_agent: Agent[Any]) -> Notes:
+    def notes(self, result: RunResult | RunResultStreaming | None) -> Notes:
         return Notes(
             session=self.turn.run.session_id,
             tags=dict(self.turn.run.tags),
             pauses=self.context.pauses,
+            answers=self.context.answers,
             snapshot=self.turn.snapshot(),
             sub_agents=self.context.sub_agents,
             agents=self.agents.names,
-            last_agent=last_agent.name,
+            last_agent=(result.last_agent if result else self.agents.root).name,
+            shown=arguments_of(result.interruptions if result else ()),
         )
 
     async def __aenter__(self) -> Self:
@@ -199,12 +200,18 @@ class GuardedRun:
                 "This run paused with a session, and its approvals are bound to that session. "
                 "Pass the same session= to resume it."
             )
-        self.turn.restore(state.notes.snapshot)
+        notes, context = state.notes, self.context
+        self.turn.restore(notes.snapshot)
+        await state.settle_rejections(self.turn)  # first, so that they count even beside a deny
+        context.pauses, context.answers = (
+            {call_id: pause for call_id, pause in kept.items() if pause.approved is not False}
+            for kept in (notes.pauses, notes.answers)
+        )
+        context.sub_agents = dict(notes.sub_agents)
         if added := state.pending_input:
             checked = await self._check_input(added)
             state.clear_pending_input()
             state.add_input(checked)
-        await void_rejected(self.context)
         return state
 
     async def _check_input(self, input: Any) -> Any:

@@ -73,7 +73,7 @@ class GuardedRunner:
             if run.turn.stop is not None:
                 result = await run.conclude(result)
             run.paused = bool(result.interruptions)
-            notes = run.notes(result.last_agent)
+            notes = run.notes(result)
             return GuardedResult.of(result, notes, run.agents, run.turn.run.denial)
 
     def run_sync(

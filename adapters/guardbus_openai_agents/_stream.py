@@ -119,7 +119,7 @@ class GuardedStream(Outcome):
 
     @property
     def _notes(self) -> Notes:
-        return self._run.notes(self.last_agent) if self._run else self._last_notes
+        return self._run.notes(self._stopped or self._streaming) if self._run else self._last_notes
 
     @property
     def _result(self) -> RunResult | RunResultStreaming:

@@ -11,7 +11,7 @@ from agents.tool_context import ToolContext
 
 from guardbus.adapter import Options
 
-from ._context import serving, sub_agent_snapshots
+from ._context import calling_run, serving
 from ._function_tool import AgentInvoker, resolved
 from ._run import GuardedRun, guarded_copies
 
@@ -32,8 +32,10 @@ class SubAgent(AgentInvoker):
         given["run_config"] = given["run_config"] or context.run_config
         agents = guarded_copies(self._agent, pauses=False)
         run = GuardedRun(self._options, agents, None, None, {**given, "context": context})
-        # The SDK's own approvals can pause it, and then the root's state must keep its snapshot.
-        snapshots = run.context.sub_agents = sub_agent_snapshots.get({})
+        # The SDK's own approvals can pause it, and only the root's state has a place for notes.
+        if parent := calling_run.get():
+            run.context.answers, run.context.sub_agents = parent.answers, parent.sub_agents
+        snapshots = run.context.sub_agents
         run.turn.restore(snapshots.pop(context.tool_call_id, None))
 
         async def build_input(request: Any) -> Any:

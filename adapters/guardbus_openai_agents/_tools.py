@@ -30,10 +30,11 @@ from guardbus.adapter import WITHHELD, NotStarted, Paused, as_text
 
 from ._arguments import as_object, decode, rewritten
 from ._codec import new_call_id
-from ._context import RunContext, current_run, sub_agent_snapshots
+from ._context import RunContext, calling_run, current_run
 from ._function_tool import RealTool, real_tool
 from ._pause import Pause
 from ._replies import with_output
+from ._requests import describe
 from ._results import ToolOutput
 
 _CLEANUP_SECONDS = 5
@@ -85,7 +86,7 @@ class _Invoker(RealTool):
                 call, blocking=self.blocking, accepts=arguments.accepts
             )
         except Paused as paused:
-            run.pauses[call_id] = Pause.of(paused)
+            run.pauses[call_id] = Pause.of(paused, call.args)
         return call_id in run.pauses
 
 
@@ -114,7 +115,8 @@ class _Invocation:
                 where = "for a tool that is approved with always_approve"
                 cannot_pause(run, context.tool_name, where)
             else:
-                run.postponed.append((context.tool_call, Pause.of(paused)))
+                again = Pause.of(paused, self._arguments.args)
+                run.postponed.append((context.tool_call, again))
             return as_text(_POSTPONED)
         if result.error is None:
             try:
@@ -130,10 +132,16 @@ class _Invocation:
         run, tool, arguments = self._run, self._tool, self._arguments
         if pending := run.checked.pop(self._id, None):
             return await pending.run(self._attempt)
-        call = ToolCall(tool.original.name, arguments.args, self._id, delegates=tool.delegates)
+        name = tool.original.name
+        if not run.call_ids:  # it has resumed, so no model call has shown the tool's schema
+            run.turn.describe_tool(describe(tool.original))
+        args = arguments.args if pause is None or pause.edit is None else pause.edit
+        call = ToolCall(name, args, self._id, delegates=tool.delegates)
+        if pause is None and self._id in run.answers and run.answers[self._id].tool == name:
+            pause = run.answers.pop(self._id)
         resumed = None
         if pause and pause.approved is not None:
-            resumed = pause.request, Approval(pause.approved, by=pause.by)
+            resumed = pause.request, Approval(pause.approved, by=pause.by, args=pause.args)
         return await run.turn.tool(
             call, self._attempt, blocking=tool.blocking, accepts=arguments.accepts, resumed=resumed
         )
@@ -145,7 +153,7 @@ class _Invocation:
         context.tool_arguments = rewritten(context.tool_arguments, args)
         given, self._output, self._raised = dict(vars(context)), None, False
         run.ran.add(self._id)
-        token = sub_agent_snapshots.set(run.sub_agents)
+        token = calling_run.set(run)
         try:
             returned = await tool.run(context, context.tool_arguments)
         except Exception as error:
@@ -154,7 +162,7 @@ class _Invocation:
                 raise NotStarted(error) from None
             raise
         finally:
-            sub_agent_snapshots.reset(token)
+            calling_run.reset(token)
         if isinstance(returned, Fail | ToolResult):
             return returned
         attached = {key: new for key, new in vars(context).items() if new is not given.get(key)}
@@ -205,14 +213,6 @@ async def settle_calls(run: RunContext) -> None:
     if run.running:
         await asyncio.wait(run.running, timeout=_CLEANUP_SECONDS)
     await close_batch(run)
-
-
-async def void_rejected(run: RunContext) -> None:
-    """The SDK settles a rejection by itself, and the grant must not outlive it."""
-    for call_id, pause in list(run.pauses.items()):
-        if pause.approved is False:
-            del run.pauses[call_id]
-            await run.turn.reject(ToolCall(pause.tool, id=call_id), pause.request, by=pause.by)
 
 
 def reissued(run: RunContext, tools: Sequence[Any]) -> ModelResponse | None:

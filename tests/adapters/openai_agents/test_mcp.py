@@ -6,7 +6,8 @@ import pytest
 from agents import Agent
 from agents.mcp import MCPServerStdio
 
-from guardbus import Ask
+from guardbus import Ask, ConfigError
+from guardbus_openai_agents import answer
 
 from .support import (
     SECRET,
@@ -33,7 +34,10 @@ async def test_the_tools_of_a_real_server_are_guarded():
     )
 
     async def open_safe(guarded, label, **options):
-        model = Script(call("open_safe", label=label), "Done.")
+        return await use(guarded, "open_safe", f'{{"label": "{label}"}}', **options)
+
+    async def use(guarded, tool, arguments=None, **options):
+        model = Script(call(tool, arguments), "Done.")
         agent = Agent("A", model=model, mcp_servers=[server])
         return agent, await go(guarded, agent, **options)
 
@@ -51,11 +55,18 @@ async def test_the_tools_of_a_real_server_are_guarded():
         assert result.new_items[1].custom_data is None
         assert not holds(SECRET, session.written[2:])
 
+        _, result = await use(runner(redacts("after_tool")), "find")
+        assert result.new_items[1].raw_item["output"][0]["text"] == "One match."
+        assert not holds(SECRET, result.new_items[1].custom_data, result.to_state().to_json())
+
         guarded = runner(
             on("before_tool", lambda _: Ask("safe")), store=":memory:", approver="pause"
         )
         agent, paused = await open_safe(guarded, "approved")
         state = await guarded.load_state(agent, paused.to_state().to_string())
-        state.approve(state.get_interruptions()[0])
+        [item] = state.get_interruptions()
+        with pytest.raises(ConfigError, match="label"):
+            answer(state, item, True, args={})
+        answer(state, item, True, args={"label": "edited"})
         await go(guarded, agent, state)
-        assert holds("approved", agent.model.tool_outputs)
+        assert holds("edited", agent.model.tool_outputs)

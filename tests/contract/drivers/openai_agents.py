@@ -13,13 +13,14 @@ from agents import (
     function_tool,
 )
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
-from openai.types.responses import ResponseTextDeltaEvent
+from openai.types.responses import ResponseFunctionToolCall, ResponseTextDeltaEvent
 from pydantic import BaseModel
 
 from guardbus import Tool, ToolCall
 from guardbus.adapter import thaw
 from guardbus_contract import NEXT_PART, Agent, Conversation, Driver, Entry, Reply, play
 from guardbus_openai_agents import GuardedRunner, answer, approval_request, denial
+from tests.adapters.openai_agents.shapes import SHAPES
 
 USAGE = {"requests": 1, "input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
 
@@ -31,12 +32,16 @@ def entries(items):
             arguments = json.dumps(json.loads(item["arguments"]))
             found.append(Entry("call", f"{item['name']} {arguments}", item["call_id"]))
         elif item.get("type") == "function_call_output":
-            found.append(Entry("result", item["output"], item["call_id"]))
-        elif isinstance(content := item["content"], str):
-            found.append(Entry(item["role"], content))
-        else:
-            found += [Entry(item["role"], part["text"]) for part in content if part["text"]]
+            found.append(Entry("result", "\n".join(texts(item["output"])), item["call_id"]))
+        elif "role" in item:
+            found += [Entry(item["role"], text) for text in texts(item["content"])]
     return found
+
+
+def texts(content):
+    if isinstance(content, str):
+        return [content]
+    return [part["text"] for part in content if part.get("text")]
 
 
 class ContractModel(Model):
@@ -61,8 +66,10 @@ class ContractModel(Model):
                     sequence_number=len(pieces),
                     **place,
                 )
-        ending = ScriptedModel([ModelStep(output_of(pieces), Usage(**USAGE))])
-        yield [event async for event in ending.stream_response(*request, **options)][-1]
+        ending = ScriptedModel([ModelStep([], Usage(**USAGE))])
+        *_, completed = [event async for event in ending.stream_response(*request, **options)]
+        completed.response.output = output_of(pieces)
+        yield completed
 
     def pieces(self, instructions, input, tools):
         offered = [Tool(tool.name, tool.description, tool.params_json_schema) for tool in tools]
@@ -83,7 +90,8 @@ def output_of(pieces):
         for piece in pieces
         if isinstance(piece, ToolCall)
     ]
-    return [message, *calls] if any(texts) or not calls else calls
+    items = [piece for piece in pieces if isinstance(piece, BaseModel)]
+    return [*items, message, *calls] if any(texts) or not calls else [*items, *calls]
 
 
 class Session(Conversation):
@@ -157,18 +165,17 @@ class OpenAIAgent(Agent):
         deny = None if self.runner is Runner else denial(result)
         chunks = [chunk for event in events if (chunk := text_of(event))]
         shown = [event.item for event in events if event.type == "run_item_stream_event"]
-        calls = [
-            i.raw_item.call_id for i in shown or result.new_items if i.type == "tool_call_item"
-        ]
+        raws = [item.raw_item for item in shown or result.new_items]
+        calls = [raw.call_id for raw in raws if isinstance(raw, ResponseFunctionToolCall)]
         text = ItemHelpers.text_message_outputs(said)
         return Reply(text, deny, chunks, pending, (events, result), calls)
 
-    async def resume(self, conversation, pending, approved, by=None):
+    async def resume(self, conversation, pending, approved=None, **given):
         saved, earlier = conversation.paused
         state = await self.runner.load_state(self.agent, saved)
-        for item in state.get_interruptions():
-            if item.call_id in dict(pending):
-                answer(state, item, approved, by=by)
+        waiting = {item.call_id: item for item in state.get_interruptions()}
+        for each in pending:
+            answer(state, each if approved is None else waiting[each[0]], approved, **given)
         return await self.run(state, conversation, earlier=earlier)
 
     def arguments_of(self, pending):
@@ -200,8 +207,9 @@ DRIVERS = [
         f"openai-agents{'-streamed' * streamed}",
         OpenAIAgent,
         adapter="guardbus_openai_agents",
-        too_old={"openai-agents": "0.10.0"},
+        too_old={"openai-agents": "0.24.0"},
         streamed=streamed,
+        shapes=SHAPES,
     )
     for streamed in (False, True)
 ]
