@@ -52,6 +52,18 @@ class ItemCodec(Codec[Any]):
             return None
         return {**item, "role": role}
 
+    def signatures(self, message: Any) -> Sequence[str]:
+        """OpenAI's own reasoning has no `provider_data`, and is bound to no request."""
+        item = plain(message)
+        if item.get("type") != "reasoning" or not (data := item.get("provider_data")):
+            return ()
+        blocks = data.get("thinking_blocks") or ()
+        seals = [block.get("signature") or block.get("data") for block in blocks]
+        return [*filter(None, seals or [item.get("encrypted_content")])]
+
+    def unsigned(self, message: Any) -> Any:
+        return None if self.signatures(message) else message
+
     def read(self, message: Any) -> Message:
         if type(message) is dict and "role" in message and _PLAIN_MESSAGE.issuperset(message):
             text = message.get("content")
@@ -252,12 +264,14 @@ def _map_output(item: Item, visit: Visitor) -> Item | None:
     return None if text is None else {**item, "output": output}
 
 
-def _map_reasoning(item: Item, visit: Visitor) -> Item:
+def _map_reasoning(item: Item, visit: Visitor) -> Item | None:
     mapped = dict(_map_unknown(item, _REASONING, visit))
     for key in ("summary", "content"):
         if item.get(key):
             mapped[key] = _map_content(item[key], visit, "reasoning") or []
-    return item if mapped == item else unlinked(mapped)
+    if mapped == item:
+        return item
+    return None if ITEMS.signatures(item) else unlinked(mapped)  # a signature would not match
 
 
 def _map_other(item: Item, visit: Visitor) -> Item | None:

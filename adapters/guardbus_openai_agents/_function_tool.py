@@ -102,7 +102,9 @@ class RealTool:
 
     @cached_property
     def _raising(self) -> FunctionTool:
-        tool = set_function_tool_failure_error_function(copy.copy(self.original), None)
+        tool = duplicate(self.original)
+        tool.strict_json_schema = False  # or the SDK's copy would work through the schema again
+        tool = set_function_tool_failure_error_function(copy.copy(tool), None)
         tool.timeout_behavior = "raise_exception"
         if inspect.ismethod(self.original.on_invoke_tool):  # a copy would bind it to itself
             tool.on_invoke_tool = self.original.on_invoke_tool
@@ -130,6 +132,13 @@ class RealTool:
         if self._parameters is None:
             return args
         return self._parameters.model_validate_json(text).model_dump(by_alias=True, warnings=False)
+
+
+def duplicate(tool: FunctionTool) -> FunctionTool:
+    """A copy with the very same invoker and schema. `copy.copy` remakes both, which is slow."""
+    made = object.__new__(type(tool))
+    vars(made).update(vars(tool))
+    return made
 
 
 def real_tool(tool: Any) -> RealTool | None:

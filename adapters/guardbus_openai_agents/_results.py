@@ -10,7 +10,7 @@ from openai.types.responses import ResponseFunctionToolCall
 from pydantic import BaseModel
 
 from guardbus import Message, ToolCall, ToolResult
-from guardbus.adapter import Codec, Visitor, identical, map_strings, thaw
+from guardbus.adapter import Codec, Turn, Visitor, identical, map_strings, thaw
 
 from ._codec import map_part
 
@@ -45,15 +45,18 @@ class ToolOutput:
     """
 
     def __init__(
-        self, call: ToolCall, returned: Any, attached: dict[str, Any], *, printed: bool
+        self, turn: Turn, call: ToolCall, returned: Any, attached: dict[str, Any], *, printed: bool
     ) -> None:
+        self._turn = turn
         self._returned = returned
         self._attached = attached
-        self._parts = _parts_of(returned)
-        parts = self._parts
+        is_read = turn.reads_results
+        self._parts = parts = _parts_of(returned) if is_read else None
         result = ToolResult(call, returned) if parts is None else _PARTS.read_result(call, parts)
-        self._printed = printed and parts is None and bool(result.unread)
-        self._copies = (str(returned),) * self._printed + strings_in([*attached.values()])
+        self._printed = is_read and printed and parts is None and bool(result.unread)
+        self._copies: tuple[str, ...] = (str(returned),) if self._printed else ()
+        if is_read and attached:
+            self._copies += strings_in([*attached.values()])
         if self._copies:
             result = replace(result, extras=(*result.extras, *self._copies))
         self.result = result
@@ -69,7 +72,7 @@ class ToolOutput:
         extras = checked.extras if len(checked.extras) == len(raw.extras) else ()
         if self._parts is not None:
             own = replace(checked, extras=extras[: len(extras) - len(self._copies)])
-            return list(_PARTS.write_result(self._parts, own)) or ""
+            return list(self._turn.write_result(self._parts, own, _PARTS)) or ""
         value = thaw(checked.value)
         if self._printed and extras and extras[0] not in (self._copies[0], str(value)):
             return extras[0]

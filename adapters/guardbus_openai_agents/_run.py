@@ -27,7 +27,7 @@ from guardbus import ConfigError
 from guardbus.adapter import Options, Tags, Turn, checked_tags
 
 from ._agent_copies import AgentCopies, tool_names
-from ._codec import ITEMS, kind_of, plain
+from ._codec import ITEMS, plain
 from ._context import RunContext
 from ._ending import close
 from ._final import guarded_handler, guarded_tool_use
@@ -216,7 +216,8 @@ class GuardedRun:
 
     async def _check_input(self, input: Any) -> Any:
         items: list[Any] = ItemHelpers.input_to_new_input_list(input)
-        if any(kind_of(plain(item)) in ("item_reference", "") for item in items):
+        not_messages = (item for item in map(plain, items) if "role" not in item)
+        if any(item.get("type") in ("item_reference", None) for item in not_messages):
             refuse_service_history(self.context, "an item_reference")
         checked = await self.turn.check_input(items, ITEMS)
         return input if isinstance(input, str) and checked == items else checked

@@ -25,13 +25,23 @@ from agents import (
 from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 
-from guardbus import Approval, ConfigError, Deny, Fail, GuardFailed, Ok, ToolCall, ToolResult
+from guardbus import (
+    Approval,
+    ConfigError,
+    Denied,
+    Deny,
+    Fail,
+    GuardFailed,
+    Ok,
+    ToolCall,
+    ToolResult,
+)
 from guardbus.adapter import WITHHELD, NotStarted, Paused, as_text
 
 from ._arguments import as_object, decode, rewritten
 from ._codec import new_call_id
 from ._context import RunContext, calling_run, current_run
-from ._function_tool import RealTool, real_tool
+from ._function_tool import RealTool, duplicate, real_tool
 from ._pause import Pause
 from ._replies import with_output
 from ._requests import describe
@@ -44,7 +54,7 @@ _POSTPONED = Deny("approval_pending", "The call needs a further approval, and is
 def guarded_tool(tool: Any, *, pauses: bool) -> Any:
     if not isinstance(tool, FunctionTool) or real_tool(tool):
         return tool
-    invoker, outer = _Invoker(tool), copy.copy(tool)
+    invoker, outer = _Invoker(tool), duplicate(tool)
     outer.on_invoke_tool = invoker
     outer.timeout_seconds = None  # it applies to each attempt, and not to the wait for an approver
     if pauses or tool.needs_approval is not False:
@@ -121,8 +131,10 @@ class _Invocation:
         if result.error is None:
             try:
                 return self._output.write(result, context) if self._output else result.value
-            except GuardFailed as failure:
-                result = ToolResult(result.call, WITHHELD.to_dict(), run.turn.fail(failure))
+            except Denied as denied:
+                result = ToolResult(result.call, denied.verdict)
+            except GuardFailed:  # it has stopped the run
+                result = ToolResult(result.call, WITHHELD)
         run.failed.add(self._id)
         if result.value is None and result.error is not None:
             return await self._tool.report(context, result.error, own=self._raised)
@@ -166,13 +178,9 @@ class _Invocation:
         if isinstance(returned, Fail | ToolResult):
             return returned
         attached = {key: new for key, new in vars(context).items() if new is not given.get(key)}
-        printed = (
-            type(returned) is not str
-            and tool.original.output_json_schema is None
-            and bool(run.turn.guards_on("after_tool", "around_tool"))
-        )
         value = returned.value if isinstance(returned, Ok) else returned
-        self._output = ToolOutput(call, value, attached, printed=printed)
+        printed = tool.original.output_json_schema is None
+        self._output = ToolOutput(run.turn, call, value, attached, printed=printed)
         return self._output.result
 
 

@@ -29,6 +29,7 @@ from agents.agent_tool_input import default_tool_input_builder
 from agents.function_schema import function_schema
 from agents.mcp import MCPUtil
 from agents.memory.session import await_session_mutation
+from agents.models.chatcmpl_converter import Converter
 from agents.models.fake_id import FAKE_RESPONSES_ID
 from agents.tool import (
     default_tool_timeout_error_message,
@@ -40,6 +41,7 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 from mcp.types import CallToolResult, Tool
 from openai import AsyncOpenAI
+from openai.types.chat import ChatCompletionMessage
 from pydantic import BaseModel
 
 from .support import Script, Session, Shop, call, go, outputs, say
@@ -193,6 +195,23 @@ async def test_a_state_can_become_one_of_a_subclass_and_a_result_can_be_copied()
     state.approve(duplicate.interruptions[0])
 
     assert (await go(Runner, shop.agent, state)).final_output == "Done."
+
+
+async def test_a_tool_can_be_copied_through_its_dict():
+    shop = Shop(call("refund", amount=1), "Done.")
+    duplicate = object.__new__(FunctionTool)
+    vars(duplicate).update(vars(shop.agent.tools[0]))
+
+    await go(Runner, shop.agent.clone(tools=[duplicate]))
+
+    assert shop.refunds == [1]
+
+
+def test_signed_reasoning_is_kept_in_provider_data():
+    blocks = [{"type": "thinking", "thinking": "Hm.", "signature": "s"}]
+    message = ChatCompletionMessage(role="assistant", content="Hi.", thinking_blocks=blocks)
+
+    assert Converter.message_to_output_items(message)[0].provider_data["thinking_blocks"] == blocks
 
 
 async def test_a_second_rejection_replaces_the_message_of_the_first():
