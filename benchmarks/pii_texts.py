@@ -6,7 +6,7 @@ import re
 import uuid
 from collections.abc import Callable
 from pydoc_data.topics import topics  # English prose that ships with Python
-from string import ascii_lowercase
+from string import ascii_letters, ascii_lowercase
 
 SIZE = 100_000
 
@@ -112,7 +112,8 @@ _UNITS = [
     "7.7-7.", "1", "1 ", "1/", "a.", "@", "eyJ-", "::", "\\n", "a@b.co", "1.1.1.1 ", "1234567/",
     "call 1234567 ", "123-45-6789 ", "GB29 ABCD ", "&#64;", "\x1b[m", "=1+", "%41%40", "pwd=",
     "pwd:${", "password ", "key:'", "<key>", "curl -u a:b ", "tel a\n", "(a,tel),", "<tr>",
-    "password,1\n",
+    "password,1\n", "password for a ", "a --pass ", "a value:", "\xe9:", "\ntel: [", "%41",
+    "1@tcp(:",
 ]  # fmt: skip
 
 #: The slowest inputs found so far, each as a function of its size in bytes. The varied ones hold
@@ -138,6 +139,10 @@ HOSTILE = {
     "varied passwords": _varied(lambda chance: f"{_word(chance)}_pw: {_word(chance)}1 "),
     "varied keys": _varied(
         lambda chance: _digits(chance, f"{_word(chance)}Key={_word(chance)}_#_#abcd ")
+    ),
+    "varied names after labels": _varied(lambda chance: f"pw: {_word(chance)}A{_word(chance)}1 "),
+    "varied introduced keys": _varied(
+        lambda chance: f"key token - {''.join(chance.choices(ascii_letters, k=20))} "
     ),
     "a column of passwords": lambda size: (
         "a,password\n" + _varied(lambda chance: _digits(chance, ",abc###\n"))(size)

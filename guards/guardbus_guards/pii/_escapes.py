@@ -17,9 +17,9 @@ from guardbus_guards.pii._spans import Match
 SOFT_SPACE = "\N{SMALL EM DASH}"
 
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "": "\\"}
-_CONTROLS |= {"e": "\x1b", "033": "\x1b", "u{1b}": "\x1b"}
+_CONTROLS |= {"e": "\x1b", "033": "\x1b"}
 # As in Markdown's ann\_lee@example.org, and in the strings that programs print.
-_IN_SOURCE = r"[_.@+'-]|x[0-9a-fA-F]{2}|(?:e|033|u\{1b\})(?=\[)"
+_IN_SOURCE = r"[_.@+'-]|x[0-9a-fA-F]{2}|(?:e|033)(?=\[)|u\{[0-9a-fA-F]{1,5}\}|U000[0-9a-fA-F]{5}"
 # What may follow a backslash. BETWEEN is what parts the halves of a surrogate pair.
 _ESCAPED = r"""[nrtbf"/]|u(?i:d[89ab][0-9a-f]{2})BETWEENu(?i:d[c-f][0-9a-f]{2})|u[0-9a-fA-F]{4}"""
 # For what was percent-encoded, as is "|" for any other sign. They too end no URL.
@@ -73,8 +73,8 @@ def _backslashed(escape: str) -> str:
     body = escape.lstrip("\\")
     if len(body) <= 1 or body in _CONTROLS:
         return _CONTROLS.get(body, body)
-    if len(body) <= len("u0000"):
-        return chr(int(body[1:], 16))
+    if "\\" not in body:
+        return chr(int(body[1:].strip("{}"), 16))
     return str(json.loads(f'"\\{body[:5]}\\{body[-5:]}"'))
 
 
@@ -85,8 +85,8 @@ def _referenced(escape: str) -> str:
 
 
 def _percent_encoded(escape: str) -> str:
-    char = unquote(unquote(unquote(escape)))
-    if char in "@+:=()-._[\x1b" or (len(char) == 1 and char.isalnum() and char < "\u0e00"):
+    char = chr(int(escape[2:], 16)) if escape[1] in "uU" else unquote(unquote(unquote(escape)))
+    if char in "@+:=()-._[]\x1b" or (len(char) == 1 and char.isalnum() and char < "\u0e00"):
         return char
     return _STAND_INS.get(char, "|")
 
@@ -131,19 +131,21 @@ REFERENCES = Escapes(
 )
 _PERCENT = r"""(%(?ai:
     (?:25){0,2} (?:0[9ad]|1b|2[0-9a-f]|3[a-f]|40|[57][b-f])
+  | [3-7][0-9a-f] (?:(?=%[2-7][0-9a-f])|(?<=%[2-7][0-9a-f]%..)) | u0[0-9a-f]{3}  # not "%64s"
   | [cd][0-9a-f] NEXT | e[0-9a-f] NEXT NEXT | f[0-4] NEXT NEXT NEXT  # UTF-8
 ))""".replace("NEXT", "%[89ab][0-9a-f]")
 URL = Escapes(re.compile(_PERCENT, re.VERBOSE), _percent_encoded, "%")
 # A colour's semicolon is "|" by now, if it was percent-encoded. `cat -v` shows an escape as "^[".
-_SEQUENCE = r"(?:\[[0-9;:?|]{0,40}+[A-Za-z]|\(B|\\)"
+_SEQUENCE = r"(?:\[[0-9;:?|>]{0,40}+(?:[A-Za-z]|(?<=\d) q)|\([B0]|[\\78=>DEMc])"
 TERMINAL = Escapes(re.compile(rf"(\x1b{_SEQUENCE})"), _displayed, "\x1b")
 CARETS = Escapes(re.compile(r"(\^\[\[[0-9;]{0,40}+[mK])"), _displayed, "^")
+SYSLOG = Escapes(re.compile(r"(#033\[[0-9;]{0,40}+[mK])"), _displayed, "#")
 #: A change of style, as it stands in raw text.
-STYLE = re.compile(r"(?:\x1b|\^\[|\\++(?:u001[bB]|x1[bB]|033|e))\[[0-9;:]{0,40}+[mK]")
+STYLE = re.compile(r"(?:\x1b|\^\[|#033|\\++(?:u001[bB]|x1[bB]|033|e))\[[0-9;:]{0,40}+[mK]")
 #: In folded text, what the next characters may turn into an escape. "|" may be half a pair.
 UNFINISHED = re.compile(
-    rb"""(?: \\ [ux0]?[{0-9a-fA-F]{0,3}\}? | % [0-9a-fA-F]{0,2} | & \#?\w{0,12} | \|
-           | (?:\x1b|\^\[?) (?:\(|\[[0-9;:?|]{0,40})? )++ \Z""",
+    rb"""(?: \\ [uUx0]?[{0-9a-fA-F]{0,7}\}? | % u?[0-9a-fA-F]{0,3} | & \#?\w{0,12} | \|
+           | (?:\x1b|\^\[?|\#0?3{0,2}) (?:\(|\[[0-9;:?|>]{0,40}(?:(?<=\d)\ )?)? )++ \Z""",
     re.VERBOSE,
 )
 # Soft hyphens, zero-width characters and marks of direction.

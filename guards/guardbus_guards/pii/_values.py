@@ -9,7 +9,7 @@ from guardbus_guards.pii._view import View
 
 _NUMBERS = frozenset({"PHONE", "CREDIT_CARD", "US_SSN", "IBAN"})
 _SURELY_ESCAPED = re.compile(r'\\(?:u[0-9a-fA-F]{4}|[\\"/])|-\\[rn]')  # unlike CORP\tom
-_MAY_BE_ESCAPED = re.compile(r"[\\%&+^\x1b]")
+_MAY_BE_ESCAPED = re.compile(r"[\\%&+^#\x1b]")
 _PUNCTUATION = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 
 

@@ -27,6 +27,7 @@ _TWINS |= dict.fromkeys("│┃┆┇┊┋╎╏║", "|")  # the walls of a dr
 # Outermost first: a JSON string holds a page, which holds a link.
 _LAYERS = (
     _escapes.BACKSLASHES, _escapes.REFERENCES, _escapes.URL, _escapes.TERMINAL, _escapes.CARETS,
+    _escapes.SYSLOG,
 )  # fmt: skip
 
 
@@ -67,11 +68,6 @@ def _folded(text: str) -> bytes:
     return text.translate(folds).encode("latin-1")
 
 
-def translated(data: bytes, table: bytes) -> bytes:
-    """`data.translate(table)`, which for a long text a bytearray does in two thirds of the time."""
-    return bytes(bytearray(data).translate(table)) if len(data) > 1000 else data.translate(table)
-
-
 def fold(text: str) -> bytes:
     """One byte for each character, so offsets carry over."""
     data = text.encode("ascii", "replace")
@@ -104,7 +100,7 @@ class View:
             if escapes.first in self.text and escapes.may_be_in(self.text):
                 self._decode(escapes)
         self.data = fold(self.text)
-        if not exact and _INVISIBLE_BYTE in self.data:
+        if not (exact or self.text.isascii()) and _INVISIBLE_BYTE in self.data:
             self._decode(INVISIBLES)
             self.data = self.data.replace(INVISIBLE.encode("latin-1"), b"")
 

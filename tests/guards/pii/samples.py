@@ -1,3 +1,4 @@
+# ruff: noqa: E501
 """Text as agents meet it. «...» marks exactly what must be found, and every value is made up.
 
 Keys are joined from parts, so that secret scanners leave this file alone.
@@ -11,7 +12,7 @@ WORD = "Plum4-river-x9"
 
 def _lines(text):
     filled = text.replace("§K", f"«{KEY}»").replace("§H", f"«{HEX}»").replace("§W", f"«{WORD}»")
-    return [line.replace("¶", "\n") for line in filled.strip().split("\n")]
+    return [line.replace("¶", "\n") for line in filled.strip("\n").split("\n")]
 
 
 ENCODED = [
@@ -23,6 +24,7 @@ ENCODED = [
     "\x1b[36mphone\x1b[0m=\x1b[35m«4155550132»\x1b[0m",
     f"\x1b[34mpassword\x1b[0m: \x1b[32m«{WORD}»\x1b[0m",
     "\x1b]8;;mailto:«ann@example.org»\x1b\\«tom@example.org»\x1b]8;;\x1b\\",
+    "\x1b7«ann@example.org»\x1b8\x1b[2 q«tom@example.org»\x1bM«bo@example.org»",
     "%1B%5B31m«4111111111111111»%1B%5B0m",
     *_lines(r"""
 «mira.holt&#64;example.org»
@@ -42,6 +44,11 @@ next=%2Fhome%3Fmail%3D«ann%2540example.org»%26card%3D«4111%25201111%25201111%
 name=«zo%C3%AB%40example.org»&q=%E5%88%B0«ann%40example.org»
 data=%7B%22password%22%3A%22§W%22%2C%22phone%22%3A%22«4155550132»%22%7D
 auth=Bearer+§K&x=Bearer%20§K
+mailto:«%61%6e%6e%40example.org» ?c=«%34%31%31%31111111111111» «ann%u0040example.org»
+«ann\u{40}example.org» «ann\U00000040example.org»
+#033[31m«ann@example.org»#033[0m
+msg=my+password+is+§W&user%5Bpassword%5D=§W&a=1
+u=postgres%3A%2F%2Fapp%3A§W%40db%2Fx
 b'«ann\x40example.org»' '«4111\xa01111\xa01111\xa01111»'
 """),
 ]
@@ -108,6 +115,27 @@ Endpoint=sb://x.example/;SharedAccessKeyName=Root;SharedAccessKey=«q7Zt2LmX9+vR
 https://a.example/c?sv=2024-11-04&sp=r&sig=«q7Zt2L%2BmX9vRb4K%2FpW8sNd3HyC%3D»&se=2026
 https://a.example/o?X-Amz-Signature=§H&X-Amz-Expires=60
 name,api_key¶shop,§K
+<meta-data android:name="com.example.geo.API_KEY" android:value="§K"/>
+AzureKeyCredential("§K")
+credential = AzureKeyCredential(key="§H")
+https://f.example/api/x?code=§K
+[(b'x-api-key', b'§K')]
+map[Authorization:[Bearer §K] X-Api-Key:[§K]]
+headers = {"Authorization": "Bearer " + "§K"}
+Authorization: Splunk §K
+const apiKey =¶  "§K";
+api_key = <<EOF¶§K¶EOF
+<Map apiKey={"§K"} />
+n = 6¶api_keys = ["§K", "§K", "§K", "§K", "§K", "§H"]
+n: 6¶api_keys:¶  - §K¶  - §K¶  - §K¶  - §K¶  - §K¶  - §H
+API_KEY_OPENAI=§K
+GITLAB_PAT=§K
+gh secret set API_KEY --body §K
+Invalid API key provided: §K
+API Key (production): §K
+<tr><th>API key</th><td><code>§K</code></td></tr>
+api_key: «my_secret_key_12345»
+"api_key": "«1234567890abcdef»"
 """)
 KEYS += [
     "Use «abc8Q" + f"~{KEY}_x.Y-z~1Ab», then",
@@ -173,6 +201,36 @@ My password is §W.
 **Password:** §W
 Use `password=§W` there.
 user,password,role¶ann,§W,admin¶bo,«hunter2»,none
+password: «OrangeSummer»¶port: 1
+password: «Blue_Heron_42»
+password: &pw §W
+password:¶  §W
+password: '«it''s-9x»'
+- {name: DB_PASS, value: §W}
+{"Name": "DB_PASSWORD", "Type": "SecureString", "Value": "«swordfish»"}
+"adminPassword": {¶  "value": "«swordfish»"¶}
+"passwords": ["§W"]
+<param-name>password</param-name>¶<param-value>«swordfish»</param-value>
+ENV DB_PASSWORD «swordfish»
+["password"]=> string(9) "«swordfish»"
+DRIVER={SQL Server};UID=a;PWD={§W};
+jdbc:oracle:thin:scott/«tiger»@db:1521:orcl
+app:«swordfish»@tcp(db:3306)/shop
+public string Password { get; set; } = "«swordfish»";
+let password: &'static str = "«swordfish»";
+Dim password As String = "«swordfish»"
+std::string password{"§W"};
+user, password = "ann", "«swordfish»"
+password: process.env.DB_PASSWORD || '«swordfish»',
+password = os.environ.get("DB_PASSWORD") or "«swordfish»"
+password: str = Field(default="«swordfish»")
+$password = ConvertTo-SecureString '«swordfish»' -AsPlainText
+keytool -list -storepass §W -keystore a.jks
+redis-server --requirepass §W
+The password for the staging database is §W
+with password “§W”
+<li><b>Password:</b> <code>§W</code></li>
+Contraseña: §W¶Mot de passe : §W¶пароль: §W¶密码:§W
 INSERT INTO users (name, password) VALUES ('ann', '§W');
 """)
 
@@ -257,6 +315,35 @@ The password is case-sensitive, and the password is SHA-256 hashed.
 docker run -u 1000:1000 -p 8080:80 shop
 mysql -u root -p shop
 mkdir -p build2/out
+if password != confirm2:
+password = randomString16
+password: String!
+password: NonEmptyStr
+password: *db_password
+password: your_password_here
+'password' => 'required|min:8|confirmed',
+'password' => Hash::make($request->password),
+print(f"password={password!r}")
+onChangePassword={handleChange2}
+$PROXY_PASSWORD = $CPAN::Config->{proxy_pass} || "";
+:param password: user's password
+If it is a client, pass :data:`h11.CLIENT`.
+'ftp_password',¶'sys_seed48',
+secret = &corev1.Secret{}
+secret_arn = "arn:aws:secretsmanager:us-east-1:1:secret:db-a1B2c3"
+private_key = Ed448PrivateKey.from_private_bytes(data)
+ed25519.Ed25519PrivateKey,¶MLKEM768X25519PublicKey,
+key: PKCS12PrivateKeyTypes | None,
+token = 0x7fffffff12345678
+Authorization: AWS4-HMAC-SHA256
+publicKeyToken="1fc8b3b9a1e18e3b"
+API key id: q7Zt2LmX9vRb4KpW8sNd3HyC
+{"api_key": null, "id": "q7Zt2LmX9vRb4KpW8sNd3HyC"}
+Rotate the API key. Commit 9f3c1a7be04d52c86a1f0e9d7b34c25a did it.
+print("%40s%64x" % pair)
+('pkey', N11evp_pkey_st4DOLLAR_12E),
+[entityKey]: usedRepositoryInPkgJson,
+UNRESERVED_PAT = r"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 R&D; AT&T; a&b;
 total=100+200+3000
 """)
@@ -268,5 +355,27 @@ PRINTED = _lines(r"""
 Row(card=Decimal('«5555555555554444»'), phone=Decimal('«4155550132»'))
 { card: NumberLong(«5555555555554444»), phone: Int64(«4155550132») }
 array([«5555555555554444», «4111111111111111»])
+Customer(phone=Some(«4155550132»), card=Optional[«5555555555554444»])
 long card = «5555555555554444»L; const c = «4111111111111111»n;
 """)
+
+TABLES = _lines(
+    r"""
+    id      name       phone    total¶0  101   Ann Lee  «4155550132»   12.50¶1  102  Bo Smith  «2125550187»  300.00
+     order_id       phone¶0  4155550133  «4155550132»¶1  4155550134         NaN
+          phone        ssn¶name¶Ann  «4155550132»  «219099999»
+   name    order_id¶0   Ann  4155550132¶1    Bo  2125550187
+   phone_model      serial¶0        Pixel  4155550132¶1         Nova  2125550187
+     name       phone¶0     Ann  «4155550132»¶..    ...         ...¶99     Bo  «2125550187»
++----+------------+¶| id | phone      |¶+----+------------+¶|  1 | «4155550132» |¶|  2 | «2125550187» |
+ id |   phone    | order_no¶----+------------+-----------¶  1 | «4155550132» | 4155550133¶  2 | «2125550187» | 4155550134
+│ name ┆ phone      │¶│ str  ┆ i64        │¶╞══════╪════════════╡¶│ Ann  ┆ «4155550132» │¶│ Bo   ┆ «2125550187» │
+name    phone¶------  ----------¶Ann     «4155550132»¶Bo      «2125550187»
+name phone¶Ann «4155550132»¶Roberta «2125550187»
+<tr><th>Name</th><th>Phone</th></tr><tr><td>Ann</td><td>«4155550132»</td></tr><tr><td>Bo</td><td>«2125550187»</td></tr>
+{"columns":["name","phone"],"rows":[["Ann","«4155550132»"],["Bo","«2125550187»"]]}
+n: 5¶phones:¶  - «4155550132»¶  - «2125550187»¶  - «2125550188»¶  - «2125550189»¶  - «2125550186»
+INSERT INTO u (id, phone) VALUES (1, '«4155550132»'), (2, '«2125550187»');
+COPY u (id, name, phone) FROM stdin;¶1\tAnn\t«4155550132»¶2\tBo\t«2125550187»
+""".replace(r"\t", "\t")
+)

@@ -1,6 +1,7 @@
 import json
 import random
 import re
+from string import ascii_letters, digits
 
 import pytest
 
@@ -12,7 +13,8 @@ from .support import bus_of, checked, found, redacted, streamed, unmarked
 
 pytestmark = pytest.mark.anyio
 
-ALL = [*samples.ENCODED, *samples.KEYS, *samples.PASSWORDS, *samples.PRINTED, *samples.UNCHANGED]
+ALL = [*samples.ENCODED, *samples.KEYS, *samples.PASSWORDS, *samples.PRINTED, *samples.TABLES]
+ALL += samples.UNCHANGED
 
 
 @pytest.mark.parametrize("marked", ALL, ids=ascii)
@@ -36,6 +38,18 @@ async def test_a_sample_is_redacted_alike_in_a_stream(anyio_backend):
         for chunks in (list(text), fuzz.chunked(chance, text)):
             released, final = await streamed(bus_of(PII()), chunks)
             assert "".join(released) == final
+
+
+@pytest.mark.parametrize(
+    ("template", "length"),
+    [("password: {}", 12), ("password = {}", 12), ("My password is {} now", 12),
+     ("api_key = {}", 20), ("token: shop_live_{}", 24), ("API_KEY_SHOP={}", 32)],
+)  # fmt: skip
+def test_random_values_are_hardly_ever_taken_for_the_name_of_a_variable(template, length):
+    chance, guard = random.Random(0), PII()
+    values = ["".join(chance.choices(ascii_letters + digits, k=length)) for _ in range(300)]
+    hidden = [v for v in values for _, span in found(guard, template.format(v)) if v in span]
+    assert len(hidden) >= 297
 
 
 async def test_colours_within_a_value_outlive_it():

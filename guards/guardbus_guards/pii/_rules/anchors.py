@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
+from itertools import chain, count
 
-_SPARSE = 1000  # characters between two hops, from which hopping is faster than a search
-_COLON_SIGN = ord(":")
+_SPARSE = 300  # characters between two hops, from which hopping is faster than a search
+_HEAD_START = (0,) * 8  # hops that need not be so long
+_SHORT = 2000
 
-# How the name of a secret may end. A test of its last three letters, one by one, comes first.
-_ENDINGS = b"sword passwd pass pwd _pw phrase sscode psk secret key token auth zation tials".split()
+# How the name of a secret may end. A test of its last three letters comes first.
+_ENDINGS = b"""sword passwd pass pwd _pw phrase sscode psk secret key token auth zation tials
+    passe senha woord nwort""".split()
 _LAST_LETTERS = b"".join(
     b"[%s]"
     % bytes(sorted({case(ending)[at] for ending in _ENDINGS for case in (bytes, bytes.upper)}))
@@ -22,9 +25,11 @@ def _after_name(rest: bytes) -> bytes:
 
 
 # Two rules start at a colon. One search serves both, as most texts have many and few that count.
+# It first rules out the commonest: those after a key of JSON, and those in a time.
 _COLON = re.compile(
-    rb""": (?<!(?<!%s)":) (?:
-        (?<![\d:]:) (?: %s | %s | (?<=[\ *"'][\ *]:) )
+    rb""": (?<!(?<!%s)":) (?!\d\d(?::\d\d)?+[Z\ .,+]) (?:
+        (?<![\d:]:) (?!\n\n) (?: %s | %s | (?<=\ value:)
+                            | (?<=[\ *"'\xe0][\ *ao]:|.[\xe0\xe1]:|[Pp]w:) )
       | ( : | [0-9a-fA-F]{1,4}+:[0-9a-fA-F]{0,4}+: ) [0-9a-fA-F:]*+
     )"""
     % (_LAST_LETTERS, _after_name(b":"), _after_name(rb"""["'\ *`?]:""")),
@@ -34,17 +39,22 @@ _COLON = re.compile(
 
 def colons(data: bytes) -> list[re.Match[bytes]]:
     """Those that may follow a secret's label, and, with a group, those of IPv6 addresses."""
-    return list(_COLON.finditer(data)) if _COLON_SIGN in data else []
+    return matches(_COLON, data, b":")
 
 
-def matches(pattern: re.Pattern[bytes], data: bytes, sign: int) -> list[re.Match[bytes]]:
-    """For a pattern that starts with a rare `sign`. Finding one byte is 20 times as fast."""
-    found: list[re.Match[bytes]] = []
-    at = data.find(sign)
-    for _ in range(len(data) // _SPARSE):
-        if at < 0:
+def matches(pattern: re.Pattern[bytes], data: bytes, mark: bytes) -> list[re.Match[bytes]]:
+    """For a pattern that starts at the last byte of `mark`, which has one or two.
+
+    Finding one byte is 20 times as fast as a search, so it hops for as long as that byte is rare.
+    """
+    sign = mark[-1]
+    if len(data) < _SHORT:
+        return list(pattern.finditer(data)) if sign in data else []
+    found, at, find, before = [], -1, data.find, mark[0] if len(mark) > 1 else None
+    for pace in chain(_HEAD_START, count(0, _SPARSE)):
+        if (at := find(sign, at + 1)) < pace:
             break
-        if match := pattern.match(data, at):
+        if (data[at - 1] == before or before is None) and (match := pattern.match(data, at)):
             found.append(match)
-        at = data.find(sign, match.end() if match else at + 1)
+            at = match.end() - 1
     return [*found, *pattern.finditer(data, at)] if at >= 0 else found

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import re
 
-from guardbus_guards.pii._rules import labels
+from guardbus_guards.pii._rules import anchors, fields, labels
 from guardbus_guards.pii._rules.fields import Field
 from guardbus_guards.pii._view import View
 
 _REACH = 150
-_DASH = ord("-")
 _FLAG = re.compile(
-    rb"""-[-upPaw](?<=\ -.) (?:
+    rb"""-[-upPawsk](?<=\ -.) (?:
         (?P<user> (?:(?<=u)|(?<=-)(?:proxy-)?user) [\ =]? ) (?P<quote>["'])? [\w.@+-]{0,40}+ :
       | (?: (?P<joined>(?<=p)(?!\ )) | (?P<p>(?<=p)\ ) | (?P<P>(?<=P)\ ?) | (?P<a>(?<=a)\ )
-          | (?P<w>(?<=w)\ ) ) (?P<own>["'])?
+          | (?P<w>(?<=w)\ ) | (?P<named>[a-z-]{0,24}+(?<=pass|.pwd)(?=\ )) ) (?P<own>["'])?
     )""",
     re.VERBOSE,
 )
@@ -33,9 +32,12 @@ _COMMANDS = {
 }
 
 
-def fields(view: View) -> list[Field]:
-    data, found = view.data, []
-    for flag in _FLAG.finditer(data) if _DASH in data else ():
+def find(view: View) -> list[Field]:
+    data, found, named = view.data, [], []
+    for flag in anchors.matches(_FLAG, data, b" -"):
+        if flag["named"] is not None:  # such as --pass or -storepass, of any program
+            named.append(flag.end())
+            continue
         at = flag.start()
         command = next(pattern for name, pattern in _COMMANDS.items() if flag[name] is not None)
         if not command.search(data, max(at - _REACH, 0), at):
@@ -46,4 +48,4 @@ def fields(view: View) -> list[Field]:
             field.take_bare(data)
         if not data.startswith(b"-", field.start):
             found.append(field)
-    return found
+    return [*found, *fields.at(view, named)] if named else found

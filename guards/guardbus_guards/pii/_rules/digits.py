@@ -16,7 +16,7 @@ from guardbus_guards.pii._rules.cues import AROUND_NUMBER
 from guardbus_guards.pii._rules.layouts import SHORTEST
 from guardbus_guards.pii._rules.vocabulary import meanings
 from guardbus_guards.pii._spans import Match
-from guardbus_guards.pii._view import DASH, View, translated
+from guardbus_guards.pii._view import DASH, View
 
 _SHAPES = bytes.maketrans(
     (digits + ascii_lowercase + ascii_uppercase + DASH).encode("latin-1"),
@@ -35,7 +35,8 @@ _PARTS = {
 _NEXT = re.compile(
     rb"""
     [^0]*+
-    (?: (?> (?<![aA+]) 0{1,6}+ (?:
+    (?: (?!000000000)
+        (?> (?<![aA+]) 0{1,6}+ (?:
               [^0aA ()./-] | \ a | \.[^0]                         # a short number
             | [aA][0aA-]*+                                        # a hash, or 10px
             | \.0++ (?![ .-]0)                                    # a decimal fraction
@@ -193,9 +194,10 @@ def find(view: View) -> list[Match]:
     found: list[Match] = []
     if not any(map(data.__contains__, _DIGITS)):
         return found
-    shape = translated(data, _SHAPES)
-    if not (first := _FIRST.search(shape)):
+    translated = bytearray(data).translate(_SHAPES)  # in two thirds of the time that bytes take
+    if not (first := _FIRST.search(translated)):
         return found
+    shape = bytes(translated)
     done = previous = 0
     seen: dict[str, list[Match]] = {}
     free: defaultdict[bytes, list[int]] = defaultdict(list)

@@ -34,7 +34,8 @@ _TAG = re.compile(rb"<[\w:.-]{2,48}+(?<=%s|[A-Z][A-Z])" % _END)
 _IDENTIFIED_BY = re.compile(rb"Y(?<=FIED BY|word BY)")
 _PASSWORD = re.compile(rb"wor(?<=sswor)[dt]\w{0,24}+")
 _IN_CAPITALS = re.compile(rb"W(?<=PASSW)(?:OR)?D\w{0,24}+")
-_EQUALS_SIGN, _TAG_START, _W, _Y = b"=<WY"
+_BEFORE_VALUE = re.compile(rb"""[A-Za-z](?=["']?,?\s++value\Z)""")
+_EQUALS_SIGN = ord("=")
 _NAME_CHARACTERS = f"{ascii_letters}{digits}_.-".encode()
 _AFTER_NAME = b" \t\"'`*?[]"
 _SECOND_WORDS = frozenset(b"key Key KEY token Token TOKEN BY".split())  # as in "API key"
@@ -43,25 +44,39 @@ _LINK = re.compile(
     rb"""(?:
     # Both name and value are data, as in <add key="Password" value="..."/>.
       (?P<pair>
-        ["']? (?:,|\ \{[^{}]{0,90}?(?=default))? \s{0,40}+ (?:[\w-]{1,20}+="[^"\n]{0,30}+"\ ){0,2}?
-        (?<![\w.-]) ["']?(?i:(?:parameter)?value|content|default)["']? \ {0,20}+[:=]\ {0,3}+
+        ["']? (?:,|:?\ ?\{(?:[^{}]{0,90}?(?=default))?)? \s{0,40}+
+        (?: (?:[\w:-]{1,20}+=|"[Tt]ype":\ ?) "[^"\n]{0,30}+",?\s{1,40}+ ){0,2}?
+        (?<![\w.-]) ["']? (?i:(?:parameter|[a-z]{1,8}:)?value|content|default(?:value)?) ["']?
+        \ {0,20}+[:=]\ {0,3}+
       | "\r?\n\r?\n (?=\w) )                                      # a part of a multipart form
     | (?P<element>
-        (?: :?</\w{1,12}+>\s{0,40}+<(?i:value|string|(?P<cell>td|dd))[^<>]{0,40}+
+        (?: :?</[\w-]{1,16}+>\s{0,40}+
+            <(?i:(?:[a-z-]{1,12}-)?value|string|(?P<cell>td|dd))[^<>]{0,40}+
           | (?P<attribute>["'])? (?:\ [\w:-]{1,20}+="[^"\n]{0,120}+"){0,3}+ )
-        >\s{0,40}+ (?:<value>|<!\[CDATA\[)? )
+        >\s{0,40}+ (?:<value>|<code>|<!\[CDATA\[)? )
     | (?P<second> (?<=[aA]uth) (?:\ ?=\ ?\w{0,20}+)? \(["'][^"'\n]{1,40}+["'],\ ? (?=["']) )
     | ["'`]? (?:\[\d{0,4}\]|\]|\*\*|\?)?
-      (?: (?::\ ?|\ ) [A-Za-z&][\w.\[\]&']{2,16}+ (?:\ \|\ None)? (?=\ =\ [a-z]?["'`S]) )?  # a type
-      (?P<sign> [\ \t]{0,40}+ (?::=|=>|<-|[?!=]==?|=|:-(?=\w)|:(?![:/]))
-                (?:\*\*(?=\ ))? [\ \t\x96]{0,40}+ )
-      (?P<block> [|>][-+]?\r?\n\ {1,24}+ )?
-      (?: (?:Secret\w{0,6}|\[\]byte|String::from|Some|new\ String)\( (?=b?["']) )?
-    | (?P<argument> ["'],\ ? (?=["']) ) | (?P<setter> \( (?=["']) )
-    | ["'`*]{0,2} (?: \ (?:(?:is|was)(?:\ now|\ set\ to)?|(?:(?:re)?set\ |changed\ )?to):?\x20
-                    | \ {0,40}+\|\ {0,40}+ | [\ \t\x96]{1,40}+ )
+      (?: (?: (?::\ ?|\ As\ |\ ) (?:&'static\ )?[A-Za-z&][\w.\[\]&'?]{2,16}+   # a type
+              (?:\ \|\ None)?
+            | \ \{\ get;[a-z;\ ]{1,16}+\} ) (?=\ =\ [a-z]?["'`SF]) )?
+      (?P<sign> [\ \t]{0,40}+ (?::=|=>|<-|\|\|=|[?!=]==?|=|:-(?=\w)|:(?![:/]))
+                (?:\*\*?(?=\ )|</(?:b|strong)>)? [\ \t\x96]{0,40}+ (?:<code>)? )
+      (?: (?P<block> [|>][-+]?\r?\n\ {1,24}+ | (?<=:\ ) (?:&[a-z_-]{1,24}+|!!str)\ (?=\w) )
+        | (?P<doubt> (?<=:) \r?\n\ {0,24}+ (?=[^\s:"']{6,24}+(?!:)) | \[ (?=["'])
+            | (?<==) \{ (?![a-z_.]++[!:(\[}]) )
+        | (?: (?:Secret\w{0,6}|\[\]byte|String::from|Some|sensitive|new\ String)\(  # a wrapper
+            | Field\((?:default=)? | ConvertTo-SecureString\ (?:-String\ )? | string\(\d{1,3}\)\x20
+            | \{ (?=["'][^"'\n]{1,24}+["']\}) | (?<![:=]:) (?<!:\ ) [(\\]?\r?\n\ {1,24}+
+            | [A-Za-z$][\w.$?]{2,40}+ (?:[(\[]["':][\w.:-]{1,40}+["']?[)\]])?   # or it is a default
+              \ (?:\|\||\?[?:]|or)\x20
+          ) (?=b?["']) )?
+    | (?P<argument> ["'],\ ?b? (?=["']) ) | (?P<setter> [({] (?=["']) )
+    | ["'`*]{0,2} (?: (?:\ (?:for|of|on|to)(?:\ [\w.@'-]{1,24}+){1,4}?)?                # in prose
+                      (?: :\ | [\ \x96](?:is|was)(?:\ now|\ set\ to)?:?[\ \x96] )
+                    | \ (?:(?:re)?set\ |changed\ )?to:?\ | (?<=')s\ | \ [-\x96]>?\ | \ [07]\x20
+                    | \.{4,40}+ | \ {1,40}+\|\ {0,40}+ | \|\ {1,40}+ | [\ \t\x96]{1,40}+ )
     )
-    (?: (?:[brufLNE@]|u8)? (?P<quote>["'`]) (?:(?P=quote){2}(?=\w))? )?
+    (?: (?:[brufLNE@]|u8)? (?P<quote>["'`]) (?:(?P=quote){2}(?=\w))? | \x80 )?
     (?P<scheme> (?i:bearer|basic|token|api-?key|key|bot|oauth|ssws|ntlm|negotiate)[\ \x96] (?=\w) )?
     """,
     re.VERBOSE,
@@ -84,11 +99,15 @@ _AFTER_STRING = re.compile(
     rb"""[\s"'`]|[),;\]}]++[\s"'.:]|[+.%][\s$(]|[+,][\w.()]{1,24}+[+,]["']"""
 )
 _IS_NO_LITERAL = re.compile(rb"[A-Za-z0-9]| % |\.format\(")  # the next string opens, or a template
+_DOUBLED = re.compile(rb"''\w")
+_FIRST_OF_TWO = re.compile(rb"""[^"'\n]{0,24}+["'], ?["']""")  # user, password = "ann", "..."
 _NEXT_FIELD = re.compile(rb"[&;] ?[\w ]{1,24}+=| [\w.-]{1,24}+=| -")
 _AFTER_FIELD = re.compile(rb"(?:[\n?&;]|=[^\s,]*+ |; )\Z")
 _NAMING_ATTRIBUTE = re.compile(rb"""(?i)(?:name|key)=["']\Z""")
 _CLOSING_TAG = re.compile(rb"</(?:\w++:)?\Z")
 _SETTER = re.compile(rb"(?i)(?:.*\.)?(?:set|with)\w+|.*\.(?:password|api_?key|client_?secret)")
+_OPENS_PAIR = (b"(", b"[", b"{", b"(b", b'("', b"('")
+_EXPORTS = (b"ENV ", b"ARG ", b"setenv ", b"SetEnv ", b"export ")
 _OF_OBJECT = (b"self.", b"this.", b"cls.")
 
 
@@ -127,6 +146,8 @@ class Field:
             end >= 0 and (width := view.width(end)) > opening and width % (2 * opening) != opening
         ):
             end = data.find(data[quote], end + 1, limit)
+        while end >= 0 and _DOUBLED.match(data, end):  # as SQL and YAML escape one
+            end = data.find(b"'", end + 2, limit)
         if not self._is_closed(data, end):
             return False
         if _IS_NO_LITERAL.match(data, end + 1):
@@ -153,30 +174,25 @@ class Field:
 
 def password_ends(data: bytes) -> list[int]:
     """Where each name with the word "password" ends. It needs no sign after it."""
-    ends = list(map(re.Match.end, _PASSWORD.finditer(data)))
-    if _W in data:
-        ends += map(re.Match.end, anchors.matches(_IN_CAPITALS, data, _W))
-    return ends
+    words = [*_PASSWORD.finditer(data), *anchors.matches(_IN_CAPITALS, data, b"SW")]
+    return list(map(re.Match.end, words)) if words else []
 
 
 def name_ends(data: bytes, colons: list[re.Match[bytes]]) -> list[int]:
-    """Where a name that labels a secret may end before a sign."""
+    """Where any other name that labels a secret may end."""
     signs = [colon for colon in colons if not colon.lastindex] if colons else []
     if _EQUALS_SIGN in data:
         signs += _EQUALS.finditer(data)
-    ends = (
-        list(map(re.Match.end, anchors.matches(_TAG, data, _TAG_START)))
-        if _TAG_START in data
-        else []
-    )
+    names = anchors.matches(_TAG, data, b"<") + anchors.matches(_IDENTIFIED_BY, data, b"BY")
+    ends = list(map(re.Match.end, names))
     for sign in signs:
         at = sign.start()
-        if data[at - 1] in _AFTER_NAME:
+        if data.endswith(b" value", 0, at):  # the name is data, on the line before
+            ends += map(re.Match.end, _BEFORE_VALUE.finditer(data, max(at - 64, 0), at))
+        elif data[at - 1] in _AFTER_NAME:
             lead = data[at - 48 if at > 48 else 0 : at]
             at -= len(lead) - len(lead.rstrip(_AFTER_NAME))
         ends.append(at)
-    if _Y in data:
-        ends += map(re.Match.end, anchors.matches(_IDENTIFIED_BY, data, _Y))
     return ends
 
 
@@ -220,17 +236,23 @@ def _field(view: View, link: re.Match[bytes], name: bytes, sort: str) -> Field |
     if link["element"]:
         return _in_element(data, link, field, name_start)
     if link["quote"]:
-        if link["setter"] and not _SETTER.fullmatch(name):
+        if link["argument"] and not data.endswith(_OPENS_PAIR, 0, max(name_start - 1, 0)):
             return None
-        if link["argument"] and not data.endswith((b"(", b"["), 0, max(name_start - 1, 0)):
-            return None
-        if not field.take_quoted(view, link.start("quote")):
+        is_doubtful = link["argument"] or link["doubt"] or not name.isascii()
+        quote = link.start("quote")
+        is_last_name = sign == b" = " and data.endswith(b", ", 0, name_start)
+        if is_last_name and (first := _FIRST_OF_TWO.match(data, field.start)):
+            field.start = field.end = field.read = first.end()
+            quote = first.end() - 1
+        if not field.take_quoted(view, quote):
             field.take_bare(data)
-        elif not link["argument"]:
+        elif not (is_doubtful or (link["setter"] and not _SETTER.fullmatch(name))):
             field.form = "delimited"
         return field
     field.take_bare(data)
-    if link["pair"] or link["block"] or sign == b":-":
+    if link["doubt"] or not name.isascii():
+        return field
+    if link["pair"] or link["block"] or sign == b":-" or data.endswith(_EXPORTS, 0, name_start):
         field.form = "setting"
     elif sign == b"=" and _is_setting(data, field, name_start):
         field.form = "setting"
@@ -239,6 +261,8 @@ def _field(view: View, link: re.Match[bytes], name: bytes, sort: str) -> Field |
             field.end = field.read = rest.end()
         elif sort != labels.PASSWORD and (fragment := data.find(b"#", field.start, field.end)) > 0:
             field.end = fragment if data.endswith((b"?", b"&"), 0, name_start) else field.end
+    elif sign == b" :" or data[name_start - 1 : name_start] + sign == b"::":  # a symbol, or an ARN
+        return None
     elif sign:
         field.form = "bare"
     return field
@@ -254,6 +278,8 @@ def at(view: View, ends: Iterable[int]) -> Iterator[Field]:
         name = lead[len(lead.rstrip(_NAME_CHARACTERS)) :]
         is_second = name in _SECOND_WORDS and lead.endswith(b" " + name)
         sort = labels.sort_of(lead[-len(name) - 16 :] if is_second else name)
+        if not (sort or lead[-2:].isascii()):
+            name, sort = lead[-2:], labels.sort_of_foreign(view.text[max(end - 12, 0) : end])
         if not sort or not (link := _LINK.match(data, end)) or link.end() - end > LONGEST_LINK:
             continue
         enough = _START_OF_PASSWORD if sort == labels.PASSWORD or link["second"] else _START_OF_KEY

@@ -5,7 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from guardbus_guards.pii._rules import anchors, commands, fields, labels, literals
+from guardbus_guards.pii._rules import (
+    anchors,
+    commands,
+    fields,
+    introductions,
+    labels,
+    literals,
+    spelling,
+)
 from guardbus_guards.pii._rules.fields import Field
 from guardbus_guards.pii._rules.labels import KEY, PASSWORD
 from guardbus_guards.pii._spans import Match
@@ -15,30 +23,33 @@ _SHORTEST = 3
 # Before a closing brace, the last line of an object in code has no comma either.
 _ENDS_LINE = re.compile(rb" {0,16}+(?:[\r\n](?!\s{0,12}+[})])|\Z|\"|(?<= )\#)")
 _IN_SECTION = re.compile(rb"\[[A-Za-z][\w .:-]*+\]\r?\n(?:[\w.-]++ *+=.*+\n)*+[\w.-]++ *+= *+\Z")
-_OF_WORDS = (b"pass", b"pw", b"psk", b"secret", b"auth", b"bearer", b"fied by", b" -")
 _RANDOM_CELL = re.compile(
-    rb"""(?:(?<=[,;|\t\n>(])|(?<=[,|\ ][\ "'])(?<!:\ ")|(?<=,\ ["']))
-    (?=[A-Za-z_-]{0,19}+\d)[\w+-]{20}""",
+    rb"""(?:(?<=[,;|\t\n>(])|(?<=[,|\ ][\ "'])(?<!:\ ")|(?<=[,-]\ ["'])|(?<=-\ ))
+    (?=[A-Za-z_-]{0,19}+\d)[\w+/-]{20}""",
     re.VERBOSE,
 )
 _OPENS_STRING = re.compile(rb"""(?<!=)=["'][\w$/]""")
+_TOKEN = re.compile(rb"[\w.+/~\x96-]+(?<![.\x96])={0,2}+(?![\w(\[@])")
+_NUMBER = re.compile(rb"0x[0-9a-fA-F]{1,16}")
 _VAGUE = frozenset([b"pass", b"pw", b"pwd"])  # also a test's result, and a working directory
 
 
 def _is_bare_password(data: bytes, field: Field, value: bytes) -> bool:
     """For a value that a program could have as a variable."""
+    if field.sign.strip() in (b"==", b"!=", b"===", b"!=="):
+        return False
     if field.name.lower() in _VAGUE and (field.name == b"PASS" or not literals.is_strong(value)):
         return False
-    if not literals.is_name(value):
+    if not spelling.is_name(value):
         return len(value) > 3 and not literals.is_expression(value)
-    is_yaml = field.sign.strip() == b":" and bool(_ENDS_LINE.match(data, field.end))
+    is_yaml = field.sign.lstrip().startswith((b": ", b":\t")) and _ENDS_LINE.match(data, field.end)
     if literals.is_variable(value):
-        return is_yaml and value.islower() and value.find(b"_") > 0 > value.find(b".")
-    if not value[-1:].isalpha():
+        is_words = value.islower() and value.find(b"_") > 0 and not literals.is_reference(value)
+        return bool(is_yaml) and is_words and value.find(b".") < 0
+    if value[-1:].isdigit() or value.endswith(b"!"):
         return len(value) >= 6
-    if len(value) < 5 or is_yaml:
-        return len(value) >= 5 and value.isalpha()
-    return bool(_IN_SECTION.search(data, max(field.start - 180, 0), field.start))
+    is_setting = is_yaml or _IN_SECTION.search(data, max(field.start - 180, 0), field.start)
+    return len(value) >= 5 and bool(is_setting)
 
 
 def _is_password(data: bytes, field: Field, value: bytes) -> bool:
@@ -47,7 +58,7 @@ def _is_password(data: bytes, field: Field, value: bytes) -> bool:
     if field.form == "bare":
         return _is_bare_password(data, field, value)
     if field.form == "loose":
-        if field.name.startswith(b"--") and value.isalpha() and value.islower():
+        if field.name.startswith(b"--") and value.isalpha() and not value.isupper():
             return len(value) > 5 and not literals.is_variable(value)
         return value.find(b" ") < 0 and literals.is_strong(value)
     if value.find(b" ") >= 0:
@@ -63,7 +74,10 @@ def _is_key(field: Field, value: bytes) -> bool:
     if field.has_scheme and field.sort == KEY and literals.is_base64(value):
         return True
     if literals.is_key(value, field.sort, is_setting=field.form == "setting"):
-        return field.form in ("delimited", "setting") or not literals.is_path(value)
+        if field.form in ("delimited", "setting"):
+            return field.sort == KEY or not spelling.is_path(value)
+        is_code = spelling.is_path(value) or _NUMBER.fullmatch(value)
+        return not is_code or (field.sign.startswith(b":") and literals.is_made_up_key(value))
     # A person may have made up a "secret", as they do a password.
     return (
         field.form in ("delimited", "setting")
@@ -99,7 +113,7 @@ def _cell(data: bytes, start: int, sort: str) -> Field:
 
 def _fields(view: View, ends: list[int]) -> list[Field]:
     found = list(fields.at(view, sorted(set(ends)))) if ends else []
-    return found + commands.fields(view)
+    return found + commands.find(view)
 
 
 def _fields_at(view: View, start: int, end: int) -> list[Field]:
@@ -126,6 +140,11 @@ def find_at(view: View, start: int, end: int) -> list[Match]:
     data = view.data
     if (near := _fields_at(view, start, end)) and (found := _secrets(data, near)):
         return found
+    lead = data[max(start - introductions.REACH, 0) : start]
+    if labels.may_name_key(lead.lower()) and introductions.introduces_key(lead):
+        token = _TOKEN.match(data, start)
+        if token and literals.is_surely_key(token[0]):
+            return [(start, token.end(), "SECRET")]
     if view.may_have_tables and _RANDOM_CELL.match(data, start):
         is_key = view.tables().column(start) == "key"
         return _secrets(data, [_cell(data, start, labels.MAYBE_KEY)]) if is_key else []
@@ -144,4 +163,4 @@ def unbroken(view: View, tokens: Iterable[tuple[int, int]]) -> Iterator[tuple[in
 def may_follow(view: View, start: int, end: int) -> bool:
     """Whether a label stands so near that a value in this stretch could be a plain word."""
     lead = view.data[max(start - fields.LONGEST_LINK - 32, 0) : end].lower()
-    return any(map(lead.count, _OF_WORDS))
+    return any(map(lead.count, labels.BEFORE_WORDS))

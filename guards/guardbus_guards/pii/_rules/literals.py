@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import re
+from string import ascii_uppercase
 
 from guardbus_guards.pii._rules.labels import ANY_KEY, KEY, WORDS
+from guardbus_guards.pii._rules.spelling import (
+    is_alternating,
+    is_gibberish,
+    is_name,
+    is_path,
+    is_random,
+    is_slug,
+    without_terms,
+)
 
 _STAND_IN = re.compile(
     rb"""
-      \$ (?: [A-Z_][A-Z0-9_]*+ | [a-z_][A-Za-z_]*+\d?(?:(?:->|[.:\[]).*)? | \d )    # variables
+      \$ (?: [A-Z_][A-Z0-9_]*+(?:::.*)? | [a-z_][A-Za-z_]*+\d?(?:(?:->|[.:\[=]).*)? | \d )
     | %\w++% | @[A-Za-z_.]++@? | :[a-z_]++ | (?:%[sdrvq]\W*+)++ | \\\(.*
     | \$?\{[\w .\[\]()'"!:]*+\}?
-    | <[\w ./|-]*+>? | \[(?:[A-Z][\w:]*+|[a-z_ -]++)\]? | \([a-z ]++\)?              # placeholders
+    | <[\w ./|-]*+>? | <\w++\ .*>                                               # placeholders
+    | \[(?:[A-Z][\w:]*+|[a-z_ -]++)\]? | \([a-z ]++\)?
+    | (?:required|nullable|sometimes)\|.* | \*[a-z_-]++ | (?:String|ID)!         # rules and aliases
     | ENC[(\[].* | ![A-Za-z]++                                                    # encrypted
     | \*++.{0,4} | x++ | X++ | [\W_]++                                            # masks
     """,
@@ -38,13 +50,20 @@ _PLAIN_WORDS = frozenset(
     plaintext required optional hidden empty blank missing invalid incorrect wrong expired changed
     reset unchanged correct valid accepted denied failed error enabled disabled default auto always
     prompt ask redacted masked removed omitted filtered sensitive example placeholder todo tbd unset
-    set same option flag argument parameter file stdin files compat here below above include omit
-    write read strong weak protected""".split()
+    set same option options requires flag argument parameter file stdin files compat
+    here below above include omit write read strong weak protected""".split()
 )
 _STEMS = frozenset(
     b"""password passwords passwd passphrase pass pwd pw secret secrets key keys apikey token tokens
     cred creds credential credentials auth hash hashed env your""".split()
 )
+_OF_VARIABLES = _STEMS.union(
+    _PLAIN_WORDS,
+    b"""config cfg conf settings options opts var ref form raw buf buffer tmp temp old current
+    confirm type types get arr array list db base encoded decoded decrypted generated random
+    optional mapped handle on""".split(),
+)
+_BOASTS = (b"my", b"super", b"top", b"very")  # as in "MySecretPass", which is no type
 _OF_FORMS = _PLAIN_WORDS.union(b"current confirm old db auth".split())
 _SENTENCE = re.compile(
     rb"""(?i)(?<![^ ])(?:an?|the|is|are|was|be|must|should|not|no|of|to|for|your|this|or|and|in|at
@@ -52,69 +71,34 @@ _SENTENCE = re.compile(
     (?![^ .:,])|[:.?]\ ?\Z""",
     re.VERBOSE,
 )
-_TECHNICAL = re.compile(
-    rb"""(?i)(?=[a-z][a-z_-]{0,6}+\d|2fa)
-    (?:(?:base|b|a)(?:16|32|58|64|85)|(?:sha|aes|[her]s|rsa|argon|pbkdf|oauth|utf|u?int|crc)[_-]?\d+
-    |md5|x509|ed25519|[ab]2[ab]|k8s|auth0|(?<![a-z0-9])(?:s3|ec2|v\d\d?|2fa|i18n)(?![a-z0-9]))""",
-    re.VERBOSE,
+_CALL = re.compile(
+    rb"[*&!@$-]{0,2}(?:[A-Za-z_](?:[\w.!?]|::|->)*+)?[(\[<]|[{|]|&?\w++\.[A-Z]\w*+\{"
 )
-# Words that are joined as a program joins them. Each may have a number, as in `pw2` or `row_1`.
-_NAME = re.compile(
-    rb"""[*&!@$-]{0,2} _*+ (?![A-Z][a-z]++\d)
-    (?: (?:[A-Za-z]++\d?|(?<=_)\d\d?) (?:(?:[._/]|->|::|\?\.)_*+|[!?]?\Z|(?=[A-Z][a-z]{2})) )++""",
-    re.VERBOSE,
+_EXPRESSION = re.compile(
+    rb"[A-Za-z_.]++(?:(?:[+*/%,=<>:]|\|\||\?\?|==)[A-Za-z_.]*+)++|-?\d{1,3}%?|[a-z]++'s"
 )
-_PATH = re.compile(rb"[a-z_]\w*+(?:\.[A-Za-z_]\w*+)*+|[A-Z]\w*+(?:\.[A-Za-z_]\w*+)++")
-_SYLLABLES = re.compile(rb"[A-Za-z][a-z]{2,}|[A-Z]{3,}|[._]")
-_CALL = re.compile(rb"[*&!@$-]{0,2}(?:[A-Za-z_](?:[\w.!?]|::|->)*+)?[(\[<]|[{|]")
-_EXPRESSION = re.compile(rb"[A-Za-z_.]++(?:(?:[+*/%,=<>:]|\|\||\?\?|==)[A-Za-z_.]*+)++|-?\d{1,3}%?")
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]++={0,2}")
-_CLOSED = re.compile(rb"[)\]>][A-Za-z0-9]")
+_CLOSED = re.compile(rb"(?:[)\]]|(?<![-=])>)[A-Za-z0-9]")
 _JOINED = re.compile(rb"[._/]|->|::|[a-z][A-Z]")
+_PATH = re.compile(rb"[./]|->|::|\A[_*&]")
+_THREE_WORDS = re.compile(rb"[A-Za-z]{4,}+(?:-[A-Za-z]{4,}+){2,}+")
+_MADE_UP_KEY = re.compile(rb".*(?:key|secret|token).*[_-]\d{3,}")
+_ALPHABET = ascii_uppercase.encode()
 _DIGIT = re.compile(rb"\d")
 _LETTER = re.compile(rb"[A-Za-z\xe0]")
 _STRONG = re.compile(rb"\d|[!@#$%^&*+~?][A-Za-z]|[A-Za-z][@#$%^&*]")
 _WORD_AND_NUMBER = re.compile(rb"[A-Za-z]{2,}+(?!16|32|64|128|256|384|512)\d{2,}+")  # not "sha256"
 _MEASURE = re.compile(
-    rb"v?\d[\d.:-]*+(?:[a-z+-]{0,12}|T\d.*)|[\w.+-]++@[\w-]++\.[a-z.]++|[a-z_]{3,}=.*"
+    rb"v?\d[\d.:-]*+(?:[a-z+-]{0,6}|T\d.*)|[\w.+-]++@[\w-]++\.[a-z.]++|[a-z_]{3,}=.*"
 )
 _UUID = re.compile(rb"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _KEY_CHARACTERS = re.compile(rb"[\w.+/~|=:%$!*\x96-]++")
 _PARTS = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
-_SURELY_RANDOM = re.compile(rb"[\w-]{0,4}?(?:[A-Za-z]{1,8}+\d++){3}")
-_MIXED = re.compile(rb"[A-Za-z]\d+[A-Za-z]|\d[A-Za-z]+\d|[a-z]\d{3}")
-_SLUG = re.compile(rb"(?:(?:[A-Za-z][a-z]*+|[A-Z]++|\d{1,8}+)(?:[\W_]|\Z)){2,}+")
 _HEX = re.compile(rb"(?:0x)?[0-9a-f]+|[0-9A-F]+")
 
 
 def _words(value: bytes) -> list[bytes]:
     return b" ".join(WORDS.findall(value)).lower().split()
-
-
-def is_random(value: bytes) -> bool:
-    """Whether letters, digits and cases take turns, as they do in no name."""
-    if _SURELY_RANDOM.match(value):
-        return True
-    value = _TECHNICAL.sub(b"_", value[:64])
-    if _MIXED.search(value):
-        return not _SLUG.fullmatch(value) and not _NAME.fullmatch(value)
-    parts = _PARTS.findall(value)
-    return len(parts) > 5 and len(value) < 3.2 * len(parts) and not _SLUG.fullmatch(value)
-
-
-def is_name(value: bytes) -> bool:
-    """Whether this could be a variable, or a path of attributes."""
-    return bool(_NAME.fullmatch(_TECHNICAL.sub(b"x", value))) and not (
-        len(value) > 11 and value.isalpha() and is_random(value)
-    )
-
-
-def is_path(value: bytes) -> bool:
-    """As `is_name`, for a long value: one made mostly of words may have digits anywhere."""
-    if is_name(value):
-        return True
-    is_joined = _PATH.fullmatch(value) and (value.find(b".") > 0 or value.count(b"_") > 1)
-    return bool(is_joined) and len(b"".join(_SYLLABLES.findall(value))) > 0.7 * len(value)
 
 
 def is_call(value: bytes, *, at_end: bool) -> bool:
@@ -170,9 +154,11 @@ def is_base64(value: bytes) -> bool:
 
 
 def is_variable(value: bytes) -> bool:
-    """For a name: whether it is more than one word, or a word that programs use."""
-    word = value.rstrip(b"0123456789").lower()
-    return bool(_JOINED.search(value)) or word in _STEMS or word in _PLAIN_WORDS
+    """For a name: whether it is a path, or has a word that programs use for what holds a secret."""
+    words = _words(value)
+    if len(words) > 1 and words[0] in _BOASTS:
+        return False
+    return bool(_PATH.search(value)) or not _OF_VARIABLES.isdisjoint(words)
 
 
 def is_sentence(value: bytes) -> bool:
@@ -181,27 +167,36 @@ def is_sentence(value: bytes) -> bool:
 
 def is_strong(value: bytes) -> bool:
     """Whether this looks like a password by itself."""
-    if _WORD_AND_NUMBER.fullmatch(value):
-        return len(value) >= 6
-    return bool(
-        len(value) >= 6
-        and _LETTER.search(value)
-        and (strong := _STRONG.search(value))
-        and (not strong[0].isdigit() or _STRONG.search(_TECHNICAL.sub(b"x", value)))
-        and not _MEASURE.fullmatch(value)
-        and not (_NAME.fullmatch(value) and is_variable(value))
-    )
+    if len(value) < 6 or not _LETTER.search(value) or _MEASURE.fullmatch(value):
+        return False
+    if _WORD_AND_NUMBER.fullmatch(value) or _THREE_WORDS.fullmatch(value):
+        return True
+    if not _STRONG.search(without_terms(value)):
+        return len(value) >= 8 and value.isalpha() and is_gibberish(value)
+    return not (is_name(value) and is_variable(value))
+
+
+def is_made_up_key(value: bytes) -> bool:
+    return bool(_MADE_UP_KEY.fullmatch(value))
+
+
+def is_surely_key(value: bytes) -> bool:
+    """For a long token whose label is not sure to be its own."""
+    value = value[:256]
+    is_other = is_nothing(value) or is_path(value) or _ALPHABET in value.upper()
+    return is_random(value) and not is_other
 
 
 def is_key(value: bytes, sort: str, *, is_setting: bool) -> bool:
     """`is_setting`: the label is an environment variable, or a parameter of a URL."""
     if sort == KEY:
-        if _SURELY_RANDOM.match(value) or (
-            len(value) > 15 and (value.isdigit() or is_random(value))
-        ):
+        if is_alternating(value) or (len(value) > 15 and (value.isdigit() or is_random(value))):
             return True
-        is_slug = _SLUG.fullmatch(_TECHNICAL.sub(b"x", value))
-        return len(value) >= 8 and is_strong(value) and not is_slug
+        if is_slug(value):  # a "secret" of this form is mostly the name of one
+            return is_made_up_key(value)
+        return len(value) >= 8 and is_strong(value)
+    if _ALPHABET in value.upper():
+        return False
     if len(value) < (20 if sort == ANY_KEY else 12) or not _KEY_CHARACTERS.fullmatch(value):
         return False
     if sort == ANY_KEY and not is_setting:

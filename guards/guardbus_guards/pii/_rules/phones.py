@@ -66,6 +66,7 @@ _BARE_NATIONAL = re.compile(
     rb"(?!01234567|09876543)"
     rb"(?:0[1-9]\d{9}|(?<![a-z]{3} )0[1-9]\d{8}|(?<=\xe1)1[3-9]\d{9})(?!\d|\.[a-z])"
 )
+_WRAPPED = re.compile(rb"[=:] ?[A-Za-z.]++\(\Z")
 # What a signature or a contact list has before a number.
 _INTRODUCTION = re.compile(
     rb"""(?:
@@ -186,10 +187,10 @@ def _is_suggested(data: bytes, start: int, end: int, digits: int, near: Cues) ->
     """For a number that no phone word names directly."""
     if data.endswith(_FIELD_NAME_ENDS, 0, start):  # its own name counts, and not its neighbours
         return digits >= 9 and _is_cued(near, 1)
-    if (
-        data[start - 1] == ord("(") and data[start - 2 : start - 1].isalpha()
-    ):  # so does a function's
-        return near.get("call") == 0 and digits >= 9
+    if data[start - 1] == ord("(") and data[start - 2 : start - 1].isalpha():
+        # So does a function's, unless it only wraps a field's value, as in `phone=Some(...)`.
+        is_value = "phone" in near and _WRAPPED.search(data, max(start - 24, 0), start)
+        return digits >= 9 and (_is_cued(near, 2) if is_value else near.get("call") == 0)
     if not 9 < digits < 12:
         return _is_cued(near, 1 + (digits >= 9) + 2 * (digits < end - start))
     # Most countries' numbers have this length and few counts do, so a cue reaches further.

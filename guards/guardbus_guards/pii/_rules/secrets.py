@@ -26,6 +26,8 @@ _PREFIXED = re.compile(
     | AIza[\w-]{30,} | ya29\.[\w-]{20,} | GOCSPX-[\w-]{20,}       # Google
     | x(?:ox[abeprs]|app)-[A-Za-z0-9-]{10,}                       # Slack
     | hooks\.slack\.com/services/[\w/]{20,}
+    | discord(?:app)?\.com/api/webhooks/\d{16,}/[\w-]{40,}        # bots
+    | A(?<=\d{8}:A)A[\w-]{33}(?![\w-])
     | SG\.[\w-]{16,64}\.[\w-]{16,}                               # SendGrid
     | SK[0-9a-f]{32}\b | key-[0-9a-f]{32}\b                       # Twilio, Mailgun
     | hf_[A-Za-z0-9]{30,} | gsk_[A-Za-z0-9]{30,} | r8_[A-Za-z0-9]{30,}      # model hosts
@@ -48,7 +50,7 @@ _MARKED = re.compile(
                         | [A-Za-z0-9]{52}JQQJ9[9DH][A-Za-z0-9]{26,30}+={0,2} )""",
     re.VERBOSE,
 )
-_TILDE, _V = b"~V"
+_AT, _TILDE = b"@~"
 _UNPUNCTUATED = (b"A", b"SK", b"dapi")  # the prefixes above that have no punctuation
 # Long tokens that a text may have thousands of.
 _NO_KEY = re.compile(
@@ -60,7 +62,14 @@ _NO_KEY = re.compile(
     re.VERBOSE,
 )
 
-_URL_PASSWORD = re.compile(rb"://[^\s/:\"\x80\xe1]*+:(?!\d{2,5}[?#,;&)])([^\s/\"\x80\xe1]+)@")
+_URL_PASSWORD = re.compile(
+    rb""": (?: //[^\s/:"\x80\xe1]*+: (?!\d{2,5}[?\#,;&)])
+             | ~~[\w.-]{0,40}+: (?=[^~&@]{1,64}+@)               # percent-encoded
+             | thin:\w{1,40}+/ )                                 # Oracle's
+    ([^\s/"\x80\xe1]+)@""",
+    re.VERBOSE,
+)
+_IN_GO_ADDRESS = re.compile(rb":(?<=\w:)([^\s:\"\x80\xe1]{1,64})@tcp\(")
 
 _PEM_WORD = re.compile(rb"V(?<=PRIV)ATE KEY")
 _PEM_HEADER = re.compile(rb"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
@@ -92,7 +101,7 @@ def _keys_in(view: View, start: int, end: int) -> list[Match]:
 
 def _private_keys(data: bytes) -> Iterator[tuple[int, int, int]]:
     """Each key's start and end, and how far the text was read to find that end."""
-    if _V not in data or not anchors.matches(_PEM_WORD, data, _V):  # faster than the header
+    if not anchors.matches(_PEM_WORD, data, b"IV"):  # faster than the header
         return
     for header in _PEM_HEADER.finditer(data):
         dashes = data.find(b"-----", header.end())
@@ -104,13 +113,13 @@ def _private_keys(data: bytes) -> Iterator[tuple[int, int, int]]:
 
 
 def _long_tokens(data: bytes) -> list[tuple[int, int]]:
-    """Those that may hold a key, last first."""
+    """Those that may hold a key."""
     tokens = bytearray(b" ").join((b"", data, b"")).translate(_TOKENS)  # one ahead of `data`
     found, start = [], len(tokens)
     while (start := tokens.rfind(_LONG_TOKEN, 0, start)) >= 0:  # twice as fast as `find`
         if not _NO_KEY.match(data, start):
             found.append((start, tokens.find(b" ", start + 1) - 1))
-    return found
+    return found[::-1]
 
 
 def find_keys(view: View, known: list[Match]) -> list[Match]:
@@ -118,7 +127,7 @@ def find_keys(view: View, known: list[Match]) -> list[Match]:
     found: list[Match] = [(start, end, "SECRET") for start, end, _ in _private_keys(view.data)]
     ends = {start: end for start, end, _ in known} if known else {}
     done = 0
-    for start, end in reversed(_long_tokens(view.data)):
+    for start, end in _long_tokens(view.data):
         if start >= done and ends.get(start, 0) < end and (keys := _keys_in(view, start, end)):
             found += keys
             done = keys[-1][1]
@@ -126,7 +135,11 @@ def find_keys(view: View, known: list[Match]) -> list[Match]:
 
 
 def find_in_urls(data: bytes) -> list[Match]:
-    matches = _URL_PASSWORD.finditer(data) if data.find(b"@") >= 0 else ()
+    if _AT not in data:
+        return []
+    matches = list(_URL_PASSWORD.finditer(data))
+    if data.rfind(b"@tcp(") >= 0:
+        matches += _IN_GO_ADDRESS.finditer(data)
     return [(*match.span(1), "SECRET") for match in matches if not is_stand_in(match[1])]
 
 

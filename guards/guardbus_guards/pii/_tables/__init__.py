@@ -15,7 +15,7 @@ from guardbus_guards.pii._tables.rows import Layout, Row, Table
 __all__ = ["UNNAMED", "Above", "Tables"]
 
 _LAYOUTS: tuple[Layout, ...] = (*records.LAYOUTS, lines.Lines())
-_NOTHING = (*[b""] * len(records.LAYOUTS), b"\n")
+_NOTHING = tuple(b"\n" * (layout.opening == b"\n") for layout in _LAYOUTS)  # a text starts a line
 _NO_ROW = Row(0, 0, {})
 _MOST_UNREAD = 2048
 

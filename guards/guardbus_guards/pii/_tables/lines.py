@@ -22,7 +22,7 @@ _TABLE = re.compile(
                     (?P<separator>[,;|\t]) (?P<prose>(?<=[,;])\ )? [^\n]*+ )
         (?: \n (?(prose)(?!%(header)s))
             (?: [^\n]{0,%(widest)d}? (?P=separator) | \ {0,9}[-+=:\x80]{3} ) [^\n]*+ )*+
-      | (?P<aligned> (?:[^\n.!?:="]|(?<=[Nn][or])\.|\.\.\.|\.(?=\w))++ ) (?=\n)
+      | (?P<aligned> (?:[^\n.!?:="{};]|(?<=[Nn][or])\.|\.\.\.|\.(?=\w))++ ) (?=\n)
         (?: \n (?!\r?\n|%(header)s) [^\n]++ )*+
     )
     """
@@ -42,6 +42,7 @@ _WORD = re.compile(rb"[^ \r]+")
 _QUALIFIER = re.compile(
     rb"(?i)\b(?:home|work|office|business|contact|customer|primary|emergency|credit) (?=_)"
 )
+_SMALL_WORD = re.compile(rb"(?i)\b(?:an?|the|my|y?our|is|are|of|to|and|or|for|by|on|in|with)\b|,")
 _NUMBER = re.compile(rb"[(+]{0,2}\d[\d().-]*+(?:(?<!\d{7}) [\d(][\d().-]*+){0,5}|[^ \r\n\"]{0,99}")
 _GAP = re.compile(rb"  +|(?<=\d{7}) | (?=\d{7})")
 
@@ -53,6 +54,8 @@ def _without_separators(quoted: re.Match[bytes]) -> bytes:
 @lru_cache(maxsize=64)
 def _cues(header: bytes, separator: bytes) -> list[str]:
     cues = [names.cue(name) for name in header.split(separator)]
+    if header.rstrip().endswith(b","):  # a list in a program, unless digits say otherwise
+        cues = [UNNAMED if cue in ("password", "key") else cue for cue in cues]
     is_prose = separator in b",;" and separator + b" " in header
     return ["" if cue == UNNAMED else cue for cue in cues] if is_prose else cues
 
@@ -93,16 +96,19 @@ def _delimited(text: bytes, start: int, end: int, header: bytes, separator: byte
 class AlignedRow(Row):
     """A cell belongs to the name that stands above it."""
 
-    __slots__ = ("_cues", "_ends", "_is_spaced", "_starts", "_text")
+    __slots__ = ("_cues", "_ends", "_is_list", "_is_spaced", "_starts", "_text")
 
     def __init__(self, text: bytes, start: int, end: int, header: bytes) -> None:
         super().__init__(start, end, {})
         self._text = text
         self._starts, self._ends, self._cues = _columns(header)
         self._is_spaced = header.strip().find(b"  ") >= 0  # otherwise it may well be a sentence
+        self._is_list = not self._is_spaced and not _SMALL_WORD.search(header)
 
     def column(self, offset: int) -> str:
         low = offset - self.start
+        if self._is_list and (cue := self._cue_by_count(offset)):
+            return cue
         index = bisect_right(self._ends, low)
         if index == len(self._ends) or (low and self._text[offset - 1] not in PADDING):
             return ""
@@ -113,6 +119,12 @@ class AlignedRow(Row):
         if self._is_spaced:
             return (high > self._starts[index] and self._cues[index]) or (UNNAMED if low else "")
         return self._cues[index] if low == self._starts[index] or high == self._ends[index] else ""
+
+    def _cue_by_count(self, offset: int) -> str:
+        """For cells that one space parts, however wide they are."""
+        *before, lead = self._text[self.start : offset].split(b" ")
+        is_cell = all(before) and not lead.strip(PADDING) and len(before) < len(self._cues)
+        return self._cues[len(before)] if is_cell else ""
 
     def cells(self) -> Iterator[int]:
         return (word.start() for word in _WORD.finditer(self._text, self.start, self.end))

@@ -35,12 +35,13 @@ class Records:
     next_row: re.Pattern[bytes]  # with what parts it from the one before; its group holds the cells
     cell: re.Pattern[bytes]  # its group starts where the value does, and holds a header's name
     is_column: bool = False  # whether all cells have one name. A row is then just some of them.
+    name: re.Pattern[bytes] | None = None  # for `cell` in a header, if that is laid out otherwise
 
     def tables(self, text: bytes) -> Iterator[Table]:
         done = 0
         while header := self.header.search(text, done):
             done = header.end()
-            if done - header.start() > _LONGEST or not _cues(self.cell, header[1]):
+            if done - header.start() > _LONGEST or not _cues(self.name or self.cell, header[1]):
                 done = header.start() + 1
                 continue
             starts = []
@@ -54,7 +55,7 @@ class Records:
         row = self.next_row.match(text, start, start + _LONGEST)
         assert row is not None
         cells = [cell.start(1) for cell in self.cell.finditer(text, *row.span(1))]
-        cues = _cues(self.cell, table.header[1])
+        cues = _cues(self.name or self.cell, table.header[1])
         if self.is_column:
             return Row(row.start(1), row.end(), dict.fromkeys(cells, cues[0]))
         return Row(row.start(1), row.end(), dict(zip(cells, cues, strict=False)))
@@ -94,12 +95,21 @@ _BRACKETED_HEADER = rb"""(%s (?:%%(name)s,){1,40}+ %%(name)s) [)\]] \s{0,40}+ (?
     | ,
 )"""
 _LIST_ITEMS = _compiled(
-    rb"""((?: (?:["']?\)?,)? \s{0,40}+ (?:["']?\d{1,6}["']?:\ ?)?
-    (?: (?:[a-z][\w.]{2,12}+\()? ["']?[\d+(][\d\ ().+-]{6,24}+ | null | None | [nN]a[nN] | "" | '' )
+    rb"""((?: (?:["']?\)?,|["'](?=\r?\n))? \s{0,40}+ (?:["']?\d{1,6}["']?:\ ?|(?<=\s)-\ )?
+    (?: ["']?[\w+/=.~-]{20,120}+ | (?:[a-z][\w.]{2,12}+\()? ["']?[\d+(][\d\ ().+-]{6,24}+
+      | null | None | [nN]a[nN] | "" | '' )
     ){1,16}+)"""
 )
-_LIST_CELL = _compiled(rb"""((?<![\w.])\d[\d\ ().+-]{6,}+ | \A[A-Za-z][\w\ .]*+\Z)""")
+_LIST_CELL = _compiled(rb"""( (?<![\w.]) (?:\w[\w+/=.~-]{19,}+|\d[\d\ ().+-]{6,}+) )""")
+_WHOLE = _compiled(rb"(.+)")
 _LIST_HEADER = rb"""%s ([A-Za-z][\w\ .]{1,30}+) ["']:\ ? (?:array\()? [\[{]"""
+_ASSIGNED_LIST = _compiled(
+    rb"""\n \ {0,40}+ (?:[a-z]{2,6}+\ )? ([A-Za-z][\w.-]{1,30}+)
+    (?: \ ?[=:]\ ?\[ | :(?=\r?\n\ {0,40}+-\ ) )"""
+)
+_COPY_HEADER = _compiled(rb"(\( (?:%(name)s,){1,40}+ %(name)s) \)\ FROM\ stdin;")  # of pg_dump
+_COPY_ROW = _compiled(rb"\n (?!\\\.) ([^\n]++)")
+_COPY_CELL = _compiled(rb"(?<=[\t\n]) [(+]*+ ([^\t\n]*+)")
 
 LAYOUTS = (
     Records(
@@ -112,6 +122,8 @@ LAYOUTS = (
     ),
     Records(b"(", _compiled(_BRACKETED_HEADER % rb"\("), _BRACKETED_ROW, _BRACKETED_CELL),
     Records(b"[", _compiled(_BRACKETED_HEADER % rb"\["), _BRACKETED_ROW, _BRACKETED_CELL),
-    Records(b'"', _compiled(_LIST_HEADER % b'"'), _LIST_ITEMS, _LIST_CELL, is_column=True),
-    Records(b"'", _compiled(_LIST_HEADER % b"'"), _LIST_ITEMS, _LIST_CELL, is_column=True),
+    Records(b'"', _compiled(_LIST_HEADER % b'"'), _LIST_ITEMS, _LIST_CELL, True, _WHOLE),
+    Records(b"'", _compiled(_LIST_HEADER % b"'"), _LIST_ITEMS, _LIST_CELL, True, _WHOLE),
+    Records(b"\n", _ASSIGNED_LIST, _LIST_ITEMS, _LIST_CELL, True, _WHOLE),
+    Records(b"(", _COPY_HEADER, _COPY_ROW, _COPY_CELL, name=_BRACKETED_CELL),
 )

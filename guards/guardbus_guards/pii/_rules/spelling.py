@@ -1,0 +1,97 @@
+"""Tells random characters from the names that programs use, by how often their spelling is odd."""
+
+from __future__ import annotations
+
+import re
+from itertools import pairwise
+
+# The letters that follow each letter in 98% of the pairs in the names of Python's own library.
+_FOLLOWERS = """a:bcdfgiklmnprstuvwxyz b:aceijloprsuy c:acefhiklmorstuv d:abdefgilorstuy
+    e:abcdefgiklmnopqrstuvwxy f:adefgilorstuy g:aeghilnorsu h:aeiortu i:abcdefglmnoprstvxz j:eow
+    k:aeilsw l:abdefilopstuy m:abdeilmopstu n:acdefgiklnopstuv o:abcdfgiklmnoprstuvwx
+    p:acdeiloprstuwy q:u r:acdefgiklmnoprstuvwy s:acefghiklnopstuwy t:abcdefhiklmnoprstuvwy
+    u:abcdefgilmnprst v:aei w:adehinorst x:ceipty y:mnpst z:eiu"""
+_USUAL = frozenset(
+    (ord(entry[0]), ord(letter)) for entry in _FOLLOWERS.split() for letter in entry[2:]
+)
+_BETWEEN_WORDS = re.compile(rb"[^A-Za-z]++|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+# A change of case that starts no word, and a digit that is not the end of one.
+_ODD_TURN = re.compile(
+    rb"[a-z](?=[A-Z](?![a-z]{2}))|[A-Z](?=[A-Z][a-z](?![a-z]))|\d(?![A-Z][a-z]{2})(?=[A-Za-z])"
+)
+_TECHNICAL = re.compile(
+    rb"""(?i) (?=[a-z][a-z_-]{0,6}+\d|2fa) (?:
+        (?:base|b|a)(?:16|32|58|64|85) | md5 | x509 | aws4 | ed25519 | [ab]2[ab] | k8s | auth0
+      | (?:sha|aes|[her]s|rsa|argon|pbkdf|oauth|utf|u?int|crc)[_-]?\d+
+      | (?<![a-z0-9]) (?:s3|ec2|v\d\d?|2fa|i18n) (?![a-z0-9])
+    )""",
+    re.VERBOSE,
+)
+_SAMPLE = 48
+_ALTERNATING = re.compile(rb"[\w-]{0,4}?(?:[A-Za-z]{1,8}+\d++){3}")
+_MIXED = re.compile(rb"[A-Za-z]\d+[A-Za-z]|\d[A-Za-z]+\d|[a-z]\d{3}|\d{6}[A-Za-z]{4}")
+_SLUG = re.compile(rb"(?:(?:[A-Za-z][a-z]*+|[A-Z]++|\d{1,8}+)(?:[\W_]|\Z)){2,}+")
+# Words that are joined as a program joins them. Each may have a number, as in `pw2` or `row_1`.
+_NAME = re.compile(
+    rb"""[*&!@$-]{0,2} _*+ (?![A-Z][a-z]++(?:\d|_[A-Z\d]))
+    (?: (?:[A-Za-z]++(?:(?:16|32|64|256)\Z|\d)?|(?<=_)\d\d?)
+        (?:(?:[._/]|->|::|\?\.)_*+|[!?]?\Z|(?=[A-Z][a-z]{2})) )++""",
+    re.VERBOSE,
+)
+_PATH = re.compile(
+    rb"(?=.*?(?:[./]|_.*_|[A-Z][a-z]{2}\w*?[A-Z][a-z]{2}|[a-z][A-Z]))[A-Za-z_/][\w./-]*+"
+)
+_WORD = re.compile(rb"[A-Za-z][a-z]{2,11}+(?![a-z])")
+_SYLLABLES = re.compile(rb"[A-Za-z][a-z]{2,}|[A-Z]{3,}|[._/]")
+
+
+def without_terms(value: bytes) -> bytes:
+    """With a letter in place of each term such as "sha256", whose digits are no sign of chance."""
+    return _TECHNICAL.sub(b"x", value)
+
+
+def is_gibberish(value: bytes) -> bool:
+    """This holds for 99% of random strings of 12 characters, and for 0.2% of names."""
+    value = value[:_SAMPLE]
+    words = _BETWEEN_WORDS.sub(b" ", value).lower().split()
+    pairs = [pair for word in words for pair in pairwise(word)]
+    odd = len(pairs) - sum(map(_USUAL.__contains__, pairs)) + len(_ODD_TURN.findall(value))
+    return odd >= 2 + len(value) / 12
+
+
+def is_alternating(value: bytes) -> bool:
+    """Whether letters and digits take turns from the start, as they do in no name."""
+    return bool(_ALTERNATING.match(value))
+
+
+def is_slug(value: bytes) -> bool:
+    """Whether this is whole words and numbers with signs between them, as in "tls-cert-2024"."""
+    return bool(_SLUG.fullmatch(without_terms(value)))
+
+
+def is_random(value: bytes) -> bool:
+    if _ALTERNATING.match(value):
+        return True
+    value = without_terms(value[:64])
+    if _SLUG.fullmatch(value):
+        return False
+    return bool(_MIXED.search(value) and not _NAME.fullmatch(value)) or is_gibberish(value)
+
+
+def is_name(value: bytes) -> bool:
+    """Whether this could be a variable, or a path of attributes."""
+    value = without_terms(value)
+    if not _NAME.fullmatch(value):
+        return False
+    return len(value) < 6 or (len(value) < 24 and b"." in value) or not is_gibberish(value)
+
+
+def is_path(value: bytes) -> bool:
+    """As `is_name`, for a long value: one made mostly of words may have digits anywhere."""
+    if _ALTERNATING.match(value):
+        return False
+    value = without_terms(value[:128])
+    if _PATH.fullmatch(value) and len(b"".join(_SYLLABLES.findall(value))) > 0.6 * len(value):
+        is_words = len(b"".join(_WORD.findall(value))) > 0.85 * len(value)
+        return is_words or not is_gibberish(value) or is_name(value)
+    return is_name(value)
