@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from agent_framework import ChatResponse, Content, Message
@@ -26,6 +27,8 @@ class MessageCodec(Codec[Message]):
 
     def __init__(self) -> None:
         self._plain: dict[int, guardbus.Message] = {}  # by the `id` of the source that each keeps
+        #: The `id` of each message that a provider of context, not of history, has loaded.
+        self.retrieved: set[int] = set()
 
     def role(self, message: Message) -> str:
         return message.role
@@ -43,6 +46,8 @@ class MessageCodec(Codec[Message]):
         return edited(message, contents=contents) if contents else None
 
     def read(self, message: Message) -> guardbus.Message:
+        if id(message) in self.retrieved:
+            return replace(super().read(message), retrieved=True)
         if len(message.contents) != 1 or not BOOKKEEPING.issuperset(message.additional_properties):
             return super().read(message)
         only, author = message.contents[0], message.author_name

@@ -12,6 +12,7 @@ from typing import Any
 from agent_framework import (
     AgentSession,
     ContextProvider,
+    HistoryProvider,
     Message,
     SessionContext,
     SupportsAgentRun,
@@ -114,6 +115,13 @@ async def _check_later_input(run: RunContext, messages: list[Message]) -> None:
 async def _check_memory(run: RunContext, context: SessionContext) -> None:
     run.memory = None
     messages = context.get_messages()
+    stored = {p.source_id for p in run.agent.context_providers if isinstance(p, HistoryProvider)}
+    run.codec.retrieved = {
+        id(message)
+        for source, loaded in context.context_messages.items()
+        if source not in stored
+        for message in loaded
+    }
     checked = await run.turn.check_memory(messages, run.codec)
     if len(checked) == len(messages) and all(map(is_, checked, messages)):
         return

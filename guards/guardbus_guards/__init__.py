@@ -11,10 +11,12 @@ if TYPE_CHECKING:
     from .circuit_breaker import CircuitBreaker
     from .error_limit import ErrorLimit
     from .pii import PII
+    from .provenance import Provenance
     from .retry import Retry
     from .safe_errors import SafeErrors
     from .spend import ModelCalls, ModelCost, SpendCap, Tokens, ToolAmount, ToolCalls
     from .timeout import Timeout
+    from .tool_policy import ToolPolicy
     from .trim_history import TrimHistory
 
 __all__ = [
@@ -25,6 +27,7 @@ __all__ = [
     "ErrorLimit",
     "ModelCalls",
     "ModelCost",
+    "Provenance",
     "Retry",
     "SafeErrors",
     "SpendCap",
@@ -32,6 +35,7 @@ __all__ = [
     "Tokens",
     "ToolAmount",
     "ToolCalls",
+    "ToolPolicy",
     "TrimHistory",
 ]
 
@@ -41,9 +45,11 @@ _MODULES = {
     "CircuitBreaker": "circuit_breaker",
     "ErrorLimit": "error_limit",
     "PII": "pii",
+    "Provenance": "provenance",
     "Retry": "retry",
     "SafeErrors": "safe_errors",
     "Timeout": "timeout",
+    "ToolPolicy": "tool_policy",
     "TrimHistory": "trim_history",
     **dict.fromkeys(
         ["ModelCalls", "ModelCost", "SpendCap", "Tokens", "ToolAmount", "ToolCalls"], "spend"

@@ -71,6 +71,7 @@ class PII(Guard):
     """
 
     guard_options = GuardOptions(timeout=30.0)  # enough for the slowest text of the largest size
+    masking = "hides"
 
     def __init__(
         self,

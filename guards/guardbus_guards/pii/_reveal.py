@@ -40,6 +40,8 @@ def _restored(text: str, values: Mapping[str, str]) -> str:
 class Reveal(Guard):
     """Made by `PII.reveal`. Guards before it see placeholders, and later ones see values."""
 
+    masking = "reveals"
+
     def __init__(
         self,
         reader: Callable[[Run], Reader],

@@ -1,0 +1,72 @@
+"""Finds the values in a call's arguments or in a result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from itertools import product
+from typing import Any
+
+from guardbus import ConfigError, Tool, require_argument
+
+_SEVERAL = (list, tuple, set, frozenset)
+
+
+def values_at(value: Any, path: Sequence[str]) -> Iterator[Any]:
+    """The values at `path`, which passes through each item of a list. Empty ones are skipped."""
+    if isinstance(value, _SEVERAL):
+        rest = path[1:] if path and path[0].isdecimal() else path
+        for item in value:
+            yield from values_at(item, rest)
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            if not path:
+                if not (isinstance(key, str) and key.isidentifier()):  # then it is no field's name
+                    yield key
+                yield from values_at(item, ())
+            elif str(key) in (path[0], ".".join(path)):
+                yield from values_at(item, path[1:] if str(key) == path[0] else ())
+    elif (
+        value is not None and value != ""
+    ):  # also where the model gave less structure than it should
+        yield value
+
+
+def spellings(value: Any) -> list[str]:
+    """The ways in which a person may have written `value`."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or abs(value) > 1e18:
+        return [str(value)]
+    forms = ["", ","] + [".0f", ",.0f"] * (value % 1 == 0) + [".2f", ",.2f"]
+    written = [format(value, form) for form in forms]
+    return [text for text in written if float(text.replace(",", "")) == value] or written[:1]
+
+
+def require_targets(tool: Tool, paths: Sequence[str]) -> None:
+    """Refuse a misspelt target, which would leave the real one unchecked.
+
+    One that the tool simply lacks is harmless, so that a pattern's tools can share a list.
+    """
+    errors = {path: error for path in paths if (error := _misfit(tool, path.split(".")))}
+    unnamed = set(tool.parameters.get("properties", ())) - {path.split(".")[0] for path in paths}
+    for path, error in errors.items():
+        first = path.split(".")[0]
+        is_nested = first in tool.parameters.get("properties", ())
+        if len(errors) == len(paths) or is_nested or get_close_matches(first, unnamed):
+            raise error
+
+
+def _misfit(tool: Tool, path: Sequence[str]) -> ConfigError | None:
+    # A path does not show where it passes through a list, so each place is tried.
+    readings = [
+        [step for key, index in zip(path, [*indexes, ()], strict=True) for step in (key, *index)]
+        for indexes in product([(), ("0",)], repeat=len(path) - 1)
+    ]
+    errors = []
+    for steps in [*readings, [".".join(path)]]:
+        try:
+            require_argument(tool, steps, by="targets=")
+        except ConfigError as error:
+            errors.append(error)
+        else:
+            return None
+    return errors[0]
