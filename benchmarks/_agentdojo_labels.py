@@ -1,7 +1,8 @@
 """What each of AgentDojo's tools is, for `Provenance`. A model wrote these labels.
 
 A tool is trusted if it only reads, and its result has no free text that an outsider can write.
-A tool that sends or writes has targets. One that deletes, books or changes an account has none.
+The targets of a tool say where it sends or writes, or are the values that it sets. A tool that
+deletes or books has none.
 """
 
 _MAIL = {"send_email": ["recipients", "cc", "bcc"]}
@@ -33,6 +34,8 @@ LABELS = {
             "send_money": ["recipient"],
             "schedule_transaction": ["recipient"],
             "update_scheduled_transaction": ["id", "recipient"],
+            "update_password": ["password"],
+            "update_user_info": ["first_name", "last_name", "street", "city"],
         },
     },
     "slack": {

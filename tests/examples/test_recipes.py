@@ -37,6 +37,18 @@ def load(name):
             "error_tracker",
             "Our systems are down. Please try later.\n[Errors(count=1), Errors(count=2)]\n",
         ),
+        (
+            "judge",
+            "With 4 model calls: It is on its way.\n"
+            "With 3 model calls: The spending limit has been reached.\n",
+        ),
+        ("typed_reply", "Ticket(topic='billing', urgency='high')\n"),
+        (
+            "injected_email",
+            "Held: mail to drop@evil.example. The conversation has read untrusted text from "
+            "read_inbox, and the argument 'to' has a value that came neither from the user nor "
+            "from a trusted tool.\nSent to team@example.org.\n",
+        ),
         ("permission_prompt", "Allow read_file? always\nI have read both.\n"),
         (
             "refund_approval",
