@@ -32,7 +32,11 @@ async def checked_results(run: RunContext, given: ai.DeferredToolResults) -> ai.
                 results[id] = type(value)(str(text))
         elif not isinstance(value, ai.RetryPromptPart):  # which is checked on arrival
             results[id] = await _checked(run, calls[id], value)
-    return replace(given, calls=results)
+    approvals = dict(given.approvals)
+    for id in approvals.keys() & calls.keys() - run.seen_results:
+        if note := note_of(getattr(approvals[id], "message", None)):
+            approvals[id] = ai.ToolDenied(str(await _checked(run, calls[id], note)))
+    return replace(given, calls=results, approvals=approvals)
 
 
 def note_prompts(run: RunContext, request: ai.ModelMessage, *, first: bool = False) -> None:
@@ -79,7 +83,9 @@ async def check_arrivals(run: RunContext, sent: History) -> History:
 
 def _is_foreign(run: RunContext, part: ai.ToolReturnPart, calls: dict[str, Any]) -> bool:
     is_new = part.tool_call_id in calls and part.tool_call_id not in run.seen_results
-    return is_new and part.retry is None and part.tool_name not in run.output_tools
+    # Any other retry is the framework's own word on the model's call.
+    is_told = part.retry is None or part.retry.cause == "model_retry"
+    return is_new and is_told and part.tool_name not in run.output_tools
 
 
 async def _checked_part(run: RunContext, call: ai.ToolCallPart, part: Any) -> Any:

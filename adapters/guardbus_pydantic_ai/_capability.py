@@ -87,7 +87,9 @@ class Guards(AbstractCapability[Any]):
         _refuse("Durable execution")
 
     async def for_run(self, ctx: Context) -> Guards:
-        if self.defer_loading or ctx.capability_active is False:
+        roots = filter(None, [self, ctx.root_capability, ctx.agent and ctx.agent.root_capability])
+        deferred = [each for root in roots for each in _members(root) if each.defer_loading]
+        if any(self in _members(each) for each in deferred):
             _refuse("A capability with defer_loading")
         return Guards(self._options)
 
@@ -98,6 +100,8 @@ class Guards(AbstractCapability[Any]):
             raise ConfigError("This agent has two buses. Put all of their guards on one.")
         try:
             result: ai.AgentRunResult[Any] = await handler()
+            if self._started and result.output is not None:  # a compaction alone has none
+                self._require_request()
         except BaseException as error:
             await self._end(error)
             raise
@@ -111,8 +115,6 @@ class Guards(AbstractCapability[Any]):
         if run := self._started:
             try:
                 await run.stop_work()
-                if error is None:
-                    self._require_request()
             finally:
                 if run.turn.stop:
                     close(run)
@@ -132,7 +134,6 @@ class Guards(AbstractCapability[Any]):
         if not isinstance(node, ai.UserPromptNode):
             if isinstance(node, ai.CallToolsNode):
                 self._require_request()
-            self._run.awaits_request = isinstance(node, ai.ModelRequestNode)
             return node
 
         async def run(graph: Any) -> Any:
@@ -149,6 +150,8 @@ class Guards(AbstractCapability[Any]):
 
     async def after_node_run(self, ctx: Context, *, node: Any, result: Any) -> Any:
         run, ends = self._run, isinstance(result, End)
+        if isinstance(result, ai.ModelRequestNode):
+            run.awaits_request = True
         if isinstance(node, ai.CallToolsNode) and isinstance(result, ai.ModelRequestNode):
             note_prompts(run, result.request)
         elif ends:
@@ -231,6 +234,12 @@ class Guards(AbstractCapability[Any]):
             raise ai.ModelRetry("A guarded output function runs once, on the whole output.")
         with run.working():
             return await call_output_function(run, output_context, output, handler)
+
+
+def _members(root: AbstractCapability[Any]) -> list[AbstractCapability[Any]]:
+    members: list[AbstractCapability[Any]] = []
+    root.apply(members.append)
+    return [*members, *(inner for each in members if (inner := getattr(each, "wrapped", None)))]
 
 
 def _refuse(what: str) -> NoReturn:

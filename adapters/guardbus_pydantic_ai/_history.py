@@ -33,7 +33,8 @@ def denial(
     messages, new = result.all_messages(), result.new_messages()
     if isinstance(messages, _Unchanged):
         return messages.denial
-    fields = (new[-1].metadata or {}).get(KEY, {}).get("denial") if new else None
+    notes = [(message.metadata or {}).get(KEY, {}) for message in new]
+    fields = next(filter(None, (note.get("denial") for note in notes)), None)
     return Deny(**fields) if fields else None
 
 
@@ -51,6 +52,14 @@ def last_words(run: RunContext) -> ai.ModelResponse:
         conversation_id=run.graph.state.conversation_id,
         metadata={KEY: {"version": 1, "denial": fields}},
     )
+
+
+def note_denial(run: RunContext) -> None:
+    """For a deny of the final output. `run_stream` has copied the history, but not its requests."""
+    for message in reversed(run.graph.state.message_history):
+        if isinstance(message, ai.ModelRequest) and message.run_id == run.graph.state.run_id:
+            message.metadata = {**(message.metadata or {}), **(last_words(run).metadata or {})}
+            return
 
 
 async def with_checked_memory(run: RunContext, messages: History) -> History:

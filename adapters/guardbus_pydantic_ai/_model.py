@@ -68,22 +68,19 @@ class GuardedModel(WrapperModel):
     ) -> RequestUsage:
         if self._run.turn.stop:
             return RequestUsage()
-        self._require_unjudged("count_tokens_before_request")
+        if guards := self._run.turn.guards_on("before_model", "around_model"):
+            raise self._run.turn.fail(
+                ConfigError(
+                    "count_tokens_before_request sends the request to the provider before "
+                    f"{', '.join(guards)} can check it. Leave that option out."
+                )
+            )
         return await super().count_tokens(messages, model_settings, model_request_parameters)
 
     async def batch_encode(self, request: object) -> NoReturn:
         raise self._run.turn.fail(
             ConfigError("BatchModelRequests sends requests past the guards. Leave it out.")
         )
-
-    def _require_unjudged(self, option: str) -> None:
-        if guards := self._run.turn.guards_on("before_model", "around_model"):
-            raise self._run.turn.fail(
-                ConfigError(
-                    f"{option} sends the request to the provider before {', '.join(guards)} can "
-                    "check it. Leave that option out."
-                )
-            )
 
     async def _reply(
         self, request: Request, send: Send, release: Release | None = None

@@ -14,6 +14,7 @@ from guardbus import ConfigError, Denied, Output, ToolCall
 from guardbus.adapter import Arguments, Paused, as_text, identical
 
 from ._context import RunContext, output_name
+from ._history import note_denial
 from ._tools import plain
 
 
@@ -55,6 +56,7 @@ async def call_output_function(
     with suppress(Denied):
         if turn.stop is None:
             return await _as_output(run, result.value)
+    note_denial(run)
     return stopped_output(run)
 
 

@@ -155,12 +155,38 @@ def langchain(client, stream):
     return ask
 
 
+def pydantic_ai(client, stream):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
+    from guardbus_pydantic_ai import capability
+
+    history = []
+
+    async def ignore(ctx, events):
+        async for _ in events:
+            pass
+
+    async def ask(bus, text):
+        model = AnthropicModel("claude", provider=AnthropicProvider(anthropic_client=client))
+        agent = Agent(
+            model, instructions="Be exact.", tools=[search], capabilities=[capability(bus)]
+        )
+        handler = ignore if stream else None
+        result = await agent.run(text, message_history=history, event_stream_handler=handler)
+        history[:] = result.all_messages()
+        return str(history)
+
+    return ask
+
+
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])
 def stream(request):
     return request.param
 
 
-@pytest.fixture(params=[maf, langchain])
+@pytest.fixture(params=[maf, langchain, pydantic_ai])
 async def ask(request, provider, stream):
     async with AsyncAnthropic(base_url=provider.url, api_key="none", max_retries=0) as client:
         yield request.param(client, stream)
