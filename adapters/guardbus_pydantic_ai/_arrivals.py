@@ -104,6 +104,8 @@ async def _checked_part(run: RunContext, call: ai.ToolCallPart, part: Any) -> An
 
 async def _checked(run: RunContext, part: ai.ToolCallPart, value: Any) -> Any:
     run.seen_results.add(part.tool_call_id)
-    result = await run.turn.check_result(read_call(part), lambda call: read_result(call, value))
+    result = await run.turn.check_result(
+        read_call(part), lambda call: read_result(run, call, value)
+    )
     written = write_result(run, value, result)
     return written.message if isinstance(written, ai.ToolDenied) else written

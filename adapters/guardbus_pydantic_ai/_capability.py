@@ -87,8 +87,8 @@ class Guards(AbstractCapability[Any]):
         _refuse("Durable execution")
 
     async def for_run(self, ctx: Context) -> Guards:
-        roots = filter(None, [self, ctx.root_capability, ctx.agent and ctx.agent.root_capability])
-        deferred = [each for root in roots for each in _members(root) if each.defer_loading]
+        roots = [self, ctx.root_capability, ctx.agent.root_capability if ctx.agent else None]
+        deferred = [each for root in roots if root for each in _members(root) if each.defer_loading]
         if any(self in _members(each) for each in deferred):
             _refuse("A capability with defer_loading")
         return Guards(self._options)

@@ -10,8 +10,8 @@ from pydantic import TypeAdapter
 from pydantic_ai import ModelRetry
 from pydantic_ai.output import OutputContext
 
-from guardbus import ConfigError, Denied, Output, ToolCall
-from guardbus.adapter import Arguments, Paused, as_text, identical
+from guardbus import Denied, Output, ToolCall
+from guardbus.adapter import Arguments, as_text, identical
 
 from ._context import RunContext, output_name
 from ._history import note_denial
@@ -43,11 +43,8 @@ async def call_output_function(
 
     arguments = Arguments(sent, schema, lambda args: (parse(args), args)[1])
     call = ToolCall(name, sent, part.tool_call_id if part else "")
-    try:
-        result = await turn.tool(call, invoke, accepts=arguments.accepts)
-    except Paused:
-        advice = "Use an inline approver, or make it an ordinary tool."
-        raise turn.fail(ConfigError(f"The output function {name} cannot pause. {advice}")) from None
+    turn.forbid_pause("in an output function", "Make it an ordinary tool, or use")
+    result = await turn.tool(call, invoke, accepts=arguments.accepts)
     if isinstance(denied := result.error, Denied) and turn.stop is None:
         # Its result is for the caller, so there is no model to tell.
         turn.run.halt(denied.verdict.code, denied.verdict.message)

@@ -13,8 +13,8 @@ from ._codec import RESULTS
 from ._context import RunContext
 
 
-def read_result(call: ToolCall, value: Any) -> ToolResult:
-    return RESULTS.read_result(call, [_wrapped(value)])
+def read_result(run: RunContext, call: ToolCall, value: Any) -> ToolResult:
+    return RESULTS.read_result(call, [_wrapped(value)] if run.turn.reads_results else [])
 
 
 def write_result(run: RunContext, value: Any, result: ToolResult) -> Any:
@@ -22,10 +22,12 @@ def write_result(run: RunContext, value: Any, result: ToolResult) -> Any:
     if result.error is not None:
         refused = isinstance(result.error, Denied | GuardFailed | ConfigError)
         return ai.ToolDenied(as_text(result)) if refused else as_text(result)
+    if not run.turn.reads_results:
+        return value
     try:
-        [written] = RESULTS.write_result([original := _wrapped(value)], result)
-    except GuardFailed as failure:
-        raise run.turn.fail(failure) from None
+        [written] = run.turn.write_result([original := _wrapped(value)], result, RESULTS)
+    except Denied as denied:
+        return ai.ToolDenied(as_text(denied.verdict))
     if written is original:
         return value
     return written if isinstance(value, ai.ToolReturn) else written.return_value

@@ -83,7 +83,7 @@ async def call_tool(
             failure = error
             raise
         value = value.value if isinstance(value, Ok) else value
-        return value if isinstance(value, Fail) else read_result(checked, value)
+        return value if isinstance(value, Fail) else read_result(run, checked, value)
 
     try:
         result = await run.turn.tool(

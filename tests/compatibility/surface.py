@@ -26,6 +26,7 @@ MODULES = [
     "guardbus_maf",
     "guardbus_maf.testing",
     "guardbus_openai_agents",
+    "guardbus_pydantic_ai",
 ]
 # Users are handed these, and never build one, so their constructors are free to change.
 HANDED_OUT = {

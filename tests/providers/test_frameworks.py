@@ -56,7 +56,20 @@ async def agents_sdk(bus, client, responses):
     return result.final_output
 
 
-@pytest.fixture(params=[maf, langchain, agents_sdk])
+async def pydantic_ai(bus, client, responses):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    from guardbus_pydantic_ai import capability
+
+    kind = OpenAIResponsesModel if responses else OpenAIChatModel
+    model = kind("m", provider=OpenAIProvider(openai_client=client))
+    async with Agent(model, capabilities=[capability(bus)]).run_stream("Hi") as result:
+        return await result.get_output()
+
+
+@pytest.fixture(params=[maf, langchain, agents_sdk, pydantic_ai])
 async def ask(request, server):
     async with AsyncOpenAI(base_url=server.url, api_key="none", max_retries=0) as client:
         yield partial(request.param, client=client)

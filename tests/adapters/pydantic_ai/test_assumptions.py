@@ -14,7 +14,6 @@ from pydantic_ai.models import ModelRequestParameters
 
 from guardbus import ToolCall
 from guardbus_contract import Model
-from guardbus_contract.leaks import holds
 from tests.contract.drivers.pydantic_ai import Playing, Scripted
 
 pytestmark = pytest.mark.anyio
@@ -48,19 +47,19 @@ async def test_the_first_nodes_run_can_be_replaced_and_sets_the_prompt_of_the_co
     assert seen == ["checked"]
 
 
-async def test_the_conversation_comes_from_a_second_copy_of_the_history():
-    graphs = []
+async def test_the_state_keeps_a_second_copy_of_the_history_while_it_runs():
+    graphs, copies = [], []
 
-    async def after_run(self, ctx, *, result):
+    async def after_node_run(self, ctx, *, node, result):
         state = graphs[0].state
-        assert state.appended_messages.messages is not state.message_history
-        edited = replace(state.message_history[-1], parts=[ai.TextPart("edited")])
-        state.appended_messages.messages[-1] = state.message_history[-1] = edited
+        if isinstance(node, ai.ModelRequestNode):
+            second = state.appended_messages.messages
+            copies.append((second == state.message_history, second is state.message_history))
         return result
 
-    hooks = {**noting_the_graph(graphs), "after_run": after_run}
-    saved = (await agent_with(["raw"], hooks).run("Hi.")).conversation
-    assert (holds(saved, "edited"), holds(saved, "raw")) == (True, False)
+    hooks = {**noting_the_graph(graphs), "after_node_run": after_node_run}
+    await agent_with(["Hi."], hooks).run("Hello.")
+    assert copies == [(True, False)]
 
 
 async def test_a_result_gives_the_very_list_that_the_state_holds():

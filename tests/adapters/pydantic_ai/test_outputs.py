@@ -6,7 +6,7 @@ import pydantic_ai as ai
 import pytest
 from pydantic import BaseModel
 
-from guardbus import Ask, ConfigError, GuardFailed, Rewrite, ToolCall
+from guardbus import ApprovalQueue, Ask, ConfigError, GuardFailed, Rewrite, ToolCall
 from guardbus_contract.leaks import holds
 from guardbus_contract.shapes import ADDRESS
 from guardbus_contract.support import NO, SECRET, hooked
@@ -113,6 +113,8 @@ async def test_an_output_function_can_be_approved_inline_but_cannot_pause(run):
     await run(agent, "Pay.")
     assert paid == [100]
     agent, paid = paying(asks, 100, approver="pause")
-    with pytest.raises(ConfigError, match="cannot pause"):
+    with pytest.raises(ConfigError, match="in an output function"):
         await run(agent, "Pay.")
     assert paid == []
+    agent, paid = paying(asks, 100, approver=ApprovalQueue())
+    assert ((await run(agent, "Pay.")).denial.code, paid) == ("approval_pending", [])

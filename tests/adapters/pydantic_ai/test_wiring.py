@@ -90,7 +90,7 @@ class Compacts(AbstractCapability):
         type(self).given = request.messages
         part = ai.CompactionPart("They said hello.")
         messages = [ai.ModelResponse([part]), request.messages[-1]]
-        return capabilities.CompactionResult(messages=messages, part=part)
+        return capabilities.CompactionResult(messages=messages, part=part, handler="test")
 
 
 async def test_compaction_gets_the_checked_memory():
