@@ -1,8 +1,7 @@
 """Builds the ONNX graph of a BERT or DistilBERT token classifier from its published weights.
 
 The large matrices become 8-bit integers, one at a time, so the full-size model is never in memory.
-The upper half of the layers work only on the tokens that may be names, and read the others as the
-lower half left them. That saves about a fifth of the time, and finds as many names.
+The last layer works only on the tokens that may be names, as nothing reads the others after it.
 """
 
 from __future__ import annotations
@@ -143,13 +142,10 @@ def build(
         f"{family}.embeddings.LayerNorm",
     )
     depth = config[layout.layers]
-    halfway = (depth + 1) // 2
-    context = state
     for number in range(depth):
         layer = f"{layout.layer}.{number}."
-        if number <= halfway:
-            context = state
-        if number == min(halfway, depth - 1):
+        context = state
+        if number == depth - 1:
             state = graph.add("Gather", state, "wanted", axis=1)
         sources = zip((state, context, context), layout.projections, strict=True)
         projected = [graph.linear(source, layer + name) for source, name in sources]
