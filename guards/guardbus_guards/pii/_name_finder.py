@@ -11,20 +11,21 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from anyio import CapacityLimiter, to_thread
-from anyio.lowlevel import RunVar
+from anyio.lowlevel import RunVar, checkpoint
 
 from guardbus_guards.pii import _edits
 from guardbus_guards.pii._edits import Edit
 from guardbus_guards.pii._memo import Memo, fingerprint
 from guardbus_guards.pii._names import Names
 from guardbus_guards.pii._names.sentences import passages
-from guardbus_guards.pii._scanner import Scanner
+from guardbus_guards.pii._scanner import INLINE, Scanner
 from guardbus_guards.pii._spans import Match, merge
 
 _Fit: TypeAlias = Callable[[str, list[Match]], list[Edit]]
 
 _TELLING_LABEL = re.compile(r"name|address|street", re.IGNORECASE)
 _LETTER = re.compile(r"[^\W\d_]")
+_BETWEEN_TURNS = 200  # passages that are looked up before other tasks get a turn
 _LIMITER = RunVar[CapacityLimiter]("guardbus.names")
 
 
@@ -58,14 +59,19 @@ class NameFinder:
             return []
         lead = f"{label[-40:]}: " if _TELLING_LABEL.search(label) else ""
         skip = len(lead)
-        matches = await self.in_passages(passages(lead + text))
+        parts = passages(lead + text)
+        if len(text) > INLINE:
+            parts = iter(await to_thread.run_sync(list, parts, abandon_on_cancel=True))
+        matches = await self.in_passages(parts)
         return [
             (max(low - skip, 0), high - skip, kind) for low, high, kind in matches if high > skip
         ]
 
     async def in_passages(self, parts: Iterable[tuple[int, str]]) -> list[Match]:
         matches = []
-        for offset, passage in parts:
+        for count, (offset, passage) in enumerate(parts, 1):
+            if count % _BETWEEN_TURNS == 0:
+                await checkpoint()
             key = fingerprint("", passage)
             found = self._memo.get(key)
             if found is None:

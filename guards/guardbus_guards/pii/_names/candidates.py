@@ -40,9 +40,11 @@ def _hides_a_name(words: list[Word], index: int, rank: Rank, careless: bool, fol
     if key in PARTICLES or not (careless or is_expected):
         return False
     as_name, as_word = rank(key.title()), rank(key)
-    if as_name == as_word == math.inf:  # with a capital at the start, it is more likely jargon
-        has_no_capital = words[0].text.islower() or words[0].shape != "letters"
-        return (is_expected or has_no_capital) and not _is_derived(key, rank)
+    has_no_capital = words[0].text.islower() or words[0].shape != "letters"
+    if not (is_expected or has_no_capital):  # not jargon then, nor a word such as "grant"
+        return as_name < as_word == math.inf
+    if as_name == as_word == math.inf:
+        return not _is_derived(key, rank)
     return as_name < as_word * (_LEEWAY if is_expected else 1)
 
 

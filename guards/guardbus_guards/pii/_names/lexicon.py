@@ -31,12 +31,24 @@ TITLES = _words("""
     mr mrs ms mx dr prof professor sgt capt herr frau mme mlle sra srta dott
 """)
 # These have other meanings.
-MAYBE_TITLES = _words("miss doctor sir dame madam rev fr lt col gen sen hon sr")
+MAYBE_TITLES = _words("miss doctor sir dame madam rev fr lt col gen sen hon sr officer nurse")
 PARTICLES = _words("""
     al bin bint ibn el d da das de dei del dell della delle dello degli den der des di do dos du
     la las le les los ten ter van von zu y e
 """)
-FIRMS = _words("inc ltd llc llp plc gmbh corp corporation holdings associates")
+FIRMS = _words("""
+    inc ltd llc llp plc gmbh corp corporation holdings associates enterprises industries
+""")
+# Agents read these often, and a model that was trained on news takes them for people.
+SOFTWARE = _words("""
+    alembic android angular ansible apache argo celery chrome clojure conda copilot cron cypress
+    debian deno docker eslint excel fedora figma firefox flask git github gitlab golang gradle
+    grafana gunicorn hadoop helm heroku istio java javascript jest jira json jupyter keras kibana
+    kotlin kubernetes laravel linux login logout lua maven mongo mypy nginx node numpy okta pandas
+    perl postgres prometheus pydantic pytest python pytorch react redis redux rust scala sentry
+    slack splunk sqlite terraform tomcat twilio typescript ubuntu uvicorn vercel vim vue webpack
+    yaml zapier zendesk
+""")
 # What is named after someone, as in "Parkinson's disease".
 EPONYMOUS = _words("""
     disease syndrome disorder palsy lymphoma sarcoma law theorem algorithm equation equations

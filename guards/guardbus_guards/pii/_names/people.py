@@ -9,10 +9,12 @@ from guardbus_guards.pii._names import lexicon
 from guardbus_guards.pii._names.given_names import GIVEN_NAMES, MAYBE_GIVEN_NAMES
 from guardbus_guards.pii._names.words import LIKELY, Word, neighbour
 
+_CERTAIN = 0.98
 _SURE = 0.9
 _PROBABLE = 0.65
 _POSSIBLE = 0.2
 _NO_NAMES = lexicon.FUNCTION_WORDS | lexicon.TITLES | lexicon.MAYBE_TITLES
+_ARTICLES = ("a", "an", "the", "The")  # "A" and "An" may be part of a name
 _THINGS = lexicon.FIRMS | lexicon.EPONYMOUS
 _SURE_CUE = re.compile(
     rf"(?:(?:^| )(?:{'|'.join(sorted(lexicon.TITLES))})(?: \.)?"
@@ -49,12 +51,23 @@ def _joins(word: Word | None) -> bool:
     return word.person > _SURE if word.shown.isupper() else word.named > LIKELY
 
 
+def _is_verb(words: list[Word], index: int) -> bool:
+    """As in "Call John Smith", where the model leans to one name of three words."""
+    word = words[index]
+    return index == 0 and word.is_ordinary and word.place < LIKELY and word.person < _CERTAIN
+
+
 def _is_person(words: list[Word], index: int) -> bool:
     word, after = words[index], neighbour(words, index, 1)
     if not _is_capitalized(word) or word.shown.isupper():  # an acronym
         return False
+    if after and after.person > LIKELY and _is_verb(words, index):
+        return False
+    before = neighbour(words, index, -1)
+    if before and before.text in _ARTICLES and not _joins(after):  # as in "a Phillips screwdriver"
+        return word.person > _SURE and word.key not in lexicon.SOFTWARE
     if word.key in GIVEN_NAMES:  # but not that of "San Diego"
-        return word.person > LIKELY or not _joins(neighbour(words, index, -1))
+        return word.person > LIKELY or not _joins(before) or _is_verb(words, index - 1)
     lead = _lead(words, index)
     if _SURE_CUE.search(lead) and words[index - 1].text != "MS":
         return word.text.istitle() or word.named > _POSSIBLE or not word.is_ordinary
@@ -65,6 +78,8 @@ def _is_person(words: list[Word], index: int) -> bool:
         if word.key in MAYBE_GIVEN_NAMES:
             least = _POSSIBLE / 4
         return word.named > LIKELY and (word.person + after.person) / 2 > least
+    if word.key in lexicon.SOFTWARE:
+        return False
     # A word such as "Patient" needs more, as does one whose capital letter is a guess.
     if word.is_ordinary or word.text.isupper():
         return word.person > _SURE
@@ -104,7 +119,7 @@ def _start(words: list[Word], start: int, floor: int) -> int:
         )
         is_particle = word.key in lexicon.PARTICLES and word.text.istitle()
         is_name = _joins(word) and (word.person > LIKELY or not word.is_ordinary)
-        if not (is_initial or is_particle or is_name):
+        if not (is_initial or is_particle or (is_name and not _is_verb(words, start - 1))):
             break
         start -= 1
     return start

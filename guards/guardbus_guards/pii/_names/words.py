@@ -9,20 +9,23 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, TypeAlias
 
+from guardbus_guards.pii._escapes import SOFT_SPACE
+from guardbus_guards.pii._view import View
+
 # "code" is what only machines read: a URL, an e-mail address, an identifier or a placeholder.
 Shape: TypeAlias = Literal["letters", "number", "code", "sign"]
 
-_ACCENTS = "\u0300-\u036f\u0900-\u0dff\u00ad\u200b-\u200d"  # and invisible characters
+_ACCENTS = "\u0300-\u036f\u0900-\u0dff"
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _LETTER = rf"(?:[^\W_{_UNSPACED}]|[{_ACCENTS}])"
 _JOINT = r"(?:-|['\u2019](?![sS]\b)|(?<=\d)[/.:](?=\d)|(?<=\d),(?=\d{3}\b))"
 _WORD = re.compile(
     rf"""
-    (?P<line>\n|\\{{1,8}}n|<br\ ?/?>)
-    | (?P<blank>\\{{1,8}}[rt"]|\x1b\[[0-9;]{{0,30}}m|</?[a-z][a-z0-9]{{0,9}}>|&nbsp;)
+    (?P<line>\n|<br\ ?/?>)
+    | (?P<blank>{SOFT_SPACE}|</?[a-z][a-z0-9]{{0,9}}>)
     | (?P<code>
         \[[A-Z][A-Z_0-9]{{2,39}}(?::\w{{1,16}})?\]
-        | (?:https?://|www\.)[^\s"<>)]++
+        | (?:https?://|www\.)[^\s"<>)?]++  # a query may hold a form's values
         | [\w.+-]{{1,64}}+@[\w-][\w.-]*+
         | (?<!\w)[A-Za-z0-9]{{1,64}}+(?:_++[A-Za-z0-9]++)++
         | [a-z]{{2,64}}+(?:\.[a-z]\w++)++
@@ -89,14 +92,16 @@ def _shape(found: re.Match[str]) -> Shape:
 
 
 def split(passage: str) -> list[Word]:
-    """Quotation marks, markup and escapes are left out."""
+    """Escapes are decoded, and quotation marks and markup are left out."""
+    view = View(passage)
     words = []
     opens_line = False
-    for found in _WORD.finditer(passage):
+    for found in _WORD.finditer(view.text):
         if found.lastgroup == "line":
             opens_line = True
         elif found.lastgroup != "blank":
             text = unicodedata.normalize("NFC", found["sign"] or found[0]).replace("\u2019", "'")
-            words.append(Word(*found.span(), text, text.lower(), _shape(found), opens_line, text))
+            start, end = view.raw_start(found.start()), view.raw_end(found.end())
+            words.append(Word(start, end, text, text.lower(), _shape(found), opens_line, text))
             opens_line = False
     return words

@@ -9,6 +9,13 @@ def marked(detector, text):
     return text
 
 
+def unmarked(text):
+    for mark in ("<P ", "<A ", "<L "):
+        text = text.replace(mark, "\0")
+    first, *rest = text.split("\0")
+    return first + "".join(piece.replace(">", "", 1) for piece in rest)
+
+
 class Watched(Names):
     """Notes what it reads, and in which threads."""
 

@@ -8,7 +8,7 @@ from benchmarks import names as benchmark
 from guardbus_guards import PII
 
 from ..support import bus_of, redacted, streamed
-from .support import marked
+from .support import marked, unmarked
 
 
 def test_it_meets_its_targets_on_texts_that_it_was_not_tuned_on(real):
@@ -17,6 +17,20 @@ def test_it_meets_its_targets_on_texts_that_it_was_not_tuned_on(real):
     assert scores["people in lower case, recall"] >= 0.7
     assert scores["addresses hidden whole"] >= 0.55
     assert scores["clean texts with an alarm"] <= 0.08
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Install Celery and Redis, then ask <P Helena Marsh>.",
+        "Please grant read access to the bucket.",
+        "We use the Adam optimiser. <P Adam> chose it.",
+        "Ask <P Helena Marsh> now. Call <P John Smith>. <P Page Turner> called.",
+        "Ask <P Sean O&#39;Brien> or <P Ren&eacute;e Dubois>.",
+    ],
+)
+def test_it_tells_people_from_things_and_verbs(real, text):
+    assert marked(real, unmarked(text)) == text
 
 
 def test_a_name_is_found_at_the_end_of_a_very_long_sentence(real):

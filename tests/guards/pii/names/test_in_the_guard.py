@@ -96,6 +96,23 @@ async def test_each_sentence_is_read_once_and_off_the_event_loop(folder):
     assert threading.get_ident() not in watched.threads
 
 
+async def test_sentences_that_were_read_before_do_not_hold_up_the_event_loop(names):
+    guard, turns = PII(detectors=[names]), 0
+    await redacted(guard, "Go. Go. ")
+
+    async def count():
+        nonlocal turns
+        while True:
+            turns += 1
+            await anyio.lowlevel.checkpoint()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(count)
+        await redacted(guard, "Go. " * 2400)
+        tasks.cancel_scope.cancel()
+    assert turns >= 10
+
+
 async def test_a_check_that_times_out_stops_the_model(folder):
     resume, outcome = threading.Event(), []
 

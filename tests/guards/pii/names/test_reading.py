@@ -7,14 +7,7 @@ from hypothesis import strategies as st
 from guardbus_guards.pii import Names
 from guardbus_guards.pii._names.sentences import ends, passages
 
-from .support import marked
-
-
-def unmarked(text):
-    for mark in ("<P ", "<A ", "<L "):
-        text = text.replace(mark, "\0")
-    first, *rest = text.split("\0")
-    return first + "".join(piece.replace(">", "", 1) for piece in rest)
+from .support import marked, unmarked
 
 
 @pytest.mark.parametrize(
@@ -27,6 +20,9 @@ def unmarked(text):
         "Ask Dr. <P Okoro>, or Ms <P Stone>.",
         "<P Quill>\n<P Vex>",
         "**<P Quill>** \x1b[31m<P Vex>\x1b[0m\\n<P Zoë>",
+        "Ask <P Zo&euml;>, <P Zo\\u00eb> and <P Qu\u200bill&nbsp;Vex>.",
+        "GET https://example.org/Vex?name=<P Quill+Vex>&to=<P Zo%C3%AB%20Vex>&page=2",
+        "to=<A 12+Mill+Road>&page=2",
         "Ask Hudson Ltd about Vex's disease.",
         "See https://example.org/Quill, Quill@example.org, Quill_Vex and [PERSON_1].",
         "Send it to <P Quill Vex>, <A 12 Hudson Road, Leeds LS1 4AP>, and ask <P Zoë>.",
@@ -59,6 +55,7 @@ def test_a_sentence_longer_than_the_model_reads_loses_no_name_at_any_window_s_ed
 
 
 SIGNS = [*" \n.,!?()#-/:'\"*<。\ud83d\u0301İ", ". ", "\n\n", "\n- ", "\n1. ", "\\n"]
+SIGNS += ["%20", "=", "+", "&#39;", "\x1b[0m", "\u200b", "\\"]
 WORDS = ["Dr", "St", "12", "A", "Quill", " Road", "Leeds", " de ", "Apt", "LS1 4AP", "10115 ", "ul"]
 PIECES = st.lists(st.sampled_from(SIGNS + WORDS), max_size=30).map("".join)
 
