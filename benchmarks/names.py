@@ -34,7 +34,7 @@ Example = tuple[str, set[tuple[int, int, str]]]
 
 def labelled() -> list[Example]:
     lines = Path(__file__).with_name("names_texts.txt").read_text("utf-8").splitlines()
-    return [_example(line.replace("¶", "\n")) for line in lines if not line.startswith("#")]
+    return [_example(line.replace("¶", "\n")) for line in lines if not line.startswith("# ")]
 
 
 def _example(marked: str) -> Example:
@@ -93,7 +93,7 @@ def _texts(quick: bool) -> dict[str, list[str]]:
     texts = {
         "a message with a name and an address": [MESSAGE] * (3 if quick else 30),
         "prose": pieces(pii_texts.prose()),
-        "short sentences, most with names": pieces(" ".join(text for text, _ in labelled())),
+        "short sentences": pieces(" ".join(text for text, _ in labelled())),
     }
     if not quick and (path := DATA / "names_dev.jsonl").is_file():
         texts["forms and notes"] = [json.loads(n)["text"] for n in path.read_bytes().splitlines()]
