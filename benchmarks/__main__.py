@@ -17,7 +17,7 @@ from ._worker import measure
 
 TOPICS = (
     *("hops", "dispatch", "agent", "scaling", "streams", "redaction", "observers", "imports"),
-    *("pii", "names", "attachments", "injection", "ledger", "aiceberg", "soak"),
+    *("pii", "names", "attachments", "injection", "ledger", "burst", "aiceberg", "soak"),
 )
 FORMAT_VERSION = 1
 

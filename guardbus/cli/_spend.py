@@ -12,6 +12,9 @@ import anyio
 
 from guardbus import ConfigError, Store
 from guardbus.stores._open import open_existing
+from guardbus.stores._views import in_namespace
+
+from . import _options
 
 if TYPE_CHECKING:
     from guardbus_guards.spend import Account
@@ -23,10 +26,16 @@ def register(subparsers: argparse._SubParsersAction[Any]) -> None:
     # Suppressed defaults let an option stand before or after the action.
     options = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
     options.add_argument("--ledger", metavar="NAME", help="only this ledger, named as it is listed")
-    options.add_argument("--for", dest="subject", help="only this tag value or session id")
+    options.add_argument(
+        "--for",
+        dest="subject",
+        action="append",
+        help="only this tag value or session id; once for each name in a cap's per=",
+    )
+    options.add_argument("--namespace", type=_options.name, help="as in Bus(namespace=)")
     options.add_argument("--json", action="store_true", help="print JSON instead of a table")
 
-    summary = "list, adjust and reset what the spend caps have counted"
+    summary = "list, adjust and reset what the spend caps have counted, and set limits"
     parser = subparsers.add_parser("spend", parents=[options], help=summary, description=summary)
     parser.add_argument("store", metavar="STORE", help="a SQLite file or a postgresql:// URL")
     parser.set_defaults(handler=_handle, action=_list)
@@ -42,14 +51,21 @@ def register(subparsers: argparse._SubParsersAction[Any]) -> None:
     add("release", _release, "drop a hold whose call cost nothing").add_argument("hold")
     add("adjust", _adjust, "charge an amount, or give back a negative one").add_argument("amount")
     add("reset", _reset, "forget all that one account has used and holds")
+    add("set-limit", _set_limit, "give one account a limit of its own").add_argument(
+        "limit", help="an amount, or `none` for the limit in the code"
+    )
+    carry = add("carry", _carry, "move a ledger's accounts to its new name")
+    carry.add_argument("old", help="the ledger's old name, as it is listed")
+    carry.add_argument("new", help="its new name")
 
 
 def _handle(args: argparse.Namespace) -> int:
-    args = argparse.Namespace(**{"ledger": None, "subject": None, "json": False} | vars(args))
-    if args.subject == "":  # As from an unset shell variable. It would choose everyone's account.
+    unset = dict.fromkeys(("ledger", "subject", "namespace", "json"))
+    args = argparse.Namespace(**unset | vars(args))
+    if "" in (args.subject or ()):  # As from an unset shell variable. It would choose everyone's.
         raise ConfigError("--for is empty. Name a subject, or leave it out for a shared ledger.")
     try:
-        rows = anyio.run(args.action, open_existing(args.store), args)
+        rows = anyio.run(args.action, in_namespace(open_existing(args.store), args.namespace), args)
     except OSError as error:
         raise ConfigError(f"The store is out of reach: {error}") from error
     print(json.dumps(rows, indent=2) if args.json else _table(rows))
@@ -101,10 +117,24 @@ async def _reset(store: Store, args: argparse.Namespace) -> list[Row]:
     return [await _summary(account)]
 
 
+async def _set_limit(store: Store, args: argparse.Namespace) -> list[Row]:
+    account = await _select_one(store, args)
+    await account.set_limit(None if args.limit.lower() == "none" else args.limit)
+    return [await _summary(account)]
+
+
+async def _carry(store: Store, args: argparse.Namespace) -> list[Row]:
+    from guardbus_guards.spend import carry_over
+
+    if args.subject or args.ledger:
+        raise ConfigError("carry moves a whole ledger. Leave out --for and --ledger.")
+    return [await _summary(account) for account in await carry_over(store, args.old, args.new)]
+
+
 async def _select(store: Store, args: argparse.Namespace) -> list[Account]:
     from guardbus_guards.spend import accounts
 
-    found = await accounts(store, subject=args.subject)
+    found = await accounts(store, subject=args.subject and tuple(args.subject))
     if args.ledger is None:
         return found
     if chosen := [account for account in found if account.ledger == args.ledger]:

@@ -63,6 +63,30 @@ def test_adjust_and_reset_reach_a_running_cap_and_no_other_account(path, spend):
     assert spend(path, "--ledger", "tool_calls", "--json")[0]["used"] == "3"
 
 
+def test_a_limit_reaches_one_account_of_one_namespace_and_can_be_taken_back(durable, spend):
+    def pay(desk, amount):
+        return anyio.run(lambda: desk.refund(amount, tenant="eu/1", customer="c-17"))
+
+    cap = refund_cap(per=("tenant", "customer"))
+    acme, bolt = (Desk(cap, store=durable, namespace=name) for name in ("acme", "bolt"))
+    assert [pay(acme, 420), pay(bolt, 420), spend(durable, "--json")] == ["ran", "ran", []]
+    whose = ["--for", "eu/1", "--for", "c-17", "--json"]
+    [row] = spend(durable, "--namespace", "acme", "set-limit", "900", *whose)
+    assert (row["for"], row["limit"], row["remaining"]) == ("eu%2F1/c-17", "900", "480")
+    assert [pay(acme, 420), pay(bolt, 420)] == ["ran", "spend_cap"]
+    whose = ["--for", row["for"], "--namespace", "acme", "--json"]
+    assert spend(durable, "set-limit", "none", *whose)[0]["limit"] == "500"
+    assert pay(acme, 1) == "spend_cap"
+
+
+def test_a_ledger_is_carried_to_its_new_name(path, spend):
+    desk_at(path)
+    [row] = spend(path, "carry", REFUNDS, f"{REFUNDS},name=refunds", "--json")
+    assert (row["ledger"], row["limit"], row["used"]) == (f"{REFUNDS},name=refunds", "500", "420.5")
+    renamed = Desk(refund_cap(per="customer", window="30d").using(name="refunds"), store=path)
+    assert [refund(renamed, 80), refund(renamed, 79)] == ["spend_cap", "ran"]
+
+
 def test_a_hold_can_be_seen_and_released_from_every_cap(path, spend):
     def operate():
         holds = spend(path, "holds", "--json")
@@ -89,6 +113,12 @@ def test_a_hold_can_be_seen_and_released_from_every_cap(path, spend):
         (["adjust", "ten", "--for", "c-17"], "must be a number"),
         (["adjust", "-421", "--for", "c-17"], "only 420.5 is used"),
         (["release", "abc"], "no hold"),
+        (["set-limit", "900"], "Choose a ledger"),
+        (["set-limit", "900", "--ledger", REFUNDS], "Say whose account"),
+        (["set-limit", "lots", "--for", "c-17"], "must be a number"),
+        (["set-limit", "900", "--for", "c-17", "--namespace", "acme"], "No ledger has such"),
+        (["carry", REFUNDS, f"{REFUNDS},name=x", "--for", "c-17"], "moves a whole ledger"),
+        (["carry", "refund", "refunds"], "has no accounts"),
     ],
 )
 def test_an_unclear_or_wrong_order_is_refused_and_changes_nothing(path, spend, arguments, message):

@@ -4,6 +4,7 @@ from ._account import Account, Balance, Hold, accounts
 from ._cap import SpendCap
 from ._meters import Meter, ModelCalls, ToolAmount, ToolCalls
 from ._model_meters import ModelCost, Tokens
+from ._renames import carry_over
 
 __all__ = [
     "Account",
@@ -17,4 +18,5 @@ __all__ = [
     "ToolAmount",
     "ToolCalls",
     "accounts",
+    "carry_over",
 ]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
+from functools import partial
 from time import monotonic
 
 import anyio
@@ -27,40 +29,48 @@ from guardbus import (
     Verdict,
 )
 
-from ._account import Account
+from ._account import Account, Subject, values_of
 from ._amounts import ZERO, Amount, Number, add, plain, setting, subtract, to_amount
-from ._ledger import Ledger, Pending, Refused
+from ._books import Books, Charge, Pending, Reservation
+from ._ledger import Ledger, subject_of
 from ._meters import Meter, ToolAmount, checked
 from ._model_meters import ModelCost, charge_for
-from ._scopes import locate, store_of_run
+from ._queue import QueueFull
+from ._renames import Lookout
+from ._scopes import PER_RUN, locate, parse_per, store_of_run
 from ._windows import parse_window
 
 _CLEAN_UP_SECONDS = 1.0
 _RETRY_SECONDS = 0.1
+_SETTINGS = frozenset({"limit", "meter", "per", "window", "ask_above", "ledger"})
 
 
 class SpendCap(Guard):
     """Refuses any call that would take the total of `meter` past `limit`.
 
-    `meter` is `ModelCost()` unless given. `per` is "run", "session", a tag's name, or None for
-    everyone. `window` is rolling ("30d", "1h", seconds), by the calendar ("day", "month", in UTC or
-    as "day Europe/Paris"), or None for ever. A tool call that would take the total past
-    `ask_above` needs approval.
+    - `meter` is `ModelCost()` unless given.
+    - `per` is "run", "session", a tag's name, a tuple of names, or None for everyone.
+    - `window` is rolling ("30d", "1h", seconds), by the calendar ("day", "month", in UTC or as
+      "day Europe/Paris"), or None for ever.
+    - A tool call that would take the total past `ask_above` needs approval.
+    - `ledger` is the name of a ledger to go on using, after the cap or its meter was renamed.
+
+    Raises `ConfigError` for a wrong option.
     """
 
     def __init__(
         self,
         limit: Number,
         meter: Meter | None = None,
-        per: str | None = None,
+        per: str | tuple[str, ...] | None = None,
         window: str | float | timedelta | None = None,
         ask_above: Number | None = None,
+        *,
+        ledger: str | None = None,
     ) -> None:
         self._limit = setting(limit, "The limit")
         self._meter = checked(ModelCost() if meter is None else meter)
-        if not (per is None or (isinstance(per, str) and per)):
-            raise ConfigError('per= takes "run", "session", the name of a tag, or None.')
-        self._per = per
+        self._per = parse_per(per)
         self._window = parse_window(window)
         self._ask_above = None if ask_above is None else setting(ask_above, "ask_above")
         self.reserves_for = self._meter.measures
@@ -74,22 +84,67 @@ class SpendCap(Guard):
                 "ask_above must be under the limit, or nobody would ever be asked: a call past "
                 "the limit is refused outright. Lower ask_above, or raise the limit."
             )
+        self._kept = None if ledger is None else Ledger.named(ledger)
+        if self._kept and (len(self._kept.per), self._kept.window) != (
+            len(self._per),
+            self._window,
+        ):
+            raise ConfigError(
+                f"The ledger {ledger!r} has another per= or window= than this cap. Leave ledger= "
+                "out, and move the spending with `guardbus spend STORE carry OLD NEW`."
+            )
+        # By store and ledger, since this cap and its copies may be on several buses.
+        self._lookouts: dict[tuple[int, str], Lookout] = {}
+        if tags := [name for name in self._per if name not in ("run", "session")]:
+            needed = dict.fromkeys([*self.guard_options.needs_tags, *tags])
+            self.guard_options = replace(self.guard_options, needs_tags=tuple(needed))
 
-    def account(self, bus: Bus, subject: str | int | None = None) -> Account:
-        """The account of a tag's value, a session's id or a run's id; with `per=None`, of all."""
-        ledger = self._own_ledger()
+    @property
+    def limit(self) -> Decimal:
+        """The limit of each account that has none of its own. It cannot be assigned to."""
+        return self._limit
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # A subclass may have attributes of its own by the other names.
+        if name == "limit" or (name in _SETTINGS and type(self) is SpendCap):
+            raise ConfigError(
+                f"A cap's {name} cannot be assigned to. Build a new cap, or change an account's "
+                "limit for every process with `await cap.account(bus, ...).set_limit(...)`."
+            )
+        super().__setattr__(name, value)
+
+    def account(self, bus: Bus, subject: Subject | None = None) -> Account:
+        """The account of a tag's value, a session's id or a run's id; with `per=None`, of all.
+
+        If `per` is a tuple, so is `subject`. Raises `ConfigError` if it does not fit `per`, or
+        this cap is not on `bus`.
+        """
+        ledger, values = self._own_ledger(), values_of(subject)
         if ledger not in _ledgers(bus):
             raise ConfigError("This cap is not on that bus. Use the one that .using() returned.")
-        whose = "" if subject is None else str(subject)
-        if bool(whose) != bool(self._per):
-            fix = f"Say which {self._per}." if self._per else "Name no subject."
-            raise ConfigError(f"This cap has per={self._per!r}. {fix}")
-        store = store_of_run(whose) if self._per == "run" or bus.store is None else bus.store
-        return Account(store, ledger, whose, self._limit)
+        if len(values) != len(self._per) or not all(values):
+            form = ", as a tuple" if len(self._per) > 1 else ""
+            fix = f"Say which {' and '.join(self._per)}{form}." if self._per else "Name no subject."
+            raise ConfigError(f"This cap has per={self._per_as_given()!r}. {fix}")
+        whose = subject_of(values)
+        store = store_of_run(whose) if self._per == PER_RUN or bus.store is None else bus.store
+        return Account(store, ledger, whose, bus.now, self._limit)
+
+    def describe_settings(self) -> Mapping[str, object]:
+        shown, counted = self.guard_options.tools, frozenset(self._meter.tools)
+        return {
+            "limit": plain(self._limit),
+            "meter": self._meter.name,
+            "per": self._per_as_given(),
+            "window": self._window and str(self._window),
+            "tools": sorted(shown & counted if shown and counted else shown or counted),
+            "ask_above": None if self._ask_above is None else plain(self._ask_above),
+            "ledger": self._kept and self._kept.name,
+        }
 
     def on_install(self, bus: Bus, /) -> None:
         self._ledger = self._own_ledger()
-        if bus.store is None and self._per != "run":
+        if bus.store is None and self._per != PER_RUN:
             raise ConfigError(
                 'A SpendCap that outlives a run needs a store. Pass Bus(..., store="guardbus.db"), '
                 'or store=":memory:" if a restart may forget the spending.'
@@ -102,6 +157,9 @@ class SpendCap(Guard):
         shown, tools = self.guard_options.tools, self._meter.tools
         if shown and (ToolCall not in self.reserves_for or (tools and shown.isdisjoint(tools))):
             raise ConfigError(f"tools= leaves the meter {self._meter.name!r} no tool to count.")
+        if self._per != PER_RUN and not self.guard_options.shadow:
+            lookout = Lookout(self._ledger, [ledger.name for ledger in _ledgers(bus)])
+            self._lookouts[id(bus.store), self._ledger.name] = lookout
 
     def on_tools(self, tools: Sequence[Tool], /) -> None:
         if isinstance(self._meter, ToolAmount):
@@ -114,7 +172,8 @@ class SpendCap(Guard):
         return self._meter.models if isinstance(self._meter, ModelCost) else ()
 
     def uses_hook(self, hook: str, /) -> bool:
-        return hook != "on_start" or self._per not in (None, "run")
+        # The bus checks the tags that are declared. This leaves the session, mostly.
+        return hook != "on_start" or not {"run", *self.guard_options.needs_tags} >= {*self._per}
 
     def on_start(self, run: Run, /) -> None:
         locate(run, self._per)
@@ -136,13 +195,18 @@ class SpendCap(Guard):
             least = most = self._amount(estimate)
         store, subject = locate(run, self._per)
         ask_above = None if attempt.approved else self._ask_above
-        try:
-            pending = self._ledger.reserve(
-                store, subject, attempt.id, least, most, self._limit, ask_above
-            )
-        except Refused as refused:
-            return self._refusal(refused, call, most)
-        return None if pending is None else self._finish_reserving(pending, attempt, run, most)
+        entry = Reservation(attempt.id, least, most, self._limit, ask_above)
+        if self._lookouts and (
+            lookout := self._lookouts.get(key := (id(store), self._ledger.name))
+        ):
+            if lookout.done:
+                self._lookouts.pop(key, None)
+            else:
+                entry.first = partial(lookout.look, store)
+        books = Books(store, self._ledger, subject, run.now)
+        if (pending := books.post(entry, self.guard_options.timeout)) is None:
+            return self._verdict(entry, attempt, run)
+        return self._finish_reserving(pending, books, entry, attempt, run)
 
     def settle(self, settlement: Settlement, run: Run, /) -> Flag | Awaitable[Flag | None] | None:
         attempt = settlement.attempt
@@ -150,57 +214,66 @@ class SpendCap(Guard):
             return None
         cost, flag = self._cost(settlement)
         store, subject = locate(run, self._per)
-        pending = self._ledger.settle(store, subject, attempt.id, cost)
-        return flag if pending is None else self._finish_settling(pending, attempt, run, cost, flag)
+        books, entry = Books(store, self._ledger, subject, run.now), Charge(attempt.id, cost)
+
+        def settled() -> Flag | None:
+            run.note(attempt, ledger=self._ledger.name, charged=plain(entry.charged))
+            return flag
+
+        async def finish(pending: Pending) -> Flag | None:
+            with run.untimed():
+                await self._keep_settling(pending, books, entry)
+            return settled()
+
+        pending = books.post(entry, self.guard_options.timeout)
+        return settled() if pending is None else finish(pending)
 
     async def _finish_reserving(
-        self, pending: Pending, attempt: Attempt, run: Run, amount: Decimal
+        self, pending: Pending, books: Books, entry: Reservation, attempt: Attempt, run: Run
     ) -> Verdict:
-        try:
-            await pending
-        except Refused as refused:
-            return self._refusal(refused, attempt.call, amount)
-        except BaseException as error:  # The write may have landed all the same.
-            await self._clean_up(attempt, run, ZERO)
-            if isinstance(error, OSError):
-                raise _out_of_reach(error, "the call was not made") from error
-            raise
-        return None
+        with run.untimed():  # The queue times each update instead.
+            try:
+                await pending
+            except QueueFull as full:
+                raise GuardFailed(str(full)) from None
+            except BaseException as error:  # The write may have landed all the same.
+                await self._clean_up(books, Charge(attempt.id, ZERO))
+                if isinstance(error, OSError):
+                    raise _out_of_reach(error, "the call was not made") from error
+                raise
+        return self._verdict(entry, attempt, run)
 
-    async def _finish_settling(
-        self,
-        pending: Pending | None,
-        attempt: Attempt,
-        run: Run,
-        cost: Decimal | None,
-        flag: Flag | None,
-    ) -> Flag | None:
-        # The call has been made, so a short outage is worth waiting out.
-        give_up = monotonic() + self.guard_options.timeout / 2
+    async def _keep_settling(self, pending: Pending | None, books: Books, entry: Charge) -> None:
+        """The call has been made, so a short outage is worth waiting out."""
+        patience, give_up = self.guard_options.timeout, None
         while pending is not None:
             try:
                 await pending
-                break
+                return
             except anyio.get_cancelled_exc_class():  # As when the event loop shuts down.
-                await self._clean_up(attempt, run, cost)
+                await self._clean_up(books, entry)
                 raise
             except OSError as error:
+                give_up = give_up or monotonic() + patience / 2
                 if monotonic() > give_up:
                     raise _out_of_reach(error, "the call's hold stays charged") from error
             await anyio.sleep(_RETRY_SECONDS)
-            pending = self._ledger.settle(*locate(run, self._per), attempt.id, cost)
-        return flag
+            pending = books.post(entry, patience)
 
-    async def _clean_up(self, attempt: Attempt, run: Run, cost: Decimal | None) -> None:
+    async def _clean_up(self, books: Books, entry: Charge) -> None:
         """One last, short try at settling a hold that would otherwise be left behind."""
-        with anyio.move_on_after(_CLEAN_UP_SECONDS, shield=True), suppress(Exception):
-            pending = self._ledger.settle(*locate(run, self._per), attempt.id, cost)
-            if pending is not None:
+        with anyio.CancelScope(shield=True), suppress(Exception):
+            if pending := books.post(entry, min(_CLEAN_UP_SECONDS, self.guard_options.timeout)):
                 await pending
 
     def _own_ledger(self) -> Ledger:
         options = self.guard_options
+        if self._kept is not None:
+            return Ledger.named(self._kept.name, shadow=options.shadow)
         return Ledger.of(self._meter.name, self._per, self._window, options.name, options.shadow)
+
+    def _per_as_given(self) -> str | tuple[str, ...] | None:
+        return self._per[0] if len(self._per) == 1 else self._per or None
 
     def _cost(self, settlement: Settlement) -> tuple[Decimal | None, Flag | None]:
         if settlement.status == "not_started":
@@ -213,15 +286,18 @@ class SpendCap(Guard):
             raise GuardFailed(f"the meter {self._meter.name!r} must give a number, 0 or more.")
         return amount
 
-    def _refusal(self, refused: Refused, call: ModelCall | ToolCall, amount: Decimal) -> Deny | Ask:
+    def _verdict(self, entry: Reservation, attempt: Attempt, run: Run) -> Deny | Ask | None:
+        if entry.held is not None:
+            run.note(attempt, ledger=self._ledger.name, held=plain(entry.held))
+            return None
         details = {"ledger": self._ledger.name}
-        if refused.needs_approval:
-            total = plain(add(refused.committed, amount))
+        if entry.needs_approval:
+            total = plain(add(entry.committed, entry.most))
             message = f"This brings the total to {total}, which needs approval."
             return Ask("spend_approval", message, details=details)
-        left = max(subtract(self._limit, refused.committed), ZERO)
-        if isinstance(call, ToolCall):
-            limit = plain(self._limit)
+        left = max(subtract(entry.limit, entry.committed), ZERO)
+        if isinstance(attempt.call, ToolCall):
+            limit = plain(entry.limit)
             message = f"This would exceed the limit of {limit}, of which {plain(left)} is left."
         elif left:  # These two go to the end user, not to the model, and so give no figures.
             message = "This request could cost more than is left of the spending limit."

@@ -2,32 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import Any, Self, TypeAlias
+from typing import Self
 from urllib.parse import quote, unquote
 
-from anyio import WouldBlock
+from guardbus import ConfigError
 
-from guardbus import Store
-
-from ._amounts import add, subtract
-from ._tally import LONGEST_CALL, Tally
-from ._windows import Window, now, parse_window
+from ._holds import LONGEST_CALL
+from ._windows import Window, parse_window
 
 PREFIX = "spend/"
-
-#: An update that the store could not make at once. It is made when this is awaited.
-Pending: TypeAlias = Awaitable[object]
-
-
-class Refused(Exception):
-    """No hold was made. `committed` is what the account had used and held."""
-
-    def __init__(self, committed: Decimal, *, needs_approval: bool) -> None:
-        self.committed = committed
-        self.needs_approval = needs_approval
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,81 +20,48 @@ class Ledger:
     """`name` is a stored format: a cap whose ledger got another name would start again from 0."""
 
     name: str
+    meter: str
+    per: tuple[str, ...]
     window: Window | None
+    shadow: bool
 
     @classmethod
     def of(
-        cls, meter: str, per: str | None, window: Window | None, name: str | None, shadow: bool
+        cls, meter: str, per: tuple[str, ...], window: Window | None, name: str | None, shadow: bool
     ) -> Self:
-        parts = {"per": per, "window": window, "name": name}
-        named = [f"{part}={_quote(value)}" for part, value in parts.items() if value is not None]
-        return cls(",".join([_quote(meter), *named, *(["shadow"] if shadow else [])]), window)
+        parts = [_quote(meter)]
+        parts += [f"per={'+'.join(map(_quote, per))}"] if per else []
+        parts += [f"window={_quote(window)}"] if window else []
+        parts += [f"name={_quote(name)}"] if name else []
+        return cls(",".join(parts + ["shadow"] * shadow), meter, per, window, shadow)
 
     @classmethod
-    def named(cls, name: str) -> Self:
-        window = dict(part.partition("=")[::2] for part in name.split(",")[1:]).get("window")
-        return cls(name, parse_window(window and unquote(window)))
+    def named(cls, name: str, *, shadow: bool = False) -> Self:
+        """The ledger that is listed as `name`, or with `shadow`, its shadow."""
+        meter, *rest = str(name).split(",")
+        parts = dict(part.partition("=")[::2] for part in rest)
+        per = tuple(map(unquote, parts["per"].split("+"))) if "per" in parts else ()
+        window = parse_window(unquote(parts["window"]) if "window" in parts else None)
+        options = unquote(meter), per, window, unquote(parts.get("name", ""))
+        if not meter or cls.of(*options, "shadow" in parts).name != name:
+            raise ConfigError(
+                f"{name!r} is not a ledger's name. Write it as `guardbus spend STORE` lists it, "
+                "as in refund.amount,per=customer,window=30d,name=refunds."
+            )
+        return cls.of(*options, shadow or "shadow" in parts)
 
     def key(self, subject: str) -> str:
         return f"{PREFIX}{self.name}|{subject}"
+
+    def meter_prefix(self) -> str:
+        """What the keys of every ledger of this meter start with, among others."""
+        return PREFIX + _quote(self.meter)
 
     def lifetime(self, start: int) -> float | None:
         """The seconds that a key must last, for a hold made at `start` and the charge after it."""
         if self.window is None:
             return None
         return (self.window.lapses(start + LONGEST_CALL) - start) / 1000
-
-    def reserve(
-        self,
-        store: Store,
-        subject: str,
-        hold_id: str,
-        least: Decimal,
-        most: Decimal,
-        limit: Decimal,
-        ask_above: Decimal | None,
-    ) -> Pending | None:
-        """Hold `most`, or else all that is left if that is `least` or more. Raises `Refused`."""
-        start = now()
-
-        def change(stored: Any) -> Any:
-            tally = Tally(stored, self.window, start)
-            committed = tally.committed()
-            left = subtract(limit, committed)
-            if least > left:
-                raise Refused(committed, needs_approval=False)
-            if ask_above is not None and add(committed, most) > ask_above:
-                raise Refused(committed, needs_approval=True)
-            tally.hold(hold_id, most if most <= left else left)
-            tally.limit = str(limit)
-            return tally.stored()
-
-        return _update(store, self.key(subject), change, self.lifetime(start))
-
-    def settle(
-        self, store: Store, subject: str, hold_id: str, cost: Decimal | None
-    ) -> Pending | None:
-        """Turn a hold into a charge of `cost`, or of its own amount. A repeat changes nothing."""
-
-        def change(stored: Any) -> Any:
-            tally = Tally(stored, self.window, now())
-            if (held := tally.release(hold_id)) is not None:
-                tally.charge(held if cost is None else cost)
-            return tally.stored()
-
-        return _update(store, self.key(subject), change, None)
-
-    async def read(self, store: Store, subject: str) -> Tally:
-        stored = await store.update(self.key(subject), lambda stored: stored)
-        return Tally(stored, self.window, now())
-
-    async def edit(self, store: Store, subject: str, edit: Callable[[Tally], None]) -> None:
-        def change(stored: Any) -> Any:
-            tally = Tally(stored, self.window, now())
-            edit(tally)
-            return tally.stored()
-
-        await store.update(self.key(subject), change, ttl=self.lifetime(now()))
 
 
 def split_key(key: str) -> tuple[str, str]:
@@ -118,17 +70,11 @@ def split_key(key: str) -> tuple[str, str]:
     return name, subject
 
 
-def _update(
-    store: Store, key: str, change: Callable[[Any], Any], ttl: float | None
-) -> Pending | None:
-    # Looked up on the class, so that a wrapper which forwards attributes is not gone round.
-    if update_nowait := getattr(type(store), "update_nowait", None):
-        try:
-            update_nowait(store, key, change, ttl=ttl)
-            return None
-        except (WouldBlock, OSError):
-            pass
-    return store.update(key, change, ttl=ttl)
+def subject_of(values: Sequence[str]) -> str:
+    """One value as it is, and several joined by `/`, so that no two combinations are alike."""
+    if len(values) == 1:
+        return values[0]
+    return "/".join([value.replace("%", "%25").replace("/", "%2F") for value in values])
 
 
 def _quote(part: object) -> str:

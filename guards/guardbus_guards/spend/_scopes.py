@@ -6,6 +6,10 @@ from weakref import WeakValueDictionary
 from guardbus import ConfigError, Run, Store
 from guardbus.stores import open_store
 
+from ._ledger import subject_of
+
+PER_RUN = ("run",)
+
 # By the root run's id, so that a sub-agent finds it even from another bus.
 _run_stores: WeakValueDictionary[str, Store] = WeakValueDictionary()
 
@@ -15,23 +19,39 @@ class _KeptAlive:
     stores: list[Store] = field(default_factory=list)
 
 
-def locate(run: Run, per: str | None) -> tuple[Store, str]:
-    """The store and the subject of the account that `run` spends from."""
+def parse_per(per: object) -> tuple[str, ...]:
     if per is None:
-        return run.store, ""
-    if per == "run":
+        return ()
+    names = per if isinstance(per, tuple) else (per,)
+    if not (names and all(isinstance(name, str) and name for name in names)):
+        raise ConfigError(
+            'per= takes "run", "session", the name of a tag, a tuple such as ("tenant", '
+            '"customer"), or None.'
+        )
+    if len(set(names)) < len(names) or ("run" in names and len(names) > 1):
+        raise ConfigError(f'per={per!r} must name each tag once, and "run" stands alone.')
+    return names
+
+
+def locate(run: Run, per: tuple[str, ...]) -> tuple[Store, str]:
+    """The store and the subject of the account that `run` spends from."""
+    if per == PER_RUN:
         return _own_store(run.root), run.root.id
-    if per == "session":
+    return run.store, subject_of([_value(run, name) for name in per])
+
+
+def _value(run: Run, name: str) -> str:
+    if name == "session":
         if not run.session_id:
             raise ConfigError('SpendCap(per="session") needs a session. Pass one to the run.')
-        return run.store, run.session_id
-    if not (subject := run.tags.get(per)):
+        return run.session_id
+    if not (value := run.tags.get(name)):
         raise ConfigError(
-            f"SpendCap(per={per!r}) needs the tag {per!r}, which this run lacks. Set it with "
-            f"tags= on the adapter or on bus.run(), or with tag(session, {per}=...) on Agent "
+            f"SpendCap(per={name!r}) needs the tag {name!r}, which this run lacks. Set it with "
+            f"tags= on the adapter or on bus.run(), or with tag(session, {name}=...) on Agent "
             "Framework."
         )
-    return run.store, subject
+    return value
 
 
 def _own_store(root: Run) -> Store:

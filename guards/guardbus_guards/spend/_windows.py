@@ -5,7 +5,6 @@ Times are whole Unix milliseconds.
 
 import math
 import re
-import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import TypeAlias
@@ -15,10 +14,6 @@ from guardbus import ConfigError
 _BUCKETS = 30
 _UNITS = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _SHORTEST, _LONGEST = 0.001, 100 * 366 * 86400
-
-
-def now() -> int:
-    return int(time.time() * 1000)
 
 
 @dataclass(frozen=True, slots=True)

@@ -139,11 +139,30 @@ async def test_a_shadow_cap_refuses_nothing_and_keeps_a_ledger_of_its_own():
     assert [hop.code for record in records for hop in record.hops if hop.code] == ["spend_cap"]
 
 
-async def test_records_hold_no_amounts():
+async def test_the_record_of_a_refusal_holds_no_amount():
     records = []
     await Desk(refund_cap(), observers=[records.append]).refund("840.17")
     assert "spend_cap" in repr([record.hops for record in records])
     assert "840.17" not in repr([(record, record.hops) for record in records])
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+async def test_records_say_what_was_held_and_charged_and_flag_nothing(repeated):
+    async def decline():
+        return Fail("The card has expired.")
+
+    records = []
+    store = Flaky(None, "after") if repeated else ":memory:"
+    desk = Desk(refund_cap(), store=store, observers=[records.append])
+    await desk.refund("420.50")
+    await desk.refund(30, body=decline)
+    ledger = {"ledger": "refund.amount"}
+    assert [(r.hook, r.verdict, dict(hop.details)) for r in records for hop in r.hops] == [
+        ("reserve", "allow", {**ledger, "held": "420.5"}),
+        ("settle", "allow", {**ledger, "charged": "420.5"}),
+        ("reserve", "allow", {**ledger, "held": "30"}),
+        ("settle", "allow", {**ledger, "charged": "0"}),
+    ]
 
 
 async def test_a_tool_that_raised_is_charged_and_one_that_returned_fail_is_not():
@@ -214,10 +233,9 @@ async def test_a_settlement_that_fails_is_repeated_and_charged_once(fault):
     assert await desk.spent() == 100
 
 
-async def test_a_settlement_that_is_cancelled_is_tried_once_more():
+async def test_a_settlement_that_gets_no_answer_is_repeated():
     desk = Desk(refund_cap().using(timeout=0.2), store=Flaky(None, "stall"))
-    with pytest.raises(GuardFailed):
-        await desk.refund(100)
+    assert await desk.refund(100) == "ran"
     assert await desk.spent() == 100
 
 
@@ -336,6 +354,7 @@ async def test_only_an_outage_is_called_one_even_if_the_clean_up_fails_too():
 
 async def test_a_settlement_that_the_store_can_make_at_once_leaves_nothing_to_await():
     desk, attempt = Desk(refund_cap()), Attempt("a", ToolCall("refund", {"amount": 420}))
+    await desk.refund(0)  # The first call also looks whether its ledger is new.
     async with desk.bus.run() as run:
         assert desk.cap.reserve(attempt, run) is None
         assert desk.cap.settle(Settlement(attempt, "not_started", None), run) is None

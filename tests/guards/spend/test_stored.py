@@ -80,14 +80,16 @@ async def test_an_account_that_is_found_in_the_store_keeps_its_window(clock, opt
         ("30h", NOW + 31 * HOUR, f"{NOW + 31 * HOUR}:420"),
     ],
 )
-async def test_a_hold_and_its_charge_are_written_as_ever(clock, window, lapses, buckets):
+async def test_a_hold_and_its_charge_are_written_in_the_first_format(
+    clock, window, lapses, buckets
+):
     async def look():
         [hold] = (await desk.account().balance()).holds
         seen.append((await stored(desk)).replace(hold.id, "ID"))
 
     seen, desk = [], Desk(refund_cap(window=window))
     await desk.refund(420, body=look)
-    assert seen == [f"1|500|0||ID:420:{NOW}:{lapses}"]
+    assert seen == [f"1|500|0||ID:420:+{NOW}:{lapses}"]
     assert await stored(desk) == f"1|500|420|{buckets}|"
 
 

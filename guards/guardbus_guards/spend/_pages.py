@@ -1,0 +1,87 @@
+"""Pages: lists of holds that are kept outside their account, so that a busy account stays small.
+
+`spend-holds/<name>` is `1|<holds>`, with the holds written as in an account. A page never changes:
+its account says which of its holds are still open. It is written before the account refers to it,
+and deleted after the account has stopped doing so.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from guardbus import ConfigError, Store
+
+_PREFIX = "spend-holds/"
+_VERSION = "1"
+_CACHED_PAGES = 128
+
+# Names are random, so one cache serves every store.
+_cache: OrderedDict[str, Page] = OrderedDict()
+
+
+class Page:
+    """`slots` has the place of each hold by its id. A page that the store lacks has no holds."""
+
+    __slots__ = ("holds", "name", "slots")
+
+    def __init__(self, holds: Sequence[str], name: str | None = None) -> None:
+        self.name = name or os.urandom(10).hex()
+        self.holds = holds
+        self.slots = {hold.partition(":")[0]: slot for slot, hold in enumerate(holds)}
+
+
+class Shelf:
+    """The pages that one update can read without waiting."""
+
+    __slots__ = ("_loaded",)
+
+    def __init__(self) -> None:
+        self._loaded: dict[str, Page] = {}  # The cache may drop a page before it has been used.
+
+    def get(self, name: str) -> Page | None:
+        return self._loaded.get(name) or _cache.get(name)
+
+    async def load(self, store: Store, names: Sequence[str]) -> None:
+        for name in names:
+            self._loaded[name] = self.get(name) or await _read(store, name)
+
+
+async def write_page(store: Store, page: Page, ttl: float | None) -> None:
+    text = f"{_VERSION}|{' '.join(page.holds)}"
+    await store.update(_PREFIX + page.name, lambda _: text, ttl=ttl)
+    _remember(page)
+
+
+async def delete_pages(store: Store, names: Sequence[str]) -> None:
+    with suppress(OSError):  # A page that is left behind counts for nothing.
+        for name in names:
+            _cache.pop(name, None)
+            await store.update(_PREFIX + name, lambda _: None)
+
+
+def unreadable() -> ConfigError:
+    return ConfigError(
+        "A spend ledger in this store is damaged or was written by a newer guardbus, and was left "
+        "as it is. Upgrade guardbus, or restore the store from a backup."
+    )
+
+
+async def _read(store: Store, name: str) -> Page:
+    stored: Any = await store.update(_PREFIX + name, lambda same: same)
+    if stored is None:
+        return Page((), name)
+    version, _, holds = str(stored).partition("|")
+    if version != _VERSION:
+        raise unreadable()
+    return _remember(Page(holds.split(), name))
+
+
+def _remember(page: Page) -> Page:
+    _cache[page.name] = page
+    if len(_cache) > _CACHED_PAGES:
+        _cache.popitem(last=False)
+    return page

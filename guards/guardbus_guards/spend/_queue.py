@@ -1,0 +1,181 @@
+"""Where the calls of one event loop wait for a store that cannot answer at once.
+
+- All that wait for one key go in one update, settlements first.
+- A few keys are updated at a time, and those with a settlement waiting go first.
+- There is no background task: the first in line makes the update for the others.
+- Only an update has a time limit. Waiting fails a call only if the store has stopped answering.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from time import monotonic
+from types import TracebackType
+from typing import Any, Protocol, TypeAlias
+
+import anyio
+from anyio.lowlevel import RunVar
+
+from guardbus import Store
+from guardbus.stores import describe_store
+
+MOST_WAITING = 10_000
+_KEYS_AT_ONCE = 16
+_PER_UPDATE = 1000  # of each kind
+_TICKS = 10
+
+_queues: RunVar[dict[int, _Queue]] = RunVar("spend queues")
+
+
+Work: TypeAlias = Callable[[], Awaitable[None]]
+
+
+class Writer(Protocol):
+    """Updates one key for a batch of entries."""
+
+    async def prepare(self, entries: Sequence[Any], /) -> None:
+        """What must come first. It has its own time limit, and does not fail."""
+
+    async def commit(self, entries: Sequence[Any], /) -> Work | None:
+        """May give work to follow, which the other calls do not wait for and which may fail."""
+
+
+class QueueFull(Exception):
+    """Nothing was written."""
+
+
+async def take_turn(
+    store: Store, key: str, entry: object, writer: Writer, *, settles: bool, patience: float
+) -> None:
+    """Return once `entry` is committed, by `writer` or by that of another call.
+
+    An update may take `patience` seconds. Raises what the update raised, or `QueueFull`.
+    """
+    if (queues := _queues.get(None)) is None:
+        _queues.set(queues := {})
+    if (queue := queues.get(id(store))) is None:  # A store need not be hashable.
+        queue = queues[id(store)] = _Queue()
+    if not settles and queue.length >= MOST_WAITING:
+        raise QueueFull(
+            f"{MOST_WAITING:,} calls are already waiting for its store, {describe_store(store)}, "
+            "so this one was not made. Run fewer calls at once, or add processes."
+        )
+    try:
+        await queue.serve(key, _Ticket(entry, settles, patience), writer)
+    finally:
+        if not queue.length:
+            del queues[id(store)]
+
+
+@dataclass(eq=False, slots=True)
+class _Ticket:
+    entry: object
+    settles: bool
+    patience: float
+    called: anyio.Event = field(default_factory=anyio.Event)
+    leads: bool = False
+    error: tuple[Exception, TracebackType | None] | None = None
+
+
+class _Queue:
+    def __init__(self) -> None:
+        self.length = 0
+        # By key and in order of arrival, with the tickets of each key as an ordered set.
+        self._settling: OrderedDict[str, dict[_Ticket, None]] = OrderedDict()
+        self._reserving: OrderedDict[str, dict[_Ticket, None]] = OrderedDict()
+        self._updating: set[str] = set()
+        self._last_answer = monotonic()
+
+    async def serve(self, key: str, ticket: _Ticket, writer: Writer) -> None:
+        lines = self._settling if ticket.settles else self._reserving
+        lines.setdefault(key, {})[ticket] = None
+        self.length += 1
+        try:
+            self._call_next()
+            await ticket.called.wait()  # It always yields, so calls that come together share.
+            if ticket.leads:
+                await self._update(key, writer)
+        finally:
+            self.length -= 1
+            if ticket in lines.get(key, ()):  # cancelled
+                del lines[key][ticket]
+                if not lines[key]:
+                    del lines[key]
+            if ticket.leads:
+                self._updating.remove(key)
+                self._call_next()
+        if ticket.error is not None:
+            raise ticket.error[0].with_traceback(ticket.error[1])
+
+    def _call_next(self) -> None:
+        for key, line in chain(self._settling.items(), self._reserving.items()):
+            if len(self._updating) == _KEYS_AT_ONCE:
+                return
+            if key not in self._updating:
+                self._updating.add(key)
+                leader = next(iter(line))
+                leader.leads = True
+                leader.called.set()
+
+    async def _update(self, key: str, writer: Writer) -> None:
+        follow_up: Work | None = None
+
+        async def commit() -> None:
+            nonlocal follow_up
+            follow_up = await writer.commit(entries)
+
+        batch = self._take(key, _PER_UPDATE)
+        entries, patience = [t.entry for t in batch], max(t.patience for t in batch)
+        error: Exception | None = ConnectionAbortedError("the update was cancelled")
+        try:
+            await writer.prepare(entries)
+            error = await attempt(commit, patience)
+            if error is None:
+                self._last_answer = monotonic()
+            elif monotonic() - self._last_answer >= patience and isinstance(error, OSError):
+                # Each of the others would wait as long again, for nothing.
+                for other in {*self._settling, *self._reserving} - self._updating | {key}:
+                    batch += self._take(other, None)
+        finally:
+            outcome = None if error is None else (error, error.__traceback__)
+            for ticket in batch:
+                ticket.error = outcome
+                ticket.called.set()
+        if follow_up is not None:
+            await attempt(follow_up, patience)
+
+    def _take(self, key: str, most: int | None) -> list[_Ticket]:
+        taken: list[_Ticket] = []
+        for lines in (self._settling, self._reserving):
+            tickets = iter(lines.pop(key, ()))
+            taken += islice(tickets, most)
+            if rest := dict.fromkeys(tickets):
+                lines[key] = rest
+        return taken
+
+
+async def attempt(work: Work, seconds: float) -> Exception | None:
+    """What `work` raised, or `TimeoutError` if it took too long.
+
+    Time is counted in ticks. A stall of the event loop, as when a thousand tools start at once, is
+    one tick however long it lasts, so it is not held against the store.
+    """
+
+    async def expire() -> None:
+        for _ in range(_TICKS):
+            await anyio.sleep(seconds / _TICKS)
+        tasks.cancel_scope.cancel()
+
+    error: Exception | None = TimeoutError("the store gave no answer in time")
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(expire)
+        try:
+            await work()
+            error = None
+        except Exception as raised:
+            error = raised
+        tasks.cancel_scope.cancel()
+    return error
