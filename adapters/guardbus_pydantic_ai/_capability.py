@@ -87,11 +87,12 @@ class Guards(AbstractCapability[Any]):
         _refuse("Durable execution")
 
     async def for_run(self, ctx: Context) -> Guards:
-        roots = [self, ctx.root_capability, ctx.agent.root_capability if ctx.agent else None]
-        deferred = [each for root in roots if root for each in _members(root) if each.defer_loading]
-        if any(self in _members(each) for each in deferred):
+        if self.defer_loading:
             _refuse("A capability with defer_loading")
         return Guards(self._options)
+
+    def get_wrapper_toolset(self, toolset: ai.AbstractToolset[Any]) -> ai.AbstractToolset[Any]:
+        return _RefusesDeferral(toolset)
 
     async def wrap_run(self, ctx: Context, *, handler: Any) -> ai.AgentRunResult[Any]:
         if ctx.realtime:
@@ -236,10 +237,19 @@ class Guards(AbstractCapability[Any]):
             return await call_output_function(run, output_context, output, handler)
 
 
-def _members(root: AbstractCapability[Any]) -> list[AbstractCapability[Any]]:
-    members: list[AbstractCapability[Any]] = []
-    root.apply(members.append)
-    return [*members, *(inner for each in members if (inner := getattr(each, "wrapped", None)))]
+class _RefusesDeferral(ai.WrapperToolset[Any]):
+    """In a deferred group no hook runs, but a toolset is started. This one then steps aside."""
+
+    async def for_run(self, ctx: Context) -> ai.AbstractToolset[Any]:
+        for capability in ctx.capabilities.values():
+            if capability.defer_loading and _holds_guards(capability):
+                _refuse("A capability with defer_loading")
+        return await self.wrapped.for_run(ctx)
+
+
+def _holds_guards(capability: object) -> bool:
+    inner = [*getattr(capability, "capabilities", ()), getattr(capability, "wrapped", None)]
+    return isinstance(capability, Guards) or any(map(_holds_guards, filter(None, inner)))
 
 
 def _refuse(what: str) -> NoReturn:

@@ -9,7 +9,7 @@ import anyio
 import pydantic_ai as ai
 import pytest
 from pydantic import BaseModel
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.capabilities import AbstractCapability, CombinedCapability
 from pydantic_ai.models import ModelRequestParameters
 
 from guardbus import ToolCall
@@ -199,3 +199,20 @@ async def test_a_request_holds_the_very_parts_of_the_history():
 
     await agent_with(["Hi."], {"before_model_request": before_model_request}).run("Hello.")
     assert same == [(True, True)]
+
+
+async def test_a_deferred_groups_wrapper_toolset_is_started_and_can_see_the_group():
+    seen = []
+
+    class Toolset(ai.WrapperToolset):
+        async def for_run(self, ctx):
+            seen.append(ctx.capabilities["group"].defer_loading)
+            return await self.wrapped.for_run(ctx)
+
+    class Member(AbstractCapability):
+        def get_wrapper_toolset(self, toolset):
+            return Toolset(toolset)
+
+    group = CombinedCapability([Member()], id="group", defer_loading=True)
+    await agent_with(["Hi."]).run("Hello.", capabilities=[group])
+    assert seen == [True]

@@ -51,6 +51,8 @@ async def test_wiring_that_would_skip_guards_is_refused(wiring, cause):
     model = Model([ADDRESS])
     with pytest.raises(ConfigError, match=cause):
         await ai.Agent(Scripted(model), capabilities=wiring()).run("Hello.")
+    with pytest.raises(ConfigError, match=cause):
+        await ai.Agent(Scripted(model)).run("Hello.", capabilities=wiring())
     assert model.requests == []
 
 
