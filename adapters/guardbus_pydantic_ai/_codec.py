@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import json
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ from pydantic_ai import messages as ai
 from pydantic_core import to_json, to_jsonable_python
 
 from guardbus import Message, ToolCall
-from guardbus.adapter import Codec, Visitor, thaw
+from guardbus.adapter import Codec, Visitor, same_or, thaw, with_fields
 
 T = TypeVar("T")
 
@@ -51,9 +50,9 @@ class MessageCodec(Codec[ai.ModelMessage]):
     def map(self, message: ai.ModelMessage, visit: Visitor) -> ai.ModelMessage | None:
         parts = [new for old in message.parts for new in self._part(old, visit) if new is not None]
         if isinstance(message, ai.ModelRequest):
-            return _with(message, parts=same_or(message.parts, parts)) if parts else None
+            return with_fields(message, parts=same_or(message.parts, parts)) if parts else None
         details = _details(message.provider_details, visit)
-        return _with(message, parts=same_or(message.parts, parts), provider_details=details)
+        return with_fields(message, parts=same_or(message.parts, parts), provider_details=details)
 
     def add(self, message: ai.ModelMessage | None, added: Message) -> list[ai.ModelMessage]:
         parts: list[Any]
@@ -65,14 +64,14 @@ class MessageCodec(Codec[ai.ModelMessage]):
             parts = [ai.ToolReturnPart("", r.text, r.call_id) for r in added.tool_replies]
             parts += map(kind, added.parts)
             message = message or ai.ModelRequest([])
-        return [_with(message, parts=[*message.parts, *parts])]
+        return [with_fields(message, parts=[*message.parts, *parts])]
 
     def signatures(self, message: ai.ModelMessage) -> Sequence[str]:
         return [*filter(None, map(_signature, message.parts))]
 
     def unsigned(self, message: ai.ModelMessage) -> ai.ModelMessage | None:
         parts = [part for part in message.parts if not _signature(part)]
-        return _with(message, parts=parts) if parts else None
+        return with_fields(message, parts=parts) if parts else None
 
     def _part(self, part: Any, visit: Visitor) -> Sequence[Any]:
         if isinstance(part, _RECORDS):
@@ -114,7 +113,7 @@ class ResultCodec(Codec[ai.ToolReturn[Any]]):
         return "tool"
 
     def map(self, message: ai.ToolReturn[Any], visit: Visitor) -> ai.ToolReturn[Any]:
-        return _with(
+        return with_fields(
             message,
             return_value=_returned(message.return_value, visit, visit.text),
             content=_content(message.content, visit.aside()),
@@ -124,7 +123,7 @@ class ResultCodec(Codec[ai.ToolReturn[Any]]):
     def add(self, message: ai.ToolReturn[Any] | None, added: Message) -> list[ai.ToolReturn[Any]]:
         files = ai.ToolReturnPart("", message and message.return_value).files
         value = [added.text, *files] if files else added.text
-        return [_with(message or ai.ToolReturn(None), return_value=value)]
+        return [with_fields(message or ai.ToolReturn(None), return_value=value)]
 
 
 MESSAGES, RESULTS = MessageCodec(), ResultCodec()
@@ -153,7 +152,7 @@ def joined(pieces: Sequence[ai.ModelMessage]) -> list[ai.ModelMessage]:
             messages += [piece] if piece.parts else []
             continue
         parts = [
-            _with(part, tool_name=names.get(part.tool_call_id, ""))
+            with_fields(part, tool_name=names.get(part.tool_call_id, ""))
             if isinstance(part, ai.ToolReturnPart) and not part.tool_name
             else part
             for part in piece.parts
@@ -288,7 +287,7 @@ def _rest(item: T, visit: Visitor, *skipped: str, **done: Any) -> T:
             done[name] = _content(value, visit)
         else:
             done[name] = visit.data(value)
-    return _with(item, **done)
+    return with_fields(item, **done)
 
 
 def _details(details: dict[str, Any] | None, visit: Visitor) -> Any:
@@ -297,16 +296,3 @@ def _details(details: dict[str, Any] | None, visit: Visitor) -> Any:
     # Log probabilities spell the text out in pieces that no guard would know.
     walked = visit.fields({key: details[key] for key in details if key != "logprobs"})
     return dict(walked) if visit.writing else details
-
-
-def _with(item: T, **values: Any) -> T:
-    """As `replace`, which several of these classes do not support. The same object if it can be."""
-    if all(getattr(item, name) is value for name, value in values.items()):
-        return item
-    item = copy.copy(item)
-    vars(item).update(values)
-    return item
-
-
-def same_or(old: Sequence[T], new: Sequence[T]) -> Sequence[T]:
-    return old if [*map(id, old)] == [*map(id, new)] else new

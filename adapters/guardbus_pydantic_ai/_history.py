@@ -11,8 +11,9 @@ from pydantic_ai import messages as ai
 from pydantic_ai.result import StreamedRunResult, StreamedRunResultSync
 
 from guardbus import ConfigError, Denied, Deny
+from guardbus.adapter import same_or
 
-from ._codec import MESSAGES, joined, same_or, split
+from ._codec import MESSAGES, joined, split
 from ._context import KEY, RunContext
 
 History = list[ai.ModelMessage]

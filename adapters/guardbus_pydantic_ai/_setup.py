@@ -10,10 +10,10 @@ import pydantic_ai as ai
 from pydantic_graph import GraphRunContext
 
 from guardbus import Denied
-from guardbus.adapter import Options, Turn
+from guardbus.adapter import Options, Turn, same_or
 
 from ._arrivals import checked_results, note_prompts
-from ._codec import MESSAGES, joined, same_or, split
+from ._codec import MESSAGES, joined, split
 from ._context import RunContext
 from ._history import History, edit, last_reply, open_calls
 from ._pause import move_on, resume
