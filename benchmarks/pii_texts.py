@@ -113,7 +113,7 @@ _UNITS = [
     "call 1234567 ", "123-45-6789 ", "GB29 ABCD ", "&#64;", "\x1b[m", "=1+", "%41%40", "pwd=",
     "pwd:${", "password ", "key:'", "<key>", "curl -u a:b ", "tel a\n", "(a,tel),", "<tr>",
     "password,1\n", "password for a ", "a --pass ", "a value:", "\xe9:", "\ntel: [", "%41",
-    "1@tcp(:",
+    "1@tcp(:", "pw=ab.c,", "pw:abc1d2 ", 'pw="',
 ]  # fmt: skip
 
 #: The slowest inputs found so far, each as a function of its size in bytes. The varied ones hold

@@ -34,8 +34,8 @@ def find(view: View, kinds: Set[str]) -> list[Match]:
     passwords = []
     if "SECRET" in kinds:
         passwords = secrets.find_in_urls(view.data)
-        known = labelled.find(view, colons)
-        found += passwords + known + secrets.find_keys(view, known)
+        known, judged = labelled.find(view, colons)
+        found += passwords + known + secrets.find_keys(view, known, judged)
     if "EMAIL" in kinds:
         found += emails.find(view.data, not_at={end for _, end, _ in passwords})
     return found if len(kinds) == len(KINDS) else [match for match in found if match[2] in kinds]

@@ -35,7 +35,8 @@ _IDENTIFIED_BY = re.compile(rb"Y(?<=FIED BY|word BY)")
 _PASSWORD = re.compile(rb"wor(?<=sswor)[dt]\w{0,24}+")
 _IN_CAPITALS = re.compile(rb"W(?<=PASSW)(?:OR)?D\w{0,24}+")
 _BEFORE_VALUE = re.compile(rb"""[A-Za-z](?=["']?,?\s++value\Z)""")
-_EQUALS_SIGN = ord("=")
+_EQUALS_SIGN, _SPACE = b"= "
+_LETTERS = ascii_letters.encode()
 _NAME_CHARACTERS = f"{ascii_letters}{digits}_.-".encode()
 _AFTER_NAME = b" \t\"'`*?[]"
 _SECOND_WORDS = frozenset(b"key Key KEY token Token TOKEN BY".split())  # as in "API key"
@@ -88,8 +89,11 @@ _BARE = re.compile(
            | [)\]}](?![.:;,)\]}(\[]) )*+ \(?""",
     re.VERBOSE,
 )
-_START_OF_KEY = re.compile(rb"""[^\s"']{8}""")
-_START_OF_PASSWORD = re.compile(rb"(?!\$\{)\S(?:\S\S|(?<=[\"'>].))")
+_START_OF_KEY = re.compile(rb"""[^\s"'<]{8}""")
+_START_OF_PASSWORD = re.compile(
+    rb"""(?!\$\{|<[a-z]{2,8}>|[A-Za-z]{2,4}(?::\s|=["']\w)|(?<=[dD] )(?i:passw(?:or)?d) )"""
+    rb"""\S(?:\S\S|(?<=["'>].))"""
+)
 _CELL = re.compile(rb"""[^\s"'`<,;|)\x80\xe1]{1,%d}""" % LONGEST_DELIMITED)
 _TRAILING = b",;.)]}>&|\x96"
 _IN_ELEMENT = re.compile(rb"([^\n<]*+(?:<(?!/)[^\n<]*+){0,2}?)\s{0,20}+</")
@@ -116,19 +120,27 @@ class Field:
 
     __slots__ = ("end", "form", "has_scheme", "name", "read", "sign", "sort", "start")
 
-    def __init__(self, name: bytes, sort: str, start: int, form: Form, sign: bytes = b"") -> None:
+    def __init__(
+        self,
+        name: bytes,
+        sort: str,
+        start: int,
+        form: Form,
+        sign: bytes = b"",
+        has_scheme: bool = False,
+    ) -> None:
         self.name = name
         self.sort = sort
         self.start = self.end = self.read = start
         self.form = form
         self.sign = sign
-        self.has_scheme = False
+        self.has_scheme = has_scheme
 
     def take_bare(self, data: bytes) -> None:
-        bare = _BARE.match(data, self.start)
-        if bare:
+        if bare := _BARE.match(data, self.start):
             self.end = self.start + len(bare[0].rstrip(_TRAILING))
-            self.read = max(self.read, bare.end())
+            if bare.end() > self.read:
+                self.read = bare.end()
 
     def take_cell(self, data: bytes) -> None:
         cell = _CELL.match(data, self.start)
@@ -187,7 +199,7 @@ def name_ends(data: bytes, colons: list[re.Match[bytes]]) -> list[int]:
     ends = list(map(re.Match.end, names))
     for sign in signs:
         at = sign.start()
-        if data.endswith(b" value", 0, at):  # the name is data, on the line before
+        if data[at - 6 : at] == b" value":  # the name is data, on the line before
             ends += map(re.Match.end, _BEFORE_VALUE.finditer(data, max(at - 64, 0), at))
         elif data[at - 1] in _AFTER_NAME:
             lead = data[at - 48 if at > 48 else 0 : at]
@@ -228,44 +240,57 @@ def _in_element(data: bytes, link: re.Match[bytes], field: Field, name_start: in
     return field
 
 
-def _field(view: View, link: re.Match[bytes], name: bytes, sort: str) -> Field | None:
-    data, name_start = view.data, link.start() - len(name)
-    sign = link["sign"] or b""
-    field = Field(name, labels.PASSWORD if link["second"] else sort, link.end(), "loose", sign)
-    field.has_scheme = bool(link["scheme"])
-    if link["element"]:
-        return _in_element(data, link, field, name_start)
-    if link["quote"]:
-        if link["argument"] and not data.endswith(_OPENS_PAIR, 0, max(name_start - 1, 0)):
-            return None
-        is_doubtful = link["argument"] or link["doubt"] or not name.isascii()
-        quote = link.start("quote")
-        is_last_name = sign == b" = " and data.endswith(b", ", 0, name_start)
-        if is_last_name and (first := _FIRST_OF_TWO.match(data, field.start)):
-            field.start = field.end = field.read = first.end()
-            quote = first.end() - 1
-        if not field.take_quoted(view, quote):
-            field.take_bare(data)
-        elif not (is_doubtful or (link["setter"] and not _SETTER.fullmatch(name))):
-            field.form = "delimited"
-        return field
+def _quoted(view: View, link: re.Match[bytes], field: Field, name_start: int) -> Field | None:
+    data, quote = view.data, link.start("quote")
+    if link["argument"] and not data.endswith(_OPENS_PAIR, 0, max(name_start - 1, 0)):
+        return None
+    is_last_name = field.sign == b" = " and data.endswith(b", ", 0, name_start)
+    if is_last_name and (first := _FIRST_OF_TWO.match(data, field.start)):
+        field.start = field.end = field.read = first.end()
+        quote = first.end() - 1
+    if not field.take_quoted(view, quote):
+        field.take_bare(data)
+    elif not (link["argument"] or link["doubt"]) and field.name.isascii():
+        field.form = (
+            "loose" if link["setter"] and not _SETTER.fullmatch(field.name) else "delimited"
+        )
+    return field
+
+
+def _end_setting(data: bytes, field: Field, name_start: int) -> None:
+    """A connection string's value may hold spaces, and a URL's ends at its fragment."""
+    rest = _UP_TO_SEMICOLON.match(data, field.end, field.end + LOOKAHEAD - 2)
+    if rest and data.endswith((b";", b"; "), 0, name_start):
+        field.end = field.read = rest.end()
+    elif field.sort != labels.PASSWORD and data.endswith((b"?", b"&"), 0, name_start):
+        fragment = data.find(b"#", field.start, field.end)
+        field.end = fragment if fragment > 0 else field.end
+
+
+def _unquoted(data: bytes, link: re.Match[bytes], field: Field, name_start: int) -> Field | None:
+    sign = field.sign
+    if sign == b" :" or (sign == b":" == data[name_start - 1 : name_start]):  # a symbol, or an ARN
+        return None
     field.take_bare(data)
-    if link["doubt"] or not name.isascii():
+    if link["doubt"] or not field.name.isascii():
         return field
-    if link["pair"] or link["block"] or sign == b":-" or data.endswith(_EXPORTS, 0, name_start):
+    if not sign:
+        if link["pair"] or data.endswith(_EXPORTS, 0, name_start):
+            field.form = "setting"
+    elif link["block"] or sign == b":-":
         field.form = "setting"
     elif sign == b"=" and _is_setting(data, field, name_start):
         field.form = "setting"
-        rest = _UP_TO_SEMICOLON.match(data, field.end, field.end + LOOKAHEAD - 2)
-        if rest and data.endswith((b";", b"; "), 0, name_start):  # in a connection string
-            field.end = field.read = rest.end()
-        elif sort != labels.PASSWORD and (fragment := data.find(b"#", field.start, field.end)) > 0:
-            field.end = fragment if data.endswith((b"?", b"&"), 0, name_start) else field.end
-    elif sign == b" :" or data[name_start - 1 : name_start] + sign == b"::":  # a symbol, or an ARN
-        return None
-    elif sign:
+        _end_setting(data, field, name_start)
+    else:
         field.form = "bare"
     return field
+
+
+def _phrase(lead: bytes, name: bytes) -> bytes:
+    """A name with the word before it, as in "API key"."""
+    before = lead[: -len(name) - 1]
+    return lead[max(len(before.rstrip(_LETTERS)), len(before) - 15) :]
 
 
 def at(view: View, ends: Iterable[int]) -> Iterator[Field]:
@@ -277,13 +302,24 @@ def at(view: View, ends: Iterable[int]) -> Iterator[Field]:
         lead = data[end - labels.LONGEST if end > labels.LONGEST else 0 : end]
         name = lead[len(lead.rstrip(_NAME_CHARACTERS)) :]
         is_second = name in _SECOND_WORDS and lead.endswith(b" " + name)
-        sort = labels.sort_of(lead[-len(name) - 16 :] if is_second else name)
+        sort = labels.sort_of(_phrase(lead, name) if is_second else name)
         if not (sort or lead[-2:].isascii()):
             name, sort = lead[-2:], labels.sort_of_foreign(view.text[max(end - 12, 0) : end])
-        if not sort or not (link := _LINK.match(data, end)) or link.end() - end > LONGEST_LINK:
+        if not sort or not (link := _LINK.match(data, end)):
             continue
-        enough = _START_OF_PASSWORD if sort == labels.PASSWORD or link["second"] else _START_OF_KEY
-        if enough.match(data, link.end()) and (field := _field(view, link, name, sort)):
+        start, sort = link.end(), labels.PASSWORD if link["second"] else sort
+        enough = _START_OF_PASSWORD if sort == labels.PASSWORD else _START_OF_KEY
+        if start - end > LONGEST_LINK or not enough.match(data, start):
+            continue
+        field: Field | None
+        field = Field(name, sort, start, "loose", link["sign"] or b"", bool(link["scheme"]))
+        if link["element"]:
+            field = _in_element(data, link, field, end - len(name))
+        elif link["quote"]:
+            field = _quoted(view, link, field, end - len(name))
+        else:
+            field = _unquoted(data, link, field, end - len(name))
+        if field:
             yield field
-            if data.find(b" ", field.start, field.end) < 0:
+            if _SPACE not in data[field.start : field.end]:
                 done = field.end - 2 * (field.form != "delimited")  # which keeps the cost linear

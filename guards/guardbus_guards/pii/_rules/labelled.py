@@ -20,6 +20,7 @@ from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import View
 
 _SHORTEST = 3
+_SPACE, _SLASH = b" /"
 # Before a closing brace, the last line of an object in code has no comma either.
 _ENDS_LINE = re.compile(rb" {0,16}+(?:[\r\n](?!\s{0,12}+[})])|\Z|\"|(?<= )\#)")
 _IN_SECTION = re.compile(rb"\[[A-Za-z][\w .:-]*+\]\r?\n(?:[\w.-]++ *+=.*+\n)*+[\w.-]++ *+= *+\Z")
@@ -38,8 +39,8 @@ def _is_bare_password(data: bytes, field: Field, value: bytes) -> bool:
     """For a value that a program could have as a variable."""
     if field.sign.strip() in (b"==", b"!=", b"===", b"!=="):
         return False
-    if field.name.lower() in _VAGUE and (field.name == b"PASS" or not literals.is_strong(value)):
-        return False
+    if field.name.lower() in _VAGUE:
+        return field.name != b"PASS" and literals.is_strong(value)
     if not spelling.is_name(value):
         return len(value) > 3 and not literals.is_expression(value)
     is_yaml = field.sign.lstrip().startswith((b": ", b":\t")) and _ENDS_LINE.match(data, field.end)
@@ -53,15 +54,15 @@ def _is_bare_password(data: bytes, field: Field, value: bytes) -> bool:
 
 
 def _is_password(data: bytes, field: Field, value: bytes) -> bool:
-    if value[0] == ord("/") and field.name[-3:].lower() == b"pwd":
+    if value[0] == _SLASH and field.name[-3:].lower() == b"pwd":
         return False
     if field.form == "bare":
         return _is_bare_password(data, field, value)
     if field.form == "loose":
         if field.name.startswith(b"--") and value.isalpha() and not value.isupper():
             return len(value) > 5 and not literals.is_variable(value)
-        return value.find(b" ") < 0 and literals.is_strong(value)
-    if value.find(b" ") >= 0:
+        return _SPACE not in value and literals.is_strong(value)
+    if _SPACE in value:
         return not literals.is_sentence(value)
     if field.form == "setting":
         return not literals.is_reference(value)
@@ -69,7 +70,7 @@ def _is_password(data: bytes, field: Field, value: bytes) -> bool:
 
 
 def _is_key(field: Field, value: bytes) -> bool:
-    if value.find(b" ") >= 0 or (field.form == "loose" and len(value) < 16):
+    if _SPACE in value or (field.form == "loose" and len(value) < 16):
         return False
     if field.has_scheme and field.sort == KEY and literals.is_base64(value):
         return True
@@ -90,7 +91,7 @@ def _is_key(field: Field, value: bytes) -> bool:
 
 def _is_secret(data: bytes, field: Field) -> bool:
     start, end = field.start, field.end
-    value = data[start : min(end, start + fields.LONGEST_DELIMITED)]
+    value = data[start:end][: fields.LONGEST_DELIMITED]
     if end - start < _SHORTEST or literals.is_nothing(value):
         return False
     if field.form != "delimited" and not value.isalnum():
@@ -123,22 +124,28 @@ def _fields_at(view: View, start: int, end: int) -> list[Field]:
     if not labels.may_name_key(lead):
         return []
     ends = [low + name.end() for name in labels.ENDING.finditer(lead)]
-    return [field for field in fields.at(view, ends[-2:]) if start <= field.start < end]
+    for name_end in ends[:-3:-1]:
+        for field in fields.at(view, (name_end,)):
+            if start <= field.start < end:
+                return [field]
+    return []
 
 
-def find(view: View, colons: list[re.Match[bytes]]) -> list[Match]:
+def find(view: View, colons: list[re.Match[bytes]]) -> tuple[list[Match], set[int]]:
+    """The secrets, and where each value starts that was judged."""
     data = view.data
     passwords = fields.password_ends(data)
     found = _fields(view, passwords + fields.name_ends(data, colons))
     if passwords or view.follows(b"password"):
         found += [_cell(data, at, PASSWORD) for at in view.tables().cells(b"password", "password")]
-    return _secrets(data, found) if found else []
+    return (_secrets(data, found), {field.start for field in found}) if found else ([], set())
 
 
-def find_at(view: View, start: int, end: int) -> list[Match]:
-    """For a long token that has no known format."""
+def find_at(view: View, start: int, end: int, *, is_judged: bool) -> list[Match]:
+    """For a long token that has no known format. `is_judged`: `find` has seen it as a value."""
     data = view.data
-    if (near := _fields_at(view, start, end)) and (found := _secrets(data, near)):
+    near = [] if is_judged else _fields_at(view, start, end)
+    if near and (found := _secrets(data, near)):
         return found
     lead = data[max(start - introductions.REACH, 0) : start]
     if labels.may_name_key(lead.lower()) and introductions.introduces_key(lead):

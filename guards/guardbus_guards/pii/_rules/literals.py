@@ -63,7 +63,9 @@ _OF_VARIABLES = _STEMS.union(
     confirm type types get arr array list db base encoded decoded decrypted generated random
     optional mapped handle on""".split(),
 )
-_BOASTS = (b"my", b"super", b"top", b"very")  # as in "MySecretPass", which is no type
+_BOAST = re.compile(
+    rb"(?i:my|super|top|very)(?:_|[A-Z][a-z])"
+)  # as in "MySecretPass", which is no type
 _OF_FORMS = _PLAIN_WORDS.union(b"current confirm old db auth".split())
 _SENTENCE = re.compile(
     rb"""(?i)(?<![^ ])(?:an?|the|is|are|was|be|must|should|not|no|of|to|for|your|this|or|and|in|at
@@ -81,15 +83,16 @@ _BASE64 = re.compile(rb"[A-Za-z0-9+/]++={0,2}")
 _CLOSED = re.compile(rb"(?:[)\]]|(?<![-=])>)[A-Za-z0-9]")
 _JOINED = re.compile(rb"[._/]|->|::|[a-z][A-Z]")
 _PATH = re.compile(rb"[./]|->|::|\A[_*&]")
-_THREE_WORDS = re.compile(rb"[A-Za-z]{4,}+(?:-[A-Za-z]{4,}+){2,}+")
 _MADE_UP_KEY = re.compile(rb".*(?:key|secret|token).*[_-]\d{3,}")
 _ALPHABET = ascii_uppercase.encode()
 _DIGIT = re.compile(rb"\d")
-_LETTER = re.compile(rb"[A-Za-z\xe0]")
 _STRONG = re.compile(rb"\d|[!@#$%^&*+~?][A-Za-z]|[A-Za-z][@#$%^&*]")
-_WORD_AND_NUMBER = re.compile(rb"[A-Za-z]{2,}+(?!16|32|64|128|256|384|512)\d{2,}+")  # not "sha256"
+# A word and a number, unlike "sha256", or three words.
+_MADE_UP_PASSWORD = re.compile(
+    rb"[A-Za-z]{2,}+(?!16|32|64|128|256|384|512)\d{2,}+|[A-Za-z]{4,}+(?:-[A-Za-z]{4,}+){2,}+"
+)
 _MEASURE = re.compile(
-    rb"v?\d[\d.:-]*+(?:[a-z+-]{0,6}|T\d.*)|[\w.+-]++@[\w-]++\.[a-z.]++|[a-z_]{3,}=.*"
+    rb"[^A-Za-z\xe0]++|v?\d[\d.:-]*+(?:[a-z+-]{0,6}|T\d.*)|[\w.+-]++@[\w-]++\.[a-z.]++|[a-z_]{3,}=.*"
 )
 _UUID = re.compile(rb"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _KEY_CHARACTERS = re.compile(rb"[\w.+/~|=:%$!*\x96-]++")
@@ -155,10 +158,8 @@ def is_base64(value: bytes) -> bool:
 
 def is_variable(value: bytes) -> bool:
     """For a name: whether it is a path, or has a word that programs use for what holds a secret."""
-    words = _words(value)
-    if len(words) > 1 and words[0] in _BOASTS:
-        return False
-    return bool(_PATH.search(value)) or not _OF_VARIABLES.isdisjoint(words)
+    words = map(bytes.lower, WORDS.findall(value))
+    return bool(_PATH.search(value) or not (_OF_VARIABLES.isdisjoint(words) or _BOAST.match(value)))
 
 
 def is_sentence(value: bytes) -> bool:
@@ -167,13 +168,13 @@ def is_sentence(value: bytes) -> bool:
 
 def is_strong(value: bytes) -> bool:
     """Whether this looks like a password by itself."""
-    if len(value) < 6 or not _LETTER.search(value) or _MEASURE.fullmatch(value):
+    if len(value) < 6 or _MEASURE.fullmatch(value):
         return False
-    if _WORD_AND_NUMBER.fullmatch(value) or _THREE_WORDS.fullmatch(value):
+    if _MADE_UP_PASSWORD.fullmatch(value):
         return True
     if not _STRONG.search(without_terms(value)):
         return len(value) >= 8 and value.isalpha() and is_gibberish(value)
-    return not (is_name(value) and is_variable(value))
+    return not (is_variable(value) and is_name(value))
 
 
 def is_made_up_key(value: bytes) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from guardbus_guards.pii._rules import anchors, labelled, labels
 from guardbus_guards.pii._rules.literals import is_stand_in
@@ -81,7 +81,7 @@ _PEM_LINES = re.compile(
 )
 
 
-def _keys_in(view: View, start: int, end: int) -> list[Match]:
+def _keys_in(view: View, start: int, end: int, judged: Set[int]) -> list[Match]:
     """The keys in one long token."""
     data = view.data
     token = data[start:end].rstrip(b".")
@@ -96,7 +96,7 @@ def _keys_in(view: View, start: int, end: int) -> list[Match]:
         keys = [key] if key and key.end() >= end else list(_PREFIXED.finditer(data, start, end))
         if keys:
             return [(key.start(), key.end(), "SECRET") for key in keys]
-    return labelled.find_at(view, start, end)
+    return labelled.find_at(view, start, end, is_judged=start in judged)
 
 
 def _private_keys(data: bytes) -> Iterator[tuple[int, int, int]]:
@@ -122,13 +122,15 @@ def _long_tokens(data: bytes) -> list[tuple[int, int]]:
     return found[::-1]
 
 
-def find_keys(view: View, known: list[Match]) -> list[Match]:
+def find_keys(view: View, known: list[Match], judged: Set[int]) -> list[Match]:
     """Those that are not `known` by their label already."""
     found: list[Match] = [(start, end, "SECRET") for start, end, _ in _private_keys(view.data)]
     ends = {start: end for start, end, _ in known} if known else {}
     done = 0
     for start, end in _long_tokens(view.data):
-        if start >= done and ends.get(start, 0) < end and (keys := _keys_in(view, start, end)):
+        if start < done or ends.get(start, 0) >= end:
+            continue
+        if keys := _keys_in(view, start, end, judged):
             found += keys
             done = keys[-1][1]
     return found

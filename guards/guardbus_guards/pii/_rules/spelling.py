@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from itertools import pairwise
+from string import ascii_lowercase
 
 # The letters that follow each letter in 98% of the pairs in the names of Python's own library.
 _FOLLOWERS = """a:bcdfgiklmnprstuvwxyz b:aceijloprsuy c:acefhiklmorstuv d:abdefgilorstuy
@@ -11,22 +12,25 @@ _FOLLOWERS = """a:bcdfgiklmnprstuvwxyz b:aceijloprsuy c:acefhiklmorstuv d:abdefg
     k:aeilsw l:abdefilopstuy m:abdeilmopstu n:acdefgiklnopstuv o:abcdfgiklmnoprstuvwx
     p:acdeiloprstuwy q:u r:acdefgiklmnoprstuvwy s:acefghiklnopstuwy t:abcdefhiklmnoprstuvwy
     u:abcdefgilmnprst v:aei w:adehinorst x:ceipty y:mnpst z:eiu"""
-_USUAL = frozenset(
-    (ord(entry[0]), ord(letter)) for entry in _FOLLOWERS.split() for letter in entry[2:]
+_ODD_PAIRS = frozenset(
+    tuple(case(entry[0] + letter).encode())
+    for entry in _FOLLOWERS.split()
+    for letter in set(ascii_lowercase).difference(entry[2:])
+    for case in (str.lower, str.upper, str.title)
 )
-_BETWEEN_WORDS = re.compile(rb"[^A-Za-z]++|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 # A change of case that starts no word, and a digit that is not the end of one.
 _ODD_TURN = re.compile(
     rb"[a-z](?=[A-Z](?![a-z]{2}))|[A-Z](?=[A-Z][a-z](?![a-z]))|\d(?![A-Z][a-z]{2})(?=[A-Za-z])"
 )
-_TECHNICAL = re.compile(
-    rb"""(?i) (?=[a-z][a-z_-]{0,6}+\d|2fa) (?:
-        (?:base|b|a)(?:16|32|58|64|85) | md5 | x509 | aws4 | ed25519 | [ab]2[ab] | k8s | auth0
-      | (?:sha|aes|[her]s|rsa|argon|pbkdf|oauth|utf|u?int|crc)[_-]?\d+
-      | (?<![a-z0-9]) (?:s3|ec2|v\d\d?|2fa|i18n) (?![a-z0-9])
-    )""",
-    re.VERBOSE,
+_NUMBERED = b"sha aes hs es rs rsa argon pbkdf oauth utf int uint crc".split()
+_SHORT = (b"s3", b"ec2", rb"v\d\d?", b"2fa", b"i18n")
+_TERMS = rb"""base(?:16|32|58|64|85) | b(?:16|32|58|64|85|2[ab]) | a(?:85|2[ab]|ws4|uth0)
+    | md5 | x509 | ed25519 | k8s | %s | %s""" % (
+    b"|".join(b"%s[_-]?\\d+" % term for term in _NUMBERED),
+    b"|".join(b"%c(?<![a-z0-9].)%s(?![a-z0-9])" % (term[0], term[1:]) for term in _SHORT),
 )
+_TERM = re.compile(_TERMS, re.VERBOSE)  # on lower-case text, it is five times as fast
+_TERM_IN_ANY_CASE = re.compile(_TERMS, re.VERBOSE | re.IGNORECASE)
 _SAMPLE = 48
 _ALTERNATING = re.compile(rb"[\w-]{0,4}?(?:[A-Za-z]{1,8}+\d++){3}")
 _MIXED = re.compile(rb"[A-Za-z]\d+[A-Za-z]|\d[A-Za-z]+\d|[a-z]\d{3}|\d{6}[A-Za-z]{4}")
@@ -47,16 +51,14 @@ _SYLLABLES = re.compile(rb"[A-Za-z][a-z]{2,}|[A-Z]{3,}|[._/]")
 
 def without_terms(value: bytes) -> bytes:
     """With a letter in place of each term such as "sha256", whose digits are no sign of chance."""
-    return _TECHNICAL.sub(b"x", value)
+    return _TERM_IN_ANY_CASE.sub(b"x", value) if _TERM.search(value.lower()) else value
 
 
 def is_gibberish(value: bytes) -> bool:
     """This holds for 99% of random strings of 12 characters, and for 0.2% of names."""
     value = value[:_SAMPLE]
-    words = _BETWEEN_WORDS.sub(b" ", value).lower().split()
-    pairs = [pair for word in words for pair in pairwise(word)]
-    odd = len(pairs) - sum(map(_USUAL.__contains__, pairs)) + len(_ODD_TURN.findall(value))
-    return odd >= 2 + len(value) / 12
+    lacking = 2 + len(value) / 12 - sum(map(_ODD_PAIRS.__contains__, pairwise(value)))
+    return lacking <= 0 or len(_ODD_TURN.findall(value)) >= lacking
 
 
 def is_alternating(value: bytes) -> bool:
@@ -75,7 +77,7 @@ def is_random(value: bytes) -> bool:
     value = without_terms(value[:64])
     if _SLUG.fullmatch(value):
         return False
-    return bool(_MIXED.search(value) and not _NAME.fullmatch(value)) or is_gibberish(value)
+    return is_gibberish(value) or bool(_MIXED.search(value) and not _NAME.fullmatch(value))
 
 
 def is_name(value: bytes) -> bool:
@@ -91,7 +93,7 @@ def is_path(value: bytes) -> bool:
     if _ALTERNATING.match(value):
         return False
     value = without_terms(value[:128])
-    if _PATH.fullmatch(value) and len(b"".join(_SYLLABLES.findall(value))) > 0.6 * len(value):
-        is_words = len(b"".join(_WORD.findall(value))) > 0.85 * len(value)
-        return is_words or not is_gibberish(value) or is_name(value)
-    return is_name(value)
+    words, least = (_WORD, 0.85) if is_gibberish(value) else (_SYLLABLES, 0.6)
+    if len(b"".join(words.findall(value))) > least * len(value) and _PATH.fullmatch(value):
+        return True
+    return (words is _SYLLABLES or b"." in value) and is_name(value)

@@ -74,6 +74,13 @@ def _columns(header: bytes) -> tuple[list[int], list[int], list[str]]:
     )
 
 
+@lru_cache(maxsize=64)
+def _spacing(header: bytes) -> tuple[bool, bool]:
+    """Whether wide gaps part its names, and whether single spaces do, though it is no sentence."""
+    is_spaced = b"  " in header.strip()
+    return is_spaced, not is_spaced and not _SMALL_WORD.search(header)
+
+
 def _delimited(text: bytes, start: int, end: int, header: bytes, separator: bytes) -> Row:
     line = text[start:end]
     if _QUOTE in line:
@@ -102,12 +109,11 @@ class AlignedRow(Row):
         super().__init__(start, end, {})
         self._text = text
         self._starts, self._ends, self._cues = _columns(header)
-        self._is_spaced = header.strip().find(b"  ") >= 0  # otherwise it may well be a sentence
-        self._is_list = not self._is_spaced and not _SMALL_WORD.search(header)
+        self._is_spaced, self._is_list = _spacing(header)
 
     def column(self, offset: int) -> str:
         low = offset - self.start
-        if self._is_list and (cue := self._cue_by_count(offset)):
+        if self._is_list and low and (cue := self._cue_by_count(offset)):
             return cue
         index = bisect_right(self._ends, low)
         if index == len(self._ends) or (low and self._text[offset - 1] not in PADDING):
