@@ -94,3 +94,34 @@ def test_a_wrong_target_gets_the_place_and_the_fix(command, target, message):
 def test_a_name_cannot_steer_the_terminal(command):
     source = APP + 'bus = Bus([no_deletes.using(name="a\\x1b[2J")])'
     assert "a\\x1b[2J" in command("explain", "app:bus", files={"app.py": source}).out
+
+
+def test_a_reviewer_can_read_each_guards_policy_and_no_key(command):
+    source = """
+        from guardbus import Bus
+        from guardbus_guards import *
+
+        refunds = ToolAmount("refund", "amount")
+        bus = Bus(
+            [
+                PII(action="hash", key="ORCHID" * 6, actions={"CREDIT_CARD": "block"}),
+                Aiceberg(url="http://127.0.0.1:9", api_key="ORCHID", profile_id="p"),
+                SpendCap("500", meter=refunds, per=("tenant", "customer"), window="30d"),
+                SpendCap("9000", meter=refunds),
+                ToolPolicy(allow=["search_*"], ask=["refund"]),
+                Provenance(targets={"send": ["to"]}),
+                TrimHistory(7),
+            ],
+            store=":memory:",
+        )
+    """
+    out = command("explain", "app:bus", files={"app.py": source}).out
+    lines = [line.removeprefix("settings").strip() for line in out.splitlines()]
+    settings = dict(line.split(": ", 1) for line in lines[-7:])
+    assert "actions={CREDIT_CARD=block}" in settings["PII"]
+    assert all(each in settings["SpendCap"] for each in ("500", "refund", "tenant", "30d"))
+    assert "9000" in settings["SpendCap #2"]
+    assert settings["ToolPolicy"] == "allow=[search_*], ask=[refund]"
+    assert settings["Provenance"] == "targets={send=[to]}"
+    assert "keep=7" in settings["TrimHistory"]
+    assert "ORCHID" not in out

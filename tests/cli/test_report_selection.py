@@ -11,6 +11,7 @@ from guardbus import Approval, Ask, Bus, ConfigError, Hop, ToolCall
 from guardbus.adapter import Paused, Turn
 from guardbus.observers import AuditFile, read_audit
 from guardbus_contract.support import hooked
+from guardbus_guards import SpendCap, ToolAmount, ToolCalls
 from tests.core.observers.support import record
 
 from . import application
@@ -122,6 +123,22 @@ def test_a_record_has_the_runs_tags_and_the_namespace():
 
     anyio.run(serve)
     assert (records[0].tags, records[0].namespace) == ({"customer": "17"}, "acme")
+
+
+def test_spending_is_what_each_cap_charged(command):
+    money = SpendCap("500", meter=ToolAmount("refund", "amount"))
+    guards = [money, SpendCap(9, meter=ToolCalls())]
+    bus = Bus(guards, store=":memory:", observers=[AuditFile("audit.jsonl")])
+
+    async def serve():
+        for amount in (420, 420, 19.99):
+            await Turn(bus).tool(ToolCall("refund", {"amount": amount}), pay)
+
+    anyio.run(serve)
+    assert [" ".join(row) for row in section(command("report", "audit.jsonl").out, "Spending")] == [
+        "SpendCap refund 2 439.99",
+        "SpendCap #2 refund 2 2",
+    ]
 
 
 def test_an_amount_that_is_no_number_is_not_added_up(command):
