@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ._audit_file import AuditFile
     from ._audit_reader import read_audit
+    from ._line_file import LineFile
     from ._opentelemetry import OpenTelemetry
     from ._structlog import Structlog
 
-__all__ = ["AuditFile", "OpenTelemetry", "Structlog", "read_audit"]
+__all__ = ["AuditFile", "LineFile", "OpenTelemetry", "Structlog", "read_audit"]
 
 _MODULES = {
     "AuditFile": "_audit_file",
+    "LineFile": "_line_file",
     "OpenTelemetry": "_opentelemetry",
     "Structlog": "_structlog",
     "read_audit": "_audit_reader",
