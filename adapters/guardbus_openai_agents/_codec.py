@@ -54,6 +54,8 @@ class ItemCodec(Codec[Any]):
 
     def signatures(self, message: Any) -> Sequence[str]:
         """OpenAI's own reasoning has no `provider_data`, and is bound to no request."""
+        if type(message) is dict and "provider_data" not in message:  # spares most a call
+            return ()
         item = plain(message)
         if item.get("type") != "reasoning" or not (data := item.get("provider_data")):
             return ()
