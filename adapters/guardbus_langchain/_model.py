@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from typing import Any, NoReturn
 from uuid import uuid4
 
@@ -22,6 +21,7 @@ from ._request import Request
 from ._setup import require_reach
 from ._stream import TokenRelay
 from ._tool_result import error_message
+from ._usage import StreamedUsage, asking_for_usage, usage_of
 
 Handler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
 
@@ -30,6 +30,7 @@ class GuardedModelCall:
     def __init__(self, run: RunContext, callbacks: NodeCallbacks, handler: Handler) -> None:
         self._run = run
         self._handler = handler
+        self._callbacks = callbacks
         self._relay = TokenRelay(run, callbacks) if callbacks.handlers else None
         self._release = self._relay.release if self._relay else None
         self._fresh: Reply | None = None
@@ -79,12 +80,16 @@ class GuardedModelCall:
 
     async def _attempt(self, request: ModelRequest[Any], call: ModelCall) -> ModelResult:
         self._run.asked_model = True
+        streamed = StreamedUsage() if self._run.turn.meters_replies else None
+        if streamed:
+            request = request.override(model=asking_for_usage(request.model))
+        heard_by = self._relay.attempt if self._relay else self._callbacks.only
         try:
-            with self._relay.attempt() if self._relay else nullcontext():
+            with heard_by(*filter(None, [streamed])):
                 self._fresh = Reply(await self._handler(request))
         except Unparsed as error:
             self._fresh = Reply(ModelResponse([error.ai_message]), error)
-        return read_reply(call, self._fresh)
+        return read_reply(call, self._fresh, usage_of(self._fresh.message, request, streamed))
 
     async def _refusals(self, result: ModelResult) -> list[BaseMessage]:
         """Answer at once the calls that are refused already.

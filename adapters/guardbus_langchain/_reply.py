@@ -19,13 +19,12 @@ from langchain.agents.structured_output import (
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from pydantic import TypeAdapter
 
-from guardbus import ConfigError, ModelCall, ModelResult, ToolCall
+from guardbus import ConfigError, ModelCall, ModelResult, ToolCall, Usage
 from guardbus.adapter import Turn, identical
 
 from ._blocks import texts_of
 from ._call_copies import calls_of
 from ._codec import REPLY
-from ._usage import usage_of
 
 Unparsed = (StructuredOutputValidationError, MultipleStructuredOutputsError)
 
@@ -69,13 +68,13 @@ class Reply:
         return [call for call in calls if call.id in done]
 
 
-def read_reply(call: ModelCall, reply: Reply) -> ModelResult:
+def read_reply(call: ModelCall, reply: Reply, usage: Usage | None) -> ModelResult:
     message, answers = reply.message, reply.answers
     about = message.response_metadata
     result = REPLY.read_reply(
         call,
         [message],
-        usage_of(message),
+        usage,
         model=about.get("model_name") or about.get("model"),
         finish_reason=_finish_reason(message),
         source=reply,

@@ -18,6 +18,7 @@ from guardbus.adapter import TextParts, request_changes
 from ._blocks import is_text, texts_of
 from ._codec import SENT
 from ._context import RunContext
+from ._usage import destination
 
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
 _NAMES = ("model", "model_name", "model_id", "deployment_name")
@@ -37,6 +38,7 @@ class Request:
             tools=tools_of(run, request.tools),
             model=self._first(_NAMES, str)[1],
             max_tokens=self._first(_LIMITS, int)[1],
+            **destination(request.model, self.settings),
         )
 
     def to_host(self, call: ModelCall) -> ModelRequest[Any]:

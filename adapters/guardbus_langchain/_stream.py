@@ -60,12 +60,12 @@ class TokenRelay:
         self._thoughts_shown = False
 
     @contextmanager
-    def attempt(self) -> Iterator[None]:
+    def attempt(self, *listeners: BaseCallbackHandler) -> Iterator[None]:
         streams = any(hasattr(handler, "tap_output_aiter") for handler in self._callbacks.handlers)
         raw = (_StreamingRawHandler if streams else _RawHandler)(self, sync=self._sync)
         self._reply, self._parts = None, ChunkParts()
         try:
-            with self._callbacks.only(raw):
+            with self._callbacks.only(raw, *listeners):
                 yield
         finally:
             raw.relay = None  # a thread that was given up on may still be streaming

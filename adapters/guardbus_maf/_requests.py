@@ -11,6 +11,8 @@ from agent_framework import FunctionTool
 from guardbus import Message, ModelCall, Tool
 from guardbus.adapter import as_text, request_changes
 
+from ._usage import destination
+
 _described: WeakKeyDictionary[FunctionTool, Tool] = WeakKeyDictionary()
 
 
@@ -24,6 +26,7 @@ def read_call(
         model=options.get("model") or getattr(client, "model", None),
         max_tokens=options.get("max_tokens"),
         iteration=iteration,
+        **destination(client, options),
     )
 
 

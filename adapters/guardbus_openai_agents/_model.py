@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 from typing import Any, cast
 
 from agents import ItemHelpers, Model, ModelProvider, ModelResponse
@@ -18,6 +19,7 @@ from ._replies import read_reply, write_reply
 from ._requests import Request
 from ._setup import check_request
 from ._tools import close_batch, open_batch, reissued
+from ._usage import asking_for_usage, usage_of
 
 
 @Model.register
@@ -104,7 +106,7 @@ class _Exchange:
         self._request = request
         self._events = ReplyEvents(send) if send else None
         self._release = run.turn.release() if send else None
-        self._call = request.read(model._name)
+        self._call = request.read(model._model, model._name)
         self._last: ModelResult | None = None
 
     async def reply(self) -> ModelResponse:
@@ -142,14 +144,22 @@ class _Exchange:
             await self._run.history.flush()
         except Exception as error:
             raise NotStarted(error) from None
-        name = call.model
+        settings, streamed = request.model_settings, None
+        if self._run.turn.meters_replies:
+            request = replace(request, model_settings=asking_for_usage(settings))
         if self._events and self._release:
             judged = self._run.turn.judges_replies
             response = await self._events.read(request.stream(model), self._release, judged=judged)
-            name = self._events.completed.response.model or name
+            streamed = self._events.completed.response
         else:
             response = await request.get(model)
         agents = {handoff.tool_name for handoff in request.handoffs}
         agents.update(t.name for t in request.tools if (real := real_tool(t)) and real.delegates)
-        self._last = read_reply(call, response, agents=agents, model=name)
+        name, usage = (
+            (streamed and streamed.model) or call.model,
+            usage_of(response, settings, streamed),
+        )
+        self._last = read_reply(call, response, agents=agents, model=name, usage=usage)
+        if request.model_settings is not settings and not settings.preserve_raw_usage:
+            response.raw_usage = None  # only we asked for it
         return self._last

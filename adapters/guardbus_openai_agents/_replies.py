@@ -15,18 +15,23 @@ from openai.types.responses import (
 )
 
 from guardbus import ModelCall, ModelResult
+from guardbus import Usage as Counts
 
 from ._codec import ITEMS, Item, flattened, kind_of, plain, unlinked
-from ._usage import usage_of
 
 
 def read_reply(
-    call: ModelCall, response: ModelResponse, *, agents: Collection[str], model: str | None
+    call: ModelCall,
+    response: ModelResponse,
+    *,
+    agents: Collection[str],
+    model: str | None,
+    usage: Counts | None,
 ) -> ModelResult:
     """`agents` are the names of the tools that are agents."""
     items = list(map(plain, response.output))
     about = {"model": model, "finish_reason": _finish_reason(items), "source": response}
-    result = ITEMS.read_reply(call, items, usage_of(response), **about)
+    result = ITEMS.read_reply(call, items, usage, **about)
     if not any(each.name in agents for each in result.tool_calls):
         return result
     calls = [replace(each, delegates=each.name in agents) for each in result.tool_calls]

@@ -13,6 +13,7 @@ from guardbus import ModelCall, Tool
 from guardbus.adapter import request_changes
 
 from ._codec import ITEMS
+from ._usage import destination
 
 
 @dataclass(frozen=True)
@@ -36,13 +37,14 @@ class Request:
         *arguments, rest = vars(self).values()
         return model.stream_response(*arguments, **rest)
 
-    def read(self, model: str | None) -> ModelCall:
+    def read(self, model: Model, name: str | None) -> ModelCall:
         return ModelCall(
             ITEMS.view(self.input),
             instructions=self.system_instructions or "",
             tools=tuple(map(describe, (*self.tools, *self.handoffs))),
-            model=model,
+            model=name,
             max_tokens=self.model_settings.max_tokens,
+            **destination(model, self.model_settings),
         )
 
     def changed(self, before: Any, after: ModelCall) -> Request:

@@ -1,18 +1,42 @@
-"""What a reply has cost, in the terms that pricing needs."""
+"""What a call costs, in the terms that pricing needs."""
 
 from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
 
 import agents
 from openai.types.responses import ResponseUsage
 
 from guardbus import Usage
+from guardbus.adapter import caches_for_an_hour, count_searches, read_usage, service_tier
 
 
-def usage_of(response: agents.ModelResponse) -> Usage | None:
+def destination(model: agents.Model, settings: agents.ModelSettings) -> dict[str, Any]:
+    """The fields of a `ModelCall` that say who will bill it. OpenAI's models hide their URL."""
+    is_openai = isinstance(model, agents.OpenAIChatCompletionsModel | agents.OpenAIResponsesModel)
+    url = getattr(model, "base_url", None)
+    return {
+        "provider": "openai" if is_openai else None,
+        "base_url": url if isinstance(url, str) else None,
+        "service_tier": service_tier(settings.extra_args, settings.extra_body),
+    }
+
+
+def asking_for_usage(settings: agents.ModelSettings) -> agents.ModelSettings:
+    """The SDK asks only OpenAI's own address by itself. An explicit False stands."""
+    asks = settings.include_usage is not False
+    return replace(settings, include_usage=asks, preserve_raw_usage=True)
+
+
+def usage_of(
+    response: agents.ModelResponse, settings: agents.ModelSettings, streamed: object
+) -> Usage | None:
+    """`streamed` is the response in the last event of a stream."""
     usage = response.usage
     if not (usage.input_tokens or usage.output_tokens):
         return None  # the SDK reports zeros for a provider that reports nothing
-    return Usage(
+    found = read_usage([{"usage": response.raw_usage}]) or Usage(
         usage.input_tokens,
         usage.output_tokens,
         cache_read_tokens=usage.input_tokens_details.cached_tokens or 0,
@@ -20,6 +44,10 @@ def usage_of(response: agents.ModelResponse) -> Usage | None:
         reasoning_tokens=usage.output_tokens_details.reasoning_tokens or 0,
         total_tokens=usage.total_tokens or None,
     )
+    details = {**count_searches(response.output), **found.details}
+    if found.cache_write_tokens and caches_for_an_hour([settings.extra_args, settings.extra_body]):
+        details["cache_write_1h_tokens"] = found.cache_write_tokens  # the SDK drops the lifetimes
+    return replace(found, details=details, service_tier=service_tier(streamed))
 
 
 def streamed_usage(usage: ResponseUsage | None) -> agents.Usage:

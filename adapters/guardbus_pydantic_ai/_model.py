@@ -20,7 +20,7 @@ from ._context import RunContext, read_tool
 from ._history import History, last_words
 from ._pause import noted
 from ._stream import GuardedStream
-from ._usage import read_usage
+from ._usage import counting_once, destination, usage_of
 
 Request: TypeAlias = tuple[History, ModelSettings | None, ModelRequestParameters]
 Send: TypeAlias = Callable[[Model, Request], Awaitable[ai.ModelResponse]]
@@ -54,6 +54,8 @@ class GuardedModel(WrapperModel):
         stream = GuardedStream(model_request_parameters, self.wrapped, self._run.turn)
 
         async def send(model: Model, sent: Request) -> ai.ModelResponse:
+            if self._run.turn.meters_replies:
+                model = counting_once(model)
             async with model.request_stream(*sent, run_context) as raw:
                 return await stream.relay(raw)
 
@@ -98,6 +100,7 @@ class GuardedModel(WrapperModel):
             tools=[read_tool(tool) for tool in parameters.function_tools],
             model=self.model_name,
             max_tokens=merged.get("max_tokens"),
+            **destination(self.wrapped, merged),
         )
 
         async def invoke(checked: ModelCall) -> ModelResult:
@@ -109,7 +112,7 @@ class GuardedModel(WrapperModel):
             return codec.read_reply(
                 checked,
                 [raw],
-                read_usage(raw.usage),
+                usage_of(raw),
                 model=raw.model_name,
                 finish_reason=_finish_reason(raw),
                 source=raw,

@@ -1,5 +1,6 @@
 """One request through each provider's real client, with dummy credentials and no retries."""
 
+import ssl
 from contextlib import closing
 from functools import cache
 
@@ -9,6 +10,31 @@ import pytest
 HI = [{"role": "user", "content": "Hi"}]
 
 
+def _plain_http():
+    """Loading the certificates would take longer than the rest of a test."""
+    import httpx2
+
+    return {"http_client": httpx2.AsyncClient(verify=False), "api_key": "none", "max_retries": 0}
+
+
+def openai_client(url):
+    from openai import AsyncOpenAI
+
+    return AsyncOpenAI(base_url=url, **_plain_http())
+
+
+def azure_client(url):
+    from openai import AsyncAzureOpenAI
+
+    return AsyncAzureOpenAI(azure_endpoint=url, api_version="2024-10-21", **_plain_http())
+
+
+def anthropic_client(url):
+    from anthropic import AsyncAnthropic
+
+    return AsyncAnthropic(base_url=url, **_plain_http())
+
+
 async def _drain(reply, stream):
     if stream:
         async for _ in reply:
@@ -16,17 +42,13 @@ async def _drain(reply, stream):
 
 
 async def openai(url, stream=False):
-    from openai import AsyncOpenAI
-
-    async with AsyncOpenAI(base_url=url, api_key="none", max_retries=0) as client:
+    async with openai_client(url) as client:
         reply = await client.chat.completions.create(model="m", messages=HI, stream=stream)
         await _drain(reply, stream)
 
 
 async def anthropic(url, stream=False):
-    from anthropic import AsyncAnthropic
-
-    async with AsyncAnthropic(base_url=url, api_key="none", max_retries=0) as client:
+    async with anthropic_client(url) as client:
         reply = await client.messages.create(model="m", max_tokens=9, messages=HI, stream=stream)
         await _drain(reply, stream)
 
@@ -34,6 +56,8 @@ async def anthropic(url, stream=False):
 def google_client(url):
     genai = pytest.importorskip("google.genai")
     options = {"base_url": url, "retry_options": {"attempts": 1}}
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    options |= {"client_args": {"verify": tls}, "async_client_args": {"verify": tls, "ssl": tls}}
     return genai.Client(vertexai=False, api_key="none", http_options=options)
 
 

@@ -124,7 +124,7 @@ async def test_aws_may_throttle_with_a_400_and_its_own_repeats_are_counted(serve
     throttled = whole(400, {}, {"x-amzn-errortype": "ThrottlingException"})
     found = await read(server, clients.bedrock, throttled, attempts=2)
     assert found == Diagnosis(status=400, transient=True, refused=True, requests=2)
-    assert server.requests == 2
+    assert len(server.requests) == 2
 
 
 @every_client
@@ -138,7 +138,7 @@ async def test_throttling_is_waited_out_and_drains_no_budget(server, client, mon
     bus = Bus([Retry(), cap], store=":memory:")
     await call_once(bus, ModelCall(), lambda call: client(server.url))
     balance = await cap.account(bus).balance()
-    assert (server.requests, balance.used, balance.held) == (3, 0, 0)
+    assert (len(server.requests), balance.used, balance.held) == (3, 0, 0)
     assert [int(wait) for wait in waits] == [3, 3]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -64,6 +64,9 @@ def _find(
     if provider and provider != "openai":  # OpenAI's client also serves many other providers.
         hosts.append(_named(data, provider))
     listing = _resolve(data, asked, hosts)
+    if provider == "openai" and url is None and "/" in asked:
+        # OpenAI has no such name, and we cannot see who does. Groq has "openai/gpt-oss-120b".
+        listing = _costliest([listing, *_everywhere(data, asked)])
     # Replies often leave out the provider or the region, on which the price depends.
     is_shortened = re.search(rf"(^|[/:.]){re.escape(answered)}(-v[\d:]+)?$", asked)
     if not answered or (listing and is_shortened):
@@ -77,9 +80,15 @@ def _resolve(data: DataSnapshot, name: str, hosts: list[Provider | None]) -> Lis
         if provider and (found := provider.find_model(model, all_providers=data.providers)):
             listing = Listing(provider, found)
             return listing if _weight(listing) else None
-    # Nothing says who serves it, so take the dearest of those who list it.
-    listed = (Listing(each, found) for each in data.providers if (found := each.find_model(name)))
-    return max(filter(_weight, listed), key=_weight, default=None)
+    return _costliest(_everywhere(data, name))  # Nothing says who serves it.
+
+
+def _everywhere(data: DataSnapshot, name: str) -> Iterator[Listing]:
+    return (Listing(each, found) for each in data.providers if (found := each.find_model(name)))
+
+
+def _costliest(listings: Iterable[Listing | None]) -> Listing | None:
+    return max(filter(_weight, filter(None, listings)), key=_weight, default=None)
 
 
 def _readings(

@@ -67,6 +67,10 @@ def test_the_client_tells_who_serves_a_model(where):
     assert cost(OSS, answered=OSS, **where) == bill("groq", OSS) != cost(OSS)
 
 
+def test_a_host_behind_an_openai_client_with_a_hidden_url_is_not_taken_for_openai():
+    assert cost(OSS, answered=OSS, provider="openai") >= bill("groq", OSS)
+
+
 def test_a_model_that_nobody_is_known_to_serve_takes_its_dearest_price():
     model = "meta-llama/llama-3.3-70b-instruct"
     providers = prices.data_snapshot.get_snapshot().providers
