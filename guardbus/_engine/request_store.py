@@ -24,7 +24,7 @@ from guardbus._types.records import Hop, new_id
 from guardbus._types.values import freeze
 from guardbus._types.verdicts import Ask
 from guardbus.stores import Store
-from guardbus.stores._views import key_part, keys_after
+from guardbus.stores._views import key_part, keys_after, narrowest
 
 Stored: TypeAlias = dict[str, Any]
 
@@ -98,8 +98,7 @@ class RequestStore:
     async def pending(
         self, session: str | None, tags: Mapping[str, str], after: str
     ) -> AsyncGenerator[ApprovalRequest]:
-        scope = next(iter(_scopes(session, tags)), "all")
-        prefix = f"approvals/pending/{scope}/"
+        prefix = await self._shortest_list("pending", session, tags)
         key = prefix + after
         while page := await keys_after(self._store, prefix, key, _PAGE):
             for key in page:
@@ -112,7 +111,7 @@ class RequestStore:
     async def erase(self, session: str | None, tags: Mapping[str, str]) -> int:
         """Delete the requests of a session, or with all of `tags`. Gives their number."""
         erased = 0
-        for key in await self._store.keys(f"approvals/held/{_scopes(session, tags)[0]}/"):
+        for key in await self._store.keys(await self._shortest_list("held", session, tags)):
             id = key.rpartition("/")[2]
             request = await self.get(id)
             if request is not None and not _matches(request, session, tags):
@@ -126,6 +125,11 @@ class RequestStore:
             for each in keys:
                 await self._store.update(each, lambda _: None)
         return erased
+
+    async def _shortest_list(self, kind: str, session: str | None, tags: Mapping[str, str]) -> str:
+        """Any of them has every match, but a tenant's may be far longer than a customer's."""
+        scopes = _scopes(session, tags) or ["all"]
+        return await narrowest(self._store, [f"approvals/{kind}/{scope}/" for scope in scopes])
 
     async def _lapsed(self, id: str) -> ApprovalRequest | None:
         """The store has dropped the request. Whoever takes its last entry records the expiry."""

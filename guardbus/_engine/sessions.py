@@ -18,13 +18,12 @@ from guardbus._engine.config import Config
 from guardbus._engine.request_store import RequestStore
 from guardbus._types.errors import ConfigError
 from guardbus.stores import Store
-from guardbus.stores._views import key_part, keys_after
+from guardbus.stores._views import key_part, narrowest
 
 _VERSION = 1
 _DAY = 24 * 3600
 _OUTLIVES = 365 * _DAY  # the session's state, since a vault or a request may last longer
 _PATIENCE = 2  # seconds
-_SAMPLE = 200
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -107,9 +106,8 @@ async def forget(
 
 async def _tagged(store: Store, session: str | None, tags: Mapping[str, str]) -> list[str]:
     listings = [_listing(name, value) for name, value in tags.items()]
-    if session is None:  # go by the rarest tag
-        sizes = {each: len(await keys_after(store, each, "", _SAMPLE)) for each in listings}
-        keys = await store.keys(min(listings, key=sizes.__getitem__))
+    if session is None:
+        keys = await store.keys(await narrowest(store, listings))
         parts = sorted(key.rpartition("/")[2] for key in keys)
     else:
         parts = [key_part(session)]

@@ -1,6 +1,6 @@
 """Parts of any store: one page of its keys, and the keys under one prefix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -9,6 +9,8 @@ import anyio
 from guardbus._types.errors import ConfigError
 
 from ._protocol import Store
+
+_SAMPLE = 200
 
 
 async def keys_after(store: Store, prefix: str, after: str, limit: int) -> list[str]:
@@ -21,6 +23,14 @@ async def keys_after(store: Store, prefix: str, after: str, limit: int) -> list[
         page: list[str] = await paged(prefix, after, limit)
         return page
     return sorted(key for key in await store.keys(prefix) if key > after)[:limit]
+
+
+async def narrowest(store: Store, prefixes: Sequence[str]) -> str:
+    """The prefix with the fewest keys, as far as a page of each can tell."""
+    if len(prefixes) == 1:
+        return prefixes[0]
+    sizes = {each: len(await keys_after(store, each, "", _SAMPLE)) for each in prefixes}
+    return min(prefixes, key=sizes.__getitem__)
 
 
 def describe_store(store: Store) -> str:

@@ -127,3 +127,22 @@ async def test_an_outage_of_the_store_alone_does_not_stop_a_tagged_run(caplog):
 
     async with Bus([hooked(on_input=allows)], store=Down()).run(session="s", tags={"a": "b"}):
         assert "forget(tags=) misses" in caplog.text
+
+
+async def test_one_customer_is_listed_and_forgotten_without_reading_the_rest_of_the_tenant():
+    class Watched:
+        inner, touched = open_store(":memory:"), set()
+        keys = inner.keys
+
+        async def update(self, key, change, *, ttl=None):
+            self.touched.add(key)
+            return await self.inner.update(key, change, ttl=ttl)
+
+    bus, whose = service(Watched()), {"tenant": "t", "customer": "mira"}
+    for who in ("mira", "noor"):
+        await talk(bus, who, who, tenant="t", customer=who)
+    [_, other] = await bus.approvals.pending()
+    Watched.touched.clear()
+    assert len(await bus.approvals.pending(tags=whose)) == 1
+    assert (await bus.forget(tags=whose)).requests == 1
+    assert [key for key in Watched.touched if other.id in key] == []
