@@ -17,7 +17,8 @@ from ._worker import measure
 
 TOPICS = (
     *("hops", "dispatch", "agent", "scaling", "streams", "redaction", "observers", "imports"),
-    *("pii", "names", "attachments", "injection", "ledger", "burst", "aiceberg", "soak"),
+    *("pii", "names", "attachments", "injection", "ledger", "burst", "operations"),
+    *("aiceberg", "soak"),
 )
 FORMAT_VERSION = 1
 

@@ -31,7 +31,8 @@ from guardbus import (
 
 from ._account import Account, Subject, values_of
 from ._amounts import ZERO, Amount, Number, add, plain, setting, subtract, to_amount
-from ._books import Books, Charge, Pending, Reservation
+from ._books import Books, Pending
+from ._entries import Charge, Reservation
 from ._ledger import Ledger, subject_of
 from ._meters import Meter, ToolAmount, checked
 from ._model_meters import ModelCost, charge_for

@@ -1,8 +1,9 @@
 """The open holds of one account, with no I/O.
 
 Each is `id:amount:made:lapses`. Once there are many, they move to a page (see `_pages`), and one
-item, `@page.mask:total:made:lapses`, stands for them all. Bit n of the mask is set while the page's
-nth hold is open, so settling one is still a single update of the account, and safe to repeat.
+item, `@page.size.mask:total:made:lapses`, stands for them all. Bit n of the mask is set once the
+page's nth hold has ended, so settling one is still a single update of the account, and safe to
+repeat.
 
 The first release reads that item as one large hold, so it counts right during a rolling deploy. It
 cannot settle a hold that has moved, and so its own stay until they are an hour old. They are those
@@ -11,12 +12,11 @@ with no `+` before `made`.
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 from functools import reduce
-from itertools import chain
+from itertools import chain, compress, filterfalse
 from typing import NamedTuple
 
 from ._amounts import ZERO, add, subtract
@@ -25,12 +25,9 @@ from ._pages import Page, Shelf
 # A hold counts for this long at least, so that a short window cannot forget a call in progress.
 LONGEST_CALL = 3_600_000
 
-_CROWD = 48  # holds in the account itself
-_MANY_PAGES = 8
+_MANY_PAGES = 4
 _HOLDS_PER_PAGE = 1024
 _MINUTE = 60_000  # A page lapses as a whole, so its holds must lapse within this of each other.
-
-_amounts = re.compile(r":([^: ]+):[^: ]+:").findall
 
 
 class PagesNeeded(Exception):
@@ -49,7 +46,11 @@ class Move(NamedTuple):
 
 
 class Holds:
-    """`dropped` has the pages that the account has stopped referring to."""
+    """`dropped` has the pages that the account has stopped referring to.
+
+    The items stay text, pages first and each kind soonest to lapse first, since parsing them all
+    would cost more than the rest of a call.
+    """
 
     __slots__ = ("_inline", "_now", "_pages", "_shelf", "_total", "dropped")
 
@@ -57,35 +58,32 @@ class Holds:
         self._now, self._shelf = now, shelf
         self._total: Decimal | None = None
         self.dropped: list[str] = []
-        self._pages: dict[str, str] = {}  # by name, `mask:total:made:lapses`
-        while text.startswith("@"):
-            item, _, text = text.partition(" ")
-            if not self._has_lapsed(item):
-                name, _, self._pages[name] = item[1:].partition(".")
-        while text and self._has_lapsed((parts := text.partition(" "))[0]):
+        self._pages: list[str] = []  # each without its `@`
+        if text.startswith("@"):
+            self._pages = text[1:].split(" @")
+            self._pages[-1], _, text = self._pages[-1].partition(" ")
+            while self._pages and 0 < _lapses(self._pages[0]) <= now:
+                del self._pages[0]
+        while text and 0 < _lapses((parts := text.partition(" "))[0]) <= now:
             text = parts[2]
         self._inline = text
 
     def __str__(self) -> str:
-        if not self._pages:
-            return self._inline
-        pages = " ".join([f"@{name}.{rest}" for name, rest in self._pages.items()])
-        return f"{pages} {self._inline}".rstrip()
+        return f"@{' @'.join(self._pages)} {self._inline}".rstrip() if self._pages else self._inline
 
     def __iter__(self) -> Iterator[tuple[str, Decimal, int]]:
         """The id and amount of each, and when it was made. A page not at hand is one hold."""
-        for name, rest in self._pages.items():
-            whole = f"@{name}:{rest.partition(':')[2]}"
-            yield from map(_fields, self._open_in(name) or [whole])
+        for item in self._pages:
+            whole = f"@{_name(item)}:{item.partition(':')[2]}"
+            yield from map(_fields, self._open_in(item) or [whole])
         yield from map(_fields, self._inline.split())
 
     def pages(self) -> list[str]:
-        return list(self._pages)
+        return list(map(_name, self._pages))
 
     def total(self) -> Decimal:
         if self._total is None:
-            items = " ".join([*self._pages.values(), self._inline])
-            self._total = reduce(add, map(Decimal, _amounts(items)), ZERO)
+            self._total = _sum([*self._pages, self._inline])
         return self._total
 
     def add(self, hold_id: str, amount: Decimal, lapses: int | None) -> None:
@@ -100,94 +98,98 @@ class Holds:
         if found:
             self._inline = f"{before} {rest.partition(' ')[2]}".strip()
             return Decimal(rest.partition(":")[0])
-        if hold_id.startswith("@") and hold_id[1:] in self._pages:
-            return Decimal(self._drop(hold_id[1:]).split(":")[1])
         unread = []
-        for name, rest in self._pages.items():
+        for item in self._pages:
+            name = item[: item.index(".")]
+            if hold_id == "@" + name:  # as it is listed when the store lacks its page
+                self._drop(item)
+                return _sum([item])
             if (page := self._shelf.get(name)) is None:
                 unread.append(name)
             # A page also lists the holds that another process had moved elsewhere first.
-            elif hold_id in page.slots and _mask(rest) >> page.slots[hold_id] & 1:
-                return self._release_from(page, page.slots[hold_id])
+            elif hold_id in page.slots and (
+                (amount := self._release_from(item, page, page.slots[hold_id])) is not None
+            ):
+                return amount
         if unread:
             raise PagesNeeded(unread)
         return None
 
     def clear(self) -> None:
-        self.dropped += self._pages
-        self._pages, self._inline, self._total = {}, "", None
+        self.dropped += self.pages()
+        self._pages, self._inline, self._total = [], "", None
 
-    def untidy(self) -> bool:
-        return bool(self.dropped) or self.crowded()
-
-    def crowded(self) -> bool:
-        """Whether it is time to move some to a page."""
+    def crowded(self, most: int) -> bool:
+        """Whether the account itself has over `most` holds, and it is time to move some."""
         inline = self._inline
-        if inline.count(" ") < _CROWD:
+        if inline.count(" ") < most:
             return False
-        return inline.count(":+") > _CROWD or self._is_old(inline.partition(" ")[0])
+        return inline.count(":+") > most or self._is_old(inline.partition(" ")[0])
 
-    def small_pages(self) -> list[str]:
-        """Those that should join the next page, so that a crowded account keeps few of them."""
+    def next_to_move(self) -> list[str]:
+        """Of a crowded account, the holds for a new page."""
+        groups = defaultdict(list)
+        for hold in self._inline.split():
+            if ":+" in hold or self._is_old(hold):
+                groups[_lapses(hold) // _MINUTE].append(hold)
+        return max(groups.values(), key=len)[:_HOLDS_PER_PAGE]
+
+    def small_pages(self, holds: list[str]) -> list[str]:
+        """Those that should join `holds` in their page, so that an account keeps few pages."""
         if len(self._pages) < _MANY_PAGES:
             return []
-        holds = self._next_to_move()
-        count, minute, names = len(holds), _minute(holds[0]), []
-        alike = {name: rest for name, rest in self._pages.items() if _minute(rest) == minute}
-        for size, name in sorted((_mask(rest).bit_count(), name) for name, rest in alike.items()):
+        count, minute, names = len(holds), _lapses(holds[0]) // _MINUTE, []
+        alike = [item for item in self._pages if _lapses(item) // _MINUTE == minute]
+        for size, name in sorted((_open_slots(item).bit_count(), _name(item)) for item in alike):
             if size <= min(2 * count, _HOLDS_PER_PAGE - count):
                 count += size
                 names.append(name)
         return names
 
-    def plan_move(self, small_pages: list[str]) -> Move:
-        """For a crowded account, once `small_pages` are loaded."""
-        others = {name: holds for name in small_pages if (holds := self._open_in(name))}
-        holds = [*chain.from_iterable(others.values()), *self._next_to_move()]
-        return Move(Page(holds), list(others), max(map(_lapses, holds)) or None)
+    def plan_move(self, holds: list[str], small_pages: list[str]) -> Move:
+        """`small_pages` have been loaded. One that the store lacks stays as it is."""
+        chosen = (item for item in self._pages if _name(item) in small_pages)
+        others = {_name(item): found for item in chosen if (found := self._open_in(item))}
+        lapses = [*holds, *(item for item in self._pages if _name(item) in others)]
+        page = Page([*chain.from_iterable(others.values()), *holds])
+        return Move(page, list(others), max(map(_lapses, lapses)) or None)
 
     def move(self, move: Move) -> None:
         """Carry out a plan, for those of its holds that are still open and where they were."""
         page, inline = move.page, self._inline.split()
         found = set(inline)
-        for name in self._pages.keys() & move.replaces:
-            found.update(self._open_in(name))
-            self._drop(name)
-        self._inline = " ".join(h for h in inline if h.partition(":")[0] not in page.slots)
-        if not (moved := [hold for hold in page.holds if hold in found]):
+        for item in [item for item in self._pages if _name(item) in move.replaces]:
+            found.update(self._open_in(item))
+            self._drop(item)
+        if not (moved := list(filter(found.__contains__, page.holds))):
             self.dropped.append(page.name)
             return
-        mask = sum(1 << slot for slot, hold in enumerate(page.holds) if hold in found)
-        _, amounts, times = zip(*map(_fields, moved), strict=True)
-        total = reduce(add, amounts)
-        self._pages[page.name] = f"{mask:x}:{total!s}:{min(times)}:{move.lapses or ''}"
+        self._inline = " ".join(filterfalse(set(moved).__contains__, inline))
+        ended = sum(1 << slot for slot, hold in enumerate(page.holds) if hold not in found)
+        figures = f"{_sum(moved)!s}:{_fields(moved[0])[2]}:{move.lapses or ''}"
+        self._pages.append(f"{page.name}.{len(page.holds)}.{ended:x}:{figures}")
+        self._pages.sort(key=_lapses)
 
-    def _next_to_move(self) -> list[str]:
-        groups = defaultdict(list)
-        for hold in self._inline.split():
-            if ":+" in hold or self._is_old(hold):
-                groups[_minute(hold)].append(hold)
-        return max(groups.values(), key=len)[:_HOLDS_PER_PAGE]
-
-    def _release_from(self, page: Page, slot: int) -> Decimal:
-        digits, total, times = self._pages[page.name].split(":", 2)
-        amount = _fields(page.holds[slot])[1]
-        if mask := int(digits, 16) ^ 1 << slot:
-            self._pages[page.name] = f"{mask:x}:{subtract(Decimal(total), amount)!s}:{times}"
+    def _release_from(self, item: str, page: Page, slot: int) -> Decimal | None:
+        head, total, times = item.split(":", 2)
+        head, _, digits = head.rpartition(".")
+        if (ended := int(digits, 16)) >> slot & 1:
+            return None
+        amount, ended = Decimal(page.holds[slot].split(":")[1]), ended | 1 << slot
+        if ended.bit_count() < len(page.holds):
+            rest = f"{head}.{ended:x}:{subtract(Decimal(total), amount)!s}:{times}"
+            self._pages[self._pages.index(item)] = rest
         else:
-            self._drop(page.name)
+            self._drop(item)
         return amount
 
-    def _drop(self, name: str) -> str:
-        self.dropped.append(name)
-        return self._pages.pop(name)
+    def _drop(self, item: str) -> None:
+        self._pages.remove(item)
+        self.dropped.append(_name(item))
 
-    def _open_in(self, name: str) -> list[str]:
-        page, mask = self._shelf.get(name), _mask(self._pages[name])
-        return [hold for slot, hold in enumerate(page.holds if page else ()) if mask >> slot & 1]
-
-    def _has_lapsed(self, item: str) -> bool:
-        return 0 < _lapses(item) <= self._now
+    def _open_in(self, item: str) -> list[str]:
+        page, bits = self._shelf.get(_name(item)), reversed(f"{_open_slots(item):b}")
+        return list(compress(page.holds, map("1".__eq__, bits))) if page else []
 
     def _is_old(self, hold: str) -> bool:
         return _fields(hold)[2] <= self._now - LONGEST_CALL
@@ -198,14 +200,20 @@ def _fields(hold: str) -> tuple[str, Decimal, int]:
     return hold_id, Decimal(amount), int(made)
 
 
-def _mask(rest: str) -> int:
-    return int(rest.partition(":")[0], 16)
+def _sum(items: list[str]) -> Decimal:
+    """Each item has three colons, and its amount after the first."""
+    return reduce(add, map(Decimal, " ".join(items).split(":")[1::3]), ZERO)
+
+
+def _name(item: str) -> str:
+    return item.partition(".")[0]
+
+
+def _open_slots(item: str) -> int:
+    _, size, ended = item.partition(":")[0].split(".")
+    return (1 << int(size)) - 1 ^ int(ended, 16)
 
 
 def _lapses(item: str) -> int:
     """0 for never."""
     return int(item.rpartition(":")[2] or 0)
-
-
-def _minute(item: str) -> int:
-    return _lapses(item) // _MINUTE

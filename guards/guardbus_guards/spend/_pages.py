@@ -9,15 +9,17 @@ from __future__ import annotations
 
 import os
 from collections import OrderedDict
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeAlias
 
-from guardbus import ConfigError, Store
+from guardbus import ConfigError
 
 _PREFIX = "spend-holds/"
 _VERSION = "1"
 _CACHED_PAGES = 128
+
+#: As `Store.update`: a key, a change and a `ttl`.
+Update: TypeAlias = Callable[[str, Callable[[Any], Any], float | None], Awaitable[Any]]
 
 # Names are random, so one cache serves every store.
 _cache: OrderedDict[str, Page] = OrderedDict()
@@ -29,7 +31,7 @@ class Page:
     __slots__ = ("holds", "name", "slots")
 
     def __init__(self, holds: Sequence[str], name: str | None = None) -> None:
-        self.name = name or os.urandom(10).hex()
+        self.name = name or os.urandom(8).hex()
         self.holds = holds
         self.slots = {hold.partition(":")[0]: slot for slot, hold in enumerate(holds)}
 
@@ -45,22 +47,23 @@ class Shelf:
     def get(self, name: str) -> Page | None:
         return self._loaded.get(name) or _cache.get(name)
 
-    async def load(self, store: Store, names: Sequence[str]) -> None:
+    async def load(self, update: Update, names: Sequence[str]) -> None:
         for name in names:
-            self._loaded[name] = self.get(name) or await _read(store, name)
+            self._loaded[name] = self.get(name) or await _read(update, name)
 
 
-async def write_page(store: Store, page: Page, ttl: float | None) -> None:
+async def write_page(update: Update, page: Page, ttl: float | None) -> None:
     text = f"{_VERSION}|{' '.join(page.holds)}"
-    await store.update(_PREFIX + page.name, lambda _: text, ttl=ttl)
+    await update(_PREFIX + page.name, lambda _: text, ttl)
     _remember(page)
 
 
-async def delete_pages(store: Store, names: Sequence[str]) -> None:
-    with suppress(OSError):  # A page that is left behind counts for nothing.
-        for name in names:
-            _cache.pop(name, None)
-            await store.update(_PREFIX + name, lambda _: None)
+async def delete_pages(update: Update, names: list[str]) -> None:
+    """Empties `names` as it goes. A page that is left behind counts for nothing."""
+    while names:
+        _cache.pop(names[-1], None)
+        await update(_PREFIX + names[-1], lambda _: None, None)
+        names.pop()
 
 
 def unreadable() -> ConfigError:
@@ -70,8 +73,8 @@ def unreadable() -> ConfigError:
     )
 
 
-async def _read(store: Store, name: str) -> Page:
-    stored: Any = await store.update(_PREFIX + name, lambda same: same)
+async def _read(update: Update, name: str) -> Page:
+    stored = await update(_PREFIX + name, lambda same: same, None)
     if stored is None:
         return Page((), name)
     version, _, holds = str(stored).partition("|")

@@ -9,7 +9,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from time import monotonic
@@ -30,7 +30,7 @@ _TICKS = 10
 _queues: RunVar[dict[int, _Queue]] = RunVar("spend queues")
 
 
-Work: TypeAlias = Callable[[], Awaitable[None]]
+Work: TypeAlias = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Writer(Protocol):

@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from guardbus import Attempt, ConfigError, Settlement, ToolCall
-from guardbus_guards.spend import _holds, _pages
+from guardbus_guards.spend import _books, _holds, _pages
 
 from .desk import Desk, Flaky, refund_cap
 from .first_release import OldProcess
@@ -47,8 +47,10 @@ class Caller(Desk):
 
 @pytest.fixture
 def small_pages(monkeypatch):
-    for name, value in {"_CROWD": 4, "_MANY_PAGES": 3, "_HOLDS_PER_PAGE": 16}.items():
-        monkeypatch.setattr(_holds, name, value)
+    monkeypatch.setattr(_books, "_CROWD", 4)
+    monkeypatch.setattr(_books, "_CROWD_AT_ONCE", 4)
+    monkeypatch.setattr(_holds, "_MANY_PAGES", 3)
+    monkeypatch.setattr(_holds, "_HOLDS_PER_PAGE", 16)
 
 
 def as_another_process():
@@ -59,7 +61,7 @@ async def test_three_thousand_holds_all_count_and_leave_the_account_small():
     desk = Caller(refund_cap(3000))
     await desk.open(3000)
     assert not await desk.reserve("one more")
-    assert len(await desk.stored()) < 4000
+    assert len(await desk.stored()) < 1500
     as_another_process()
     holds = (await desk.account().balance()).holds
     assert sorted(int(hold.id) for hold in holds) == list(range(3000))
@@ -143,6 +145,22 @@ async def test_a_move_that_fails_halfway_fails_no_call_and_loses_no_hold(small_p
     for n in range(8):
         await desk.settle(n)
     assert await desk.figures() == (8, 0, 0)
+
+
+async def test_a_store_that_is_often_busy_is_left_with_no_stray_page(small_pages):
+    class Busy(Flaky):
+        def update_nowait(self, key, change, *, ttl=None):
+            if chance.random() < 0.4:
+                raise anyio.WouldBlock
+            return self.inner.update_nowait(key, change, ttl=ttl)
+
+    chance, desk = random.Random(0), Caller(refund_cap(), store=Busy())
+    await desk.open(300)
+    assert await desk.figures() == (0, 300, 300)
+    for n in range(300):
+        await desk.settle(n)
+    assert await desk.figures() == (300, 0, 0)
+    assert await desk.bus.store.keys("") == ["spend/refund.amount|"]
 
 
 @pytest.mark.parametrize("window", [None, 30 * DAY])

@@ -1,6 +1,7 @@
 """Processes that pay refunds against one cap. Each notes on a shared file what it really paid."""
 
 import os
+import random
 import time
 from collections import Counter
 
@@ -16,12 +17,14 @@ def desk_at(store, limit):
     return Desk(refund_cap(limit, window="30d").using(timeout=30), store=store)
 
 
-def pay_until_refused(store, limit, journal, ready):
-    """Two tasks pay 1 at a time. The journal gets "p" for a payment and "s" once it is settled."""
+def pay_until_refused(store, limit, journal, ready, callers):
+    """Each caller pays 1 at a time. The journal gets "p" for a payment, "s" once it is settled."""
     notes = os.open(journal, os.O_WRONLY | os.O_APPEND)
 
     async def pay():
         os.write(notes, b"p")
+        if callers > 2:  # so that their holds pile up
+            await anyio.sleep(random.uniform(0, 0.05))
 
     async def work():
         while True:
@@ -39,23 +42,23 @@ def pay_until_refused(store, limit, journal, ready):
         if ready:
             ready.wait()
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(work)
-            tasks.start_soon(work)
+            for _ in range(callers):
+                tasks.start_soon(work)
 
     desk = desk_at(store, limit)
     anyio.run(main)
 
 
 class Crowd:
-    def __init__(self, store, limit, folder):
-        self._store, self._limit = store, limit
+    def __init__(self, store, limit, folder, callers=2):
+        self._store, self._limit, self._callers = store, limit, callers
         self._journal = folder / "journal"
         self._journal.touch()
         self.workers = []
 
     def start(self, count):
         self._ready = processes.Barrier(count) if count > 1 else None
-        arguments = (self._store, self._limit, self._journal, self._ready)
+        arguments = (self._store, self._limit, self._journal, self._ready, self._callers)
         for _ in range(count):
             self.workers.append(processes.Process(target=pay_until_refused, args=arguments))
             self.workers[-1].start()
