@@ -75,6 +75,29 @@ def _sealed_keys(block: Mapping[str, Any]) -> tuple[str, ...]:
     return ("data",) if block.get("type") in _SEALED and holds_token(block, "data") else ()
 
 
+def says_nothing(entries: Mapping[Any, Any], protocol: Collection[str] = ()) -> bool:
+    """Whether `map_entries` would find no string. It is much quicker, for the usual metadata."""
+    for key, value in entries.items():
+        if not (_only_tokens(value) if key in protocol else value is None and _is_word(key)):
+            return False
+    return True
+
+
+def _only_tokens(value: Any) -> bool:
+    if type(value) is str:
+        return _is_token(value) is not None
+    if type(value) is not dict:
+        return value is None or type(value) in (int, float, bool)
+    for key, each in value.items():
+        if not (_is_word(key) and (type(each) is int or _only_tokens(each))):
+            return False
+    return True
+
+
+def _is_word(key: Any) -> bool:
+    return type(key) is str and key.isidentifier()
+
+
 def map_entries(
     entries: Mapping[str, Any],
     visit: Visitor,
@@ -83,6 +106,8 @@ def map_entries(
     without: Collection[str] = (),
 ) -> dict[str, Any]:
     """The walk over `entries`, less those `without`. Under `protocol`, tokens are not read."""
+    if says_nothing(entries, protocol):
+        return {k: v for k, v in entries.items() if k not in without}
 
     def unless_token(text: str) -> str:
         return text if _is_token(text) else visit.extra(text) or ""

@@ -10,6 +10,10 @@ from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, C
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 
 
+class ProcessWideHandler(BaseCallbackHandler):
+    """One that the adapter registers for every run."""
+
+
 class NodeCallbacks:
     """The callbacks of the node that is executing.
 
@@ -20,8 +24,8 @@ class NodeCallbacks:
     def __init__(self) -> None:
         self._config = ensure_config()
         self.manager = cast(BaseCallbackManager, self._config.get("callbacks"))
-        ambient = {type(handler) for handler in CallbackManager.configure().handlers}
         present = self.manager.handlers if isinstance(self.manager, BaseCallbackManager) else []
+        ambient = _process_wide({*map(type, present)})
         self._ambient = [handler for handler in present if type(handler) in ambient]
         self.handlers = [handler for handler in present if type(handler) not in ambient]
 
@@ -43,6 +47,14 @@ class NodeCallbacks:
             yield
         finally:
             var_child_runnable_config.reset(token)
+
+
+def _process_wide(kinds: set[type]) -> set[type]:
+    """Asking LangChain is slow, and there is no need to for its graph's handlers or for ours."""
+    ours = {kind for kind in kinds if issubclass(kind, ProcessWideHandler)}
+    if all(kind.__module__.startswith("langgraph.pregel.") for kind in kinds - ours):
+        return ours
+    return {*map(type, CallbackManager.configure().handlers)}
 
 
 @contextmanager

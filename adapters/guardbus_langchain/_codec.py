@@ -16,7 +16,7 @@ from langchain_core.messages import (
     ToolMessage,
 )
 
-from guardbus import Message
+from guardbus import Message, ToolReply
 from guardbus.adapter import Codec, TextParts, Visitor
 
 from ._blocks import (
@@ -25,13 +25,15 @@ from ._blocks import (
     map_block,
     map_entries,
     map_thought,
+    says_nothing,
     signature_of,
     texts_of,
 )
-from ._call_copies import are_copies, read_call, with_calls, write_call
+from ._call_copies import are_copies, calls_of, read_call, with_calls, write_call
 
 _KINDS = {"user": HumanMessage, "assistant": AIMessage, "system": SystemMessage}
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
+_PLAIN = (HumanMessage, SystemMessage, AIMessage)
 _FIELDS = {*AIMessageChunk.model_fields, *ToolMessage.model_fields, *ChatMessage.model_fields}
 # What providers say about a request. The names, ids and dates under these keys are not read.
 _OF_KWARGS = {"__openai_role__", "__openai_function_call_ids__"}
@@ -40,7 +42,7 @@ _OF_METADATA = {"model", "model_name", "model_id", "model_provider", "model_vers
 _OF_METADATA |= {"finish_reason", "stop_reason", "stopReason", "done_reason", "incomplete_details"}
 _OF_METADATA |= {"usage", "token_usage", "service_tier", "output_version", "created_at", "metrics"}
 _OF_METADATA |= {"headers", "ResponseMetadata", "safety_ratings", "prompt_feedback", "guardbus"}
-_OF_METADATA |= {"content_filter_results", "prompt_filter_results"}
+_OF_METADATA |= {"content_filter_results", "prompt_filter_results", "id", "system_fingerprint"}
 
 _is_tool_name = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII).fullmatch
 
@@ -58,17 +60,37 @@ class MessageCodec(Codec[Any]):
         known = (role for role, kind in kinds if isinstance(message, kind))
         return next(known, None) or getattr(message, "role", message.type)
 
-    def read(self, message: BaseMessage) -> Message:
-        plain = type(message) in (HumanMessage, SystemMessage, AIMessage) and not (
-            message.additional_kwargs
-            or message.name
-            or message.model_extra
-            or (message.response_metadata and not self._sent_only)
-            or (type(message) is AIMessage and (message.tool_calls or message.invalid_tool_calls))
+    def read(self, message: Any) -> Message:
+        if not self._is_plain(message):
+            return super().read(message)
+        text = message.content
+        if type(message) is ToolMessage:
+            return Message(
+                "tool", tool_replies=(ToolReply(message.tool_call_id, text),), source=message
+            )
+        role, parts = _ROLES[message.type], (text,) if text else ()
+        if type(message) is AIMessage and message.tool_calls:
+            return Message(role, parts, tool_calls=calls_of(message), source=message)
+        return Message(role, parts, source=message)
+
+    def _is_plain(self, message: Any) -> bool:
+        """Whether its text and its calls are all that the walk would find, as in most messages."""
+        kind = type(message)
+        if kind is ToolMessage:
+            more = message.artifact is not None and not self._sent_only
+            more = more or (message.name and not _is_tool_name(message.name))
+        else:
+            more = (
+                kind not in _PLAIN
+                or message.name
+                or (kind is AIMessage and message.invalid_tool_calls)
+            )
+        return (
+            not (more or message.model_extra)
+            and type(message.content) is str
+            and says_nothing(message.additional_kwargs)
+            and (self._sent_only or says_nothing(message.response_metadata, _OF_METADATA))
         )
-        if plain and isinstance(text := message.content, str):
-            return Message(_ROLES[message.type], (text,) if text else (), source=message)
-        return super().read(message)
 
     def signatures(self, message: Any) -> Sequence[str]:
         if isinstance(message.content, str):
@@ -133,7 +155,7 @@ class MessageCodec(Codec[Any]):
         metadata, artifact = message.response_metadata, getattr(message, "artifact", None)
         new: dict[str, Any] = {}
         if self._sent_only:
-            kept = {k: v for k, v in metadata.items() if k in _OF_METADATA or k == "id"}
+            kept = {k: v for k, v in metadata.items() if k in _OF_METADATA}
         else:  # logprobs are the text again, a token at a time
             kept = map_entries(metadata, visit, _OF_METADATA, without=("logprobs",))
         if artifact is not None:
@@ -158,6 +180,8 @@ def _invalid_call(call: Mapping[str, Any], visit: Visitor) -> dict[str, Any]:
 
 
 def _additional(kwargs: Mapping[str, Any], visit: Visitor, calls: Any) -> dict[str, Any]:
+    if says_nothing(kwargs):
+        return dict(kwargs)
     copies = [k for k in ("tool_calls", "function_call") if are_copies(kwargs.get(k), calls)]
     thoughts = {key: map_thought(kwargs[key], visit) for key in REASONING if key in kwargs}
     others = map_entries(kwargs, visit, _OF_KWARGS, without=(*REASONING, *copies))

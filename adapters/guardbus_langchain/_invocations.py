@@ -16,13 +16,13 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import ensure_config
 from langchain_core.tracers.context import register_configure_hook
 
 from guardbus import ConfigError
 from guardbus.adapter import run_blocking
 
+from ._callbacks import ProcessWideHandler
 from ._context import RunContext
 
 
@@ -123,7 +123,7 @@ def _running_loop() -> asyncio.AbstractEventLoop | None:
         return None
 
 
-class _InvocationTracker(BaseCallbackHandler):
+class _InvocationTracker(ProcessWideHandler):
     run_inline = True
     raise_error = True  # a failure of on_end must be heard
     ignore_llm = ignore_chat_model = ignore_retriever = ignore_custom_event = True

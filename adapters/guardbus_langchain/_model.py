@@ -34,6 +34,7 @@ class GuardedModelCall:
         self._relay = TokenRelay(run, callbacks) if callbacks.handlers else None
         self._release = self._relay.release if self._relay else None
         self._fresh: Reply | None = None
+        self._raw: ModelResult | None = None
 
     async def run(self, request: ModelRequest[Any]) -> ExtendedModelResponse[Any]:
         run, stored = self._run, request.state["messages"]
@@ -66,7 +67,7 @@ class GuardedModelCall:
         if result.error is not None:
             raise result.error
         run.asked_model = True  # an around hook may have answered in its place
-        reply = write_reply(run.turn, result)
+        reply = result.source if result is self._raw else write_reply(run.turn, result)
         if result.source is not self._fresh:
             reply = _as_new(reply)
         if self._relay:
@@ -89,7 +90,8 @@ class GuardedModelCall:
                 self._fresh = Reply(await self._handler(request))
         except Unparsed as error:
             self._fresh = Reply(ModelResponse([error.ai_message]), error)
-        return read_reply(call, self._fresh, usage_of(self._fresh.message, request, streamed))
+        self._raw = read_reply(call, self._fresh, usage_of(self._fresh.message, request, streamed))
+        return self._raw
 
     async def _refusals(self, result: ModelResult) -> list[BaseMessage]:
         """Answer at once the calls that are refused already.

@@ -48,6 +48,7 @@ class GuardedToolCall:
         self._events = ToolEvents(callbacks, request, held=bool(run.turn.guards_on(*_JUDGING)))
         self._codec = ResultCodec(request.tool_call["id"] or "", _messages_of(request.state))
         self._returned: Returned = None  # by the last attempt
+        self._raw: ToolResult | None = None
         raw, metadata = request.tool_call, request.tool and request.tool.metadata
         delegates = bool(metadata and metadata.get("delegates"))
         self._arguments = Arguments(raw["args"], _schema_of(request.tool))
@@ -96,7 +97,7 @@ class GuardedToolCall:
         self._returned, self._codec.answer = returned, None
         if isinstance(returned, ToolMessage) and not self._run.turn.reads_results:
             returned = text_only(returned)
-        result = self._codec.read_result(call, [returned])
+        result = self._raw = self._codec.read_result(call, [returned])
         if not self._failed():
             return result
         failure = ToolException(self._codec.answer.text)
@@ -117,7 +118,7 @@ class GuardedToolCall:
                 raise error  # as LangChain does, unless other middleware handles it
             result = replace(result, value=_FAILED.to_dict())  # the caller must hear the stop
         elif is_own and (error is not None) == self._failed():
-            if not turn.reads_results:
+            if not turn.reads_results or _is_unchanged(result, self._raw):
                 return self._returned
             try:
                 return turn.write_result([self._returned], result, self._codec)[0]
@@ -157,6 +158,11 @@ class GuardedToolCall:
             extras, references = checked.extras[:count], checked.extras[count:]
             return replace(result, value=value, extras=extras, references=references)
         return ToolResult(result.call, WITHHELD.to_dict(), run.turn.stop)
+
+
+def _is_unchanged(result: ToolResult, raw: ToolResult | None) -> bool:
+    fields = ("value", "extras", "references")
+    return all(getattr(result, name) is getattr(raw, name, None) for name in fields)
 
 
 def _schema_of(tool: BaseTool | None) -> Any:
