@@ -3,7 +3,7 @@
 from guardbus.adapter import require_framework
 
 require_framework("langchain", "1.4", extra="langchain", module="langchain")
-require_framework("langgraph", "1.2.11", extra="langchain", module="langgraph")
+require_framework("langgraph", "1.2.16", extra="langchain", module="langgraph")
 
 from ._answers import answer  # noqa: E402
 from ._denial import denial  # noqa: E402

@@ -7,7 +7,19 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy
 
-from guardbus import Ask, Bus, ConfigError, Denied, Deny, Guard, GuardFailed, Input, ToolCall, guard
+from guardbus import (
+    ApprovalQueue,
+    Ask,
+    Bus,
+    ConfigError,
+    Denied,
+    Deny,
+    Guard,
+    GuardFailed,
+    Input,
+    ToolCall,
+    guard,
+)
 from guardbus_contract.support import Tools, crashes, hooked
 from guardbus_guards import SpendCap, Tokens, ToolCalls
 from guardbus_langchain import answer, denial, middleware
@@ -147,6 +159,23 @@ async def test_a_halt_in_a_tool_node_is_raised():
 def test_a_tool_node_refuses_a_guard_that_needs_more(needy):
     with pytest.raises(ConfigError, match=type(needy).__name__):
         middleware(Bus([needy])).tool_node([lookup])
+
+
+async def test_a_tool_node_enforces_the_rest_of_a_guard_whose_other_hook_is_unchecked():
+    guarded = middleware(Bus([Redact("on_input", "after_tool")]), unchecked=["on_input"])
+    graph = graph_of(plan=plan, tools=guarded.tool_node([lookup]))
+    await run(graph, "hi")
+    assert texts(stored(graph))[2:] == ["[X]", "[X]"]
+
+
+async def test_a_tool_node_withdraws_a_queued_request():
+    bus = Bus([always_ask], approver=ApprovalQueue(), store=":memory:")
+    graph = graph_of(plan=plan, tools=middleware(bus).tool_node([lookup]))
+    await run(graph, "hi")
+    assert ("approval_pending" in stored(graph)[-1].text, await bus.approvals.pending()) == (
+        True,
+        [],
+    )
 
 
 async def test_a_tool_node_refuses_to_pause():

@@ -178,7 +178,7 @@ DRIVERS = [
         f"langchain{'-streamed' * streamed}",
         LangChainAgent,
         adapter="guardbus_langchain",
-        too_old={"langchain": "1.3.18", "langgraph": "1.2.10"},
+        too_old={"langchain": "1.3.18", "langgraph": "1.2.15"},
         streamed=streamed,
         shapes=shapes(streamed),
     )
