@@ -197,7 +197,8 @@ def pseudonyms(quick: bool) -> Iterator[dict]:
 async def stream(chunks: list[str]) -> list[str]:
     guard = PII()
     async with Bus([guard]).run() as run:
-        return list(map(guard.gate(run).feed, chunks))
+        feeds = map(guard.gate(run).feed, chunks)
+        return [text if isinstance(text, str) else await text for text in feeds]
 
 
 def gate(quick: bool) -> Iterator[dict]:

@@ -90,6 +90,7 @@ async def forget(
     for each in sessions:
         part, before = key_part(each), sum(counts.values())
         # These are stored formats of the built-in guards, so that any bus on the store can erase.
+        await _delete(store, await store.keys(f"pii/values/{part}/"))  # a large vault's later pages
         counts["vaults"] += await _delete(store, [f"pii/values/{part}"])
         counts["summaries"] += await _delete(store, await store.keys(f"summaries/{part}/"))
         counts["states"] += await _delete(store, await store.keys(f"state/{part}/"))

@@ -37,7 +37,8 @@ class RedactingGate:
         return self._take(text)
 
     async def _feed_in_thread(self, text: str) -> str:
-        released = await to_thread.run_sync(self._take, text)
+        # In a list, as trio refuses a coroutine for a thread's result.
+        [released] = await to_thread.run_sync(lambda: [self._take(text)])
         return released if isinstance(released, str) else await released
 
     def _take(self, text: str) -> str | Awaitable[str]:

@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import Any, TypeAlias
 
 from guardbus import Deny, Event, Flag, Rewrite, ToolCall, Verdict
-from guardbus_guards.pii import _edits, _unread
+from guardbus_guards.pii import _unread
 from guardbus_guards.pii._actions import BLOCKED, Actions
 from guardbus_guards.pii._finder import Field, Finder, Found
 from guardbus_guards.pii._vault import Vault
@@ -156,9 +156,9 @@ class Redactor:
         kinds: Counter[str] = Counter()
         for field in dict.fromkeys(fields):
             text = changed.get(field, field[1])
-            matches = [m for m in vault.recall(text) if self.actions.of(m[2]) == "pseudonymize"]
-            if edits := _edits.edits(text, matches):
+            recalled = await vault.recall(text)
+            if edits := [e for e in recalled if self.actions.of(e.kind) == "pseudonymize"]:
                 pseudonyms = await vault.pseudonyms(self.actions.to_pseudonymize(text, edits))
-                changed[field] = self.actions.apply(text, edits, pseudonyms)
+                changed[field] = await self.actions.apply_gently(text, edits, pseudonyms)
                 kinds.update(edit.kind for edit in edits)
         return kinds

@@ -16,9 +16,12 @@ from itertools import count, islice
 from typing import Any
 from urllib.parse import quote
 
+from anyio import to_thread
 from anyio.lowlevel import checkpoint
 
 from guardbus import ConfigError, Store
+from guardbus_guards.pii._edits import Edit, edits
+from guardbus_guards.pii._scanner import INLINE
 from guardbus_guards.pii._spans import Match, merge
 from guardbus_guards.pii._values import canonical, decoded
 
@@ -26,11 +29,13 @@ PLACEHOLDER = re.compile(r"\[([A-Za-z_][A-Za-z0-9_]{0,39})_[0-9]{1,12}\]")
 LONGEST_PLACEHOLDER = 55
 MAX_VALUES = 10_000
 _VERSION = 1
-_BATCH = 500  # values that are named before other runs get a turn
+_BATCH = 200  # values that are named before other runs get a turn
 _FULL = 128  # values on a page. One addition may overfill it.
 _COUNTS_OUTLIVE = 365 * 24 * 3600.0
 _FOUND_ANYWHERE = ("EMAIL", "IBAN")  # these need no cue word
 _RECALLED = 200
+_FREE_START = re.compile(r"(?<![A-Za-z0-9\\])|(?<=\\[nrt])")
+_FREE_END = re.compile(r"(?![A-Za-z0-9]|_[0-9]+\])")
 
 
 def _content(stored: Any, name: str) -> dict[str, Any]:
@@ -88,9 +93,9 @@ class Vault:
         named: dict[tuple[str, str], str] = {}
         rest = iter(found)
         while batch := list(islice(rest, _BATCH)):
-            named |= await self._named(batch)
             if len(batch) == _BATCH:
                 await checkpoint()
+            named |= await self._named(batch)
         return named
 
     async def _named(self, found: list[tuple[str, str]]) -> dict[tuple[str, str], str]:
@@ -106,17 +111,13 @@ class Vault:
         known = self._placeholders
         return {key: known[identity] for key, identity in identities.items() if identity in known}
 
-    def recall(self, text: str) -> list[Match]:
+    async def recall(self, text: str) -> list[Edit]:
         """Recent values that stand in `text` again, where no cue word may give them away."""
-        return merge(
-            [
-                (*found.span(), kind)
-                for value, kind in self._recent.items()
-                if value in text
-                for found in re.finditer(_standing_alone(value), text)
-            ],
-            {},
-        )
+        if not self._recent:
+            return []
+        if len(text) <= INLINE:
+            return _recalled(text, self._recent)
+        return await to_thread.run_sync(_recalled, text, {**self._recent}, abandon_on_cancel=True)
 
     async def _add(self, new: Mapping[tuple[str, str], str]) -> None:
         wanted = Counter(kind for kind, _ in new)
@@ -173,5 +174,14 @@ class Vault:
                 del self._recent[next(iter(self._recent))]
 
 
-def _standing_alone(value: str) -> str:
-    return rf"(?:(?<![A-Za-z0-9\\])|(?<=\\[nrt])){re.escape(value)}(?![A-Za-z0-9]|_[0-9]+\])"
+def _recalled(text: str, kinds: Mapping[str, str]) -> list[Edit]:
+    found: list[Match] = []
+    for value, kind in kinds.items():
+        start = text.find(value)
+        while start >= 0:
+            end = start + len(value)
+            stands_alone = _FREE_START.match(text, start) and _FREE_END.match(text, end)
+            if stands_alone:
+                found.append((start, end, kind))
+            start = text.find(value, end if stands_alone else start + 1)
+    return edits(text, merge(found, {}))

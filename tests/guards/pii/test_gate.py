@@ -82,6 +82,13 @@ async def test_a_stream_flows_again_after_a_long_stretch_with_no_break():
     assert len("".join(released)) > 9_900
 
 
+@pytest.mark.parametrize("action", ["redact", "pseudonymize"])
+async def test_a_long_chunk_with_many_values_is_released_like_short_ones(action):
+    text = "".join(f"Ask u{number}@example.org now. " for number in range(600))
+    released, final = await streamed(bus_of(PII(action=action)), [text, "Done"])
+    assert (released[0] + "Done", final.count("[EMAIL")) == (final, 600)
+
+
 async def test_a_reply_is_not_redacted_twice():
     guard = PII(patterns={"SHOUT": r"EMAIL"})
     assert (await streamed(bus_of(guard), [f"{EMAIL} ", "is it"]))[1] == "[EMAIL] is it"

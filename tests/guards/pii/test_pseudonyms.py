@@ -95,6 +95,34 @@ async def test_a_forgotten_conversation_leaves_no_value_and_reuses_no_placeholde
     assert await given_to(bus, "send", "[EMAIL_1]", session="s2") == "kept@example.org"
 
 
+async def crowded(bus, count=450):
+    """Fills several pages of the vault, a few values at a time."""
+    for first in range(0, count, 50):
+        await said(bus, " ".join(f"u{number}@x.org" for number in range(first, first + 50)))
+
+
+async def test_each_of_many_values_keeps_its_placeholder_after_a_restart(tmp_path):
+    async with bus_with(tmp_path / "bus.db") as bus:
+        await crowded(bus)
+    async with bus_with(tmp_path / "bus.db") as bus:
+        assert await said(bus, "u0@x.org u449@x.org a@x.org") == "[EMAIL_1] [EMAIL_450] [EMAIL_451]"
+        assert await given_to(bus, "send", "[EMAIL_200] [EMAIL_451]") == "u199@x.org a@x.org"
+
+
+@pytest.mark.parametrize("by", ["guard", "bus"])
+async def test_forgetting_leaves_none_of_many_values(by):
+    bus = bus_with()
+    await crowded(bus)
+    await (bus.guards[0].forget(bus, "s") if by == "guard" else bus.forget(session="s"))
+    assert "@x.org" not in repr(await stored(bus))
+
+
+async def test_a_known_value_is_hidden_in_a_long_text_too():
+    bus, filler = bus_with(), "and so on " * 2000
+    await said(bus, "phone 4155550132")
+    assert await said(bus, f"{filler}4155550132 x4155550132") == f"{filler}[PHONE_1] x4155550132"
+
+
 async def test_values_expire():
     bus = bus_with(ttl=0.05)
     await said(bus, EMAIL)

@@ -26,11 +26,9 @@ ANCHOR = re.compile(rb"[0-9@:=!#$%^&*+~-]|[^ \n]{16}|[a-z][A-Z]|\?\w")
 def find(view: View, kinds: Set[str]) -> list[Match]:
     """Matches in the view's offsets, unsorted, and possibly overlapping."""
     found = digits.find(view)
-    colons = anchors.colons(view.data)
-    for colon in colons:
-        if colon.lastindex:
-            found += ips.find_v6(view.data, max(colon.start() - 5, 0))
-            break
+    colons, in_addresses = anchors.colons(view.data)
+    if in_addresses:
+        found += ips.find_v6(view.data, max(in_addresses[0] - 5, 0))
     passwords = []
     if "SECRET" in kinds:
         passwords = secrets.find_in_urls(view.data)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from itertools import chain, count
 
 _SPARSE = 300  # characters between two hops, from which hopping is faster than a search
@@ -37,19 +38,22 @@ _COLON = re.compile(
 )
 
 
-def colons(data: bytes) -> list[re.Match[bytes]]:
-    """Those that may follow a secret's label, and, with a group, those of IPv6 addresses."""
-    return matches(_COLON, data, b":")
+def colons(data: bytes) -> tuple[list[int], list[int]]:
+    """Those that may follow a secret's label, and those that may be in an IPv6 address."""
+    found: tuple[list[int], list[int]] = [], []
+    for colon in matches(_COLON, data, b":"):
+        found[bool(colon.lastindex)].append(colon.start())
+    return found
 
 
-def matches(pattern: re.Pattern[bytes], data: bytes, mark: bytes) -> list[re.Match[bytes]]:
+def matches(pattern: re.Pattern[bytes], data: bytes, mark: bytes) -> Iterable[re.Match[bytes]]:
     """For a pattern that starts at the last byte of `mark`, which has one or two.
 
     Finding one byte is 20 times as fast as a search, so it hops for as long as that byte is rare.
     """
     sign = mark[-1]
     if len(data) < _SHORT:
-        return list(pattern.finditer(data)) if sign in data else []
+        return pattern.finditer(data) if sign in data else ()
     found, at, find, before = [], -1, data.find, mark[0] if len(mark) > 1 else None
     for pace in chain(_HEAD_START, count(0, _SPARSE)):
         if (at := find(sign, at + 1)) < pace:
@@ -57,4 +61,4 @@ def matches(pattern: re.Pattern[bytes], data: bytes, mark: bytes) -> list[re.Mat
         if (data[at - 1] == before or before is None) and (match := pattern.match(data, at)):
             found.append(match)
             at = match.end() - 1
-    return [*found, *pattern.finditer(data, at)] if at >= 0 else found
+    return chain(found, pattern.finditer(data, at)) if at >= 0 else found

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from string import ascii_letters, digits
 from typing import Literal, TypeAlias
 
@@ -186,19 +187,16 @@ class Field:
 
 def password_ends(data: bytes) -> list[int]:
     """Where each name with the word "password" ends. It needs no sign after it."""
-    words = [*_PASSWORD.finditer(data), *anchors.matches(_IN_CAPITALS, data, b"SW")]
-    return list(map(re.Match.end, words)) if words else []
+    words = chain(_PASSWORD.finditer(data), anchors.matches(_IN_CAPITALS, data, b"SW"))
+    return list(map(re.Match.end, words))
 
 
-def name_ends(data: bytes, colons: list[re.Match[bytes]]) -> list[int]:
+def name_ends(data: bytes, colons: list[int]) -> list[int]:
     """Where any other name that labels a secret may end."""
-    signs = [colon for colon in colons if not colon.lastindex] if colons else []
-    if _EQUALS_SIGN in data:
-        signs += _EQUALS.finditer(data)
-    names = anchors.matches(_TAG, data, b"<") + anchors.matches(_IDENTIFIED_BY, data, b"BY")
+    equals = map(re.Match.start, _EQUALS.finditer(data)) if _EQUALS_SIGN in data else ()
+    names = chain(anchors.matches(_TAG, data, b"<"), anchors.matches(_IDENTIFIED_BY, data, b"BY"))
     ends = list(map(re.Match.end, names))
-    for sign in signs:
-        at = sign.start()
+    for at in (*colons, *equals):
         if data[at - 6 : at] == b" value":  # the name is data, on the line before
             ends += map(re.Match.end, _BEFORE_VALUE.finditer(data, max(at - 64, 0), at))
         elif data[at - 1] in _AFTER_NAME:

@@ -36,7 +36,7 @@ _VERSIONED = re.compile(rb"(?<=[\w\]][=~<>]=)|(?<=[a-z]/)|(?<=\.so\.)")
 # A match starts at the address's first colon. Routed addresses start with a group of four, which
 # slices such as [1::2] and names such as Face::add lack.
 _V6 = re.compile(
-    rb""": (?=[0-9a-fA-F:]) (?=:|[0-9a-fA-F:]{6}|H{1,4}::) (?:
+    rb""": (?=[0-9a-fA-F:]) (?!::) (?=:|[0-9a-fA-F:]{6}|H{1,4}::) (?:
         (?<=H:) (?!(?:H{2}:){4})
         (?:H{1,4}:){5} (?:V4|H{1,4}:H{1,4})
       | (?: (?<=H{4}:) (?<![a-fA-F]{4}:) (?<![\w\]]\[\d{4}:) (?!(?<=[014-9]\d{3}:):\d*+(?![\w:]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from guardbus_guards.pii._rules import (
     anchors,
@@ -112,9 +113,10 @@ def _cell(data: bytes, start: int, sort: str) -> Field:
     return field
 
 
-def _fields(view: View, ends: list[int]) -> list[Field]:
-    found = list(fields.at(view, sorted(set(ends)))) if ends else []
-    return found + commands.find(view)
+def _fields(view: View, ends: list[int]) -> Iterable[Field]:
+    """They come one by one: thousands that are kept make the garbage collector stop the process."""
+    flagged = commands.find(view)
+    return chain(fields.at(view, sorted(set(ends))), flagged) if ends else flagged
 
 
 def _fields_at(view: View, start: int, end: int) -> list[Field]:
@@ -131,14 +133,20 @@ def _fields_at(view: View, start: int, end: int) -> list[Field]:
     return []
 
 
-def find(view: View, colons: list[re.Match[bytes]]) -> tuple[list[Match], set[int]]:
+def find(view: View, colons: list[int]) -> tuple[list[Match], set[int]]:
     """The secrets, and where each value starts that was judged."""
     data = view.data
     passwords = fields.password_ends(data)
     found = _fields(view, passwords + fields.name_ends(data, colons))
     if passwords or view.follows(b"password"):
-        found += [_cell(data, at, PASSWORD) for at in view.tables().cells(b"password", "password")]
-    return (_secrets(data, found), {field.start for field in found}) if found else ([], set())
+        cells = view.tables().cells(b"password", "password")
+        found = chain(found, (_cell(data, at, PASSWORD) for at in cells))
+    secrets, judged = [], set()
+    for field in found:
+        judged.add(field.start)
+        if _is_secret(data, field):
+            secrets.append((field.start, field.end, "SECRET"))
+    return secrets, judged
 
 
 def find_at(view: View, start: int, end: int, *, is_judged: bool) -> list[Match]:
@@ -160,8 +168,8 @@ def find_at(view: View, start: int, end: int, *, is_judged: bool) -> list[Match]
 
 def unbroken(view: View, tokens: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int, int]]:
     data = view.data
-    found = _fields(view, fields.password_ends(data) + fields.name_ends(data, anchors.colons(data)))
-    for field in found + [field for token in tokens for field in _fields_at(view, *token)]:
+    ends = fields.password_ends(data) + fields.name_ends(data, anchors.colons(data)[0])
+    for field in chain(_fields(view, ends), *[_fields_at(view, *token) for token in tokens]):
         is_word = field.read == field.end and data[field.start : field.end].isalpha()
         if not (is_word and field.form == "loose"):  # prose goes on flowing
             yield field.start, field.read, fields.LOOKAHEAD

@@ -101,7 +101,7 @@ def _keys_in(view: View, start: int, end: int, judged: Set[int]) -> list[Match]:
 
 def _private_keys(data: bytes) -> Iterator[tuple[int, int, int]]:
     """Each key's start and end, and how far the text was read to find that end."""
-    if not anchors.matches(_PEM_WORD, data, b"IV"):  # faster than the header
+    if not any(anchors.matches(_PEM_WORD, data, b"IV")):  # faster than the header
         return
     for header in _PEM_HEADER.finditer(data):
         dashes = data.find(b"-----", header.end())
