@@ -4,6 +4,7 @@ Times are process CPU time, the best of several rounds. Accuracy needs labelled 
 `../shared/pii`, and is skipped without them.
 """
 
+import gc
 import json
 import sys
 import time
@@ -157,6 +158,7 @@ def stalls(quick: bool) -> Iterator[dict]:
     ordinary = {"prose": pii_texts.prose(), "json": pii_texts.table(), "dense": pii_texts.dense()}
     cases = ["varied short addresses"] if quick else pii_texts.HOSTILE
     texts = ordinary | {case: pii_texts.HOSTILE[case](99_000) for case in cases}
+    gc.freeze()  # or a full collection takes as long as all that this process has imported
     for how in ("redact", "hash", "pseudonymize", "one chunk"):
         longest = 0.0
         for text, size in product(texts.values(), (INLINE - 100, 99_000)):
@@ -166,6 +168,7 @@ def stalls(quick: bool) -> Iterator[dict]:
                 best = min(best, again)
             longest = max(longest, best)
         yield row("stall", how, "ms", longest * 1e3, most=STALL_TARGET)
+    gc.unfreeze()
 
 
 async def pseudonymous_reply(count: int, revealed: bool) -> None:

@@ -344,6 +344,12 @@ print("%40s%64x" % pair)
 ('pkey', N11evp_pkey_st4DOLLAR_12E),
 [entityKey]: usedRepositoryInPkgJson,
 UNRESERVED_PAT = r"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
+FIELD = "password"¶¶def check():
+self.password = password¶value = other
+def check(password, value="plain old words", content="hello"):
+x = cond ? password : other2value;
+sed -i 's/password=.*/password=$NEW/' file
+password: 'Optional[str]' = None
 R&D; AT&T; a&b;
 total=100+200+3000
 """)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from itertools import chain, count
+from collections.abc import Container, Iterable
+from itertools import chain, count, product
+from string import ascii_lowercase
 
 _SPARSE = 300  # characters between two hops, from which hopping is faster than a search
 _HEAD_START = (0,) * 8  # hops that need not be so long
@@ -38,18 +39,27 @@ _COLON = re.compile(
 )
 
 
+# The commonest in prose: after a word that names no secret, and before white space.
+_PAIRS = {*map(bytes, product(ascii_lowercase.encode(), repeat=2))}
+_PAIRS -= {ending[-2:] for ending in (*_ENDINGS, b"value")}
+_IN_PROSE = frozenset(pair + rest for pair in _PAIRS for rest in (b": ", b":\n"))
+
+
 def colons(data: bytes) -> tuple[list[int], list[int]]:
     """Those that may follow a secret's label, and those that may be in an IPv6 address."""
     found: tuple[list[int], list[int]] = [], []
-    for colon in matches(_COLON, data, b":"):
+    for colon in matches(_COLON, data, b":", _IN_PROSE):
         found[bool(colon.lastindex)].append(colon.start())
     return found
 
 
-def matches(pattern: re.Pattern[bytes], data: bytes, mark: bytes) -> Iterable[re.Match[bytes]]:
+def matches(
+    pattern: re.Pattern[bytes], data: bytes, mark: bytes, unless: Container[bytes] = ()
+) -> Iterable[re.Match[bytes]]:
     """For a pattern that starts at the last byte of `mark`, which has one or two.
 
     Finding one byte is 20 times as fast as a search, so it hops for as long as that byte is rare.
+    `unless` holds surroundings, two bytes before it and one after, in which nothing can match.
     """
     sign = mark[-1]
     if len(data) < _SHORT:
@@ -58,7 +68,9 @@ def matches(pattern: re.Pattern[bytes], data: bytes, mark: bytes) -> Iterable[re
     for pace in chain(_HEAD_START, count(0, _SPARSE)):
         if (at := find(sign, at + 1)) < pace:
             break
-        if (data[at - 1] == before or before is None) and (match := pattern.match(data, at)):
+        if (before and data[at - 1] != before) or data[at - 2 : at + 2] in unless:
+            continue
+        if match := pattern.match(data, at):
             found.append(match)
             at = match.end() - 1
     return chain(found, pattern.finditer(data, at)) if at >= 0 else found

@@ -36,7 +36,7 @@ _IDENTIFIED_BY = re.compile(rb"Y(?<=FIED BY|word BY)")
 _PASSWORD = re.compile(rb"wor(?<=sswor)[dt]\w{0,24}+")
 _IN_CAPITALS = re.compile(rb"W(?<=PASSW)(?:OR)?D\w{0,24}+")
 _BEFORE_VALUE = re.compile(rb"""[A-Za-z](?=["']?,?\s++value\Z)""")
-_EQUALS_SIGN, _SPACE = b"= "
+_EQUALS_SIGN, _SPACE, _W = b"= w"
 _LETTERS = ascii_letters.encode()
 _NAME_CHARACTERS = f"{ascii_letters}{digits}_.-".encode()
 _AFTER_NAME = b" \t\"'`*?[]"
@@ -109,6 +109,7 @@ _FIRST_OF_TWO = re.compile(rb"""[^"'\n]{0,24}+["'], ?["']""")  # user, password 
 _NEXT_FIELD = re.compile(rb"[&;] ?[\w ]{1,24}+=| [\w.-]{1,24}+=| -")
 _AFTER_FIELD = re.compile(rb"(?:[\n?&;]|=[^\s,]*+ |; )\Z")
 _NAMING_ATTRIBUTE = re.compile(rb"""(?i)(?:name|key)=["']\Z""")
+_AS_DATA = re.compile(rb"""(?i)(?:name|key)(?:["']?: ?|=)["']?\Z""")
 _CLOSING_TAG = re.compile(rb"</(?:\w++:)?\Z")
 _SETTER = re.compile(rb"(?i)(?:.*\.)?(?:set|with)\w+|.*\.(?:password|api_?key|client_?secret)")
 _OPENS_PAIR = (b"(", b"[", b"{", b"(b", b'("', b"('")
@@ -187,7 +188,9 @@ class Field:
 
 def password_ends(data: bytes) -> list[int]:
     """Where each name with the word "password" ends. It needs no sign after it."""
-    words = chain(_PASSWORD.finditer(data), anchors.matches(_IN_CAPITALS, data, b"SW"))
+    words = chain(
+        _PASSWORD.finditer(data) if _W in data else (), anchors.matches(_IN_CAPITALS, data, b"SW")
+    )
     return list(map(re.Match.end, words))
 
 
@@ -238,6 +241,20 @@ def _in_element(data: bytes, link: re.Match[bytes], field: Field, name_start: in
     return field
 
 
+def _is_data(data: bytes, name_start: int) -> bool:
+    """Whether a name is itself a value, as in `name: DB_PASSWORD`."""
+    return bool(_AS_DATA.search(data, max(name_start - 16, 0), name_start))
+
+
+def _is_sure(data: bytes, link: re.Match[bytes], name: bytes) -> bool:
+    """Whether the string after this link is surely the name's value."""
+    if link["pair"]:  # unlike f(password, value="a")
+        return link[0].startswith((b'"', b"'", b":")) or _is_data(data, link.start() - len(name))
+    if link["setter"]:
+        return bool(_SETTER.fullmatch(name))
+    return name.isascii() and not (link["argument"] or link["doubt"])
+
+
 def _quoted(view: View, link: re.Match[bytes], field: Field, name_start: int) -> Field | None:
     data, quote = view.data, link.start("quote")
     if link["argument"] and not data.endswith(_OPENS_PAIR, 0, max(name_start - 1, 0)):
@@ -248,10 +265,8 @@ def _quoted(view: View, link: re.Match[bytes], field: Field, name_start: int) ->
         quote = first.end() - 1
     if not field.take_quoted(view, quote):
         field.take_bare(data)
-    elif not (link["argument"] or link["doubt"]) and field.name.isascii():
-        field.form = (
-            "loose" if link["setter"] and not _SETTER.fullmatch(field.name) else "delimited"
-        )
+    elif _is_sure(data, link, field.name):
+        field.form = "delimited"
     return field
 
 
@@ -269,11 +284,13 @@ def _unquoted(data: bytes, link: re.Match[bytes], field: Field, name_start: int)
     sign = field.sign
     if sign == b" :" or (sign == b":" == data[name_start - 1 : name_start]):  # a symbol, or an ARN
         return None
+    if sign == b" : " and data.endswith(b"? ", 0, name_start):  # a choice between two values
+        return None
     field.take_bare(data)
     if link["doubt"] or not field.name.isascii():
         return field
     if not sign:
-        if link["pair"] or data.endswith(_EXPORTS, 0, name_start):
+        if (link["pair"] and _is_data(data, name_start)) or data.endswith(_EXPORTS, 0, name_start):
             field.form = "setting"
     elif link["block"] or sign == b":-":
         field.form = "setting"

@@ -24,6 +24,7 @@ _STAND_IN = re.compile(
     | <[\w ./|-]*+>? | <\w++\ .*>                                               # placeholders
     | \[(?:[A-Z][\w:]*+|[a-z_ -]++)\]? | \([a-z ]++\)?
     | (?:required|nullable|sometimes)\|.* | \*[a-z_-]++ | (?:String|ID)!         # rules and aliases
+    | \.[*+]\W.* | Optional\[.* | [a-z]++\ \|\ None                                # patterns, types
     | ENC[(\[].* | ![A-Za-z]++                                                    # encrypted
     | \*++.{0,4} | x++ | X++ | [\W_]++                                            # masks
     """,

@@ -25,7 +25,7 @@ _ODD_TURN = re.compile(
 _NUMBERED = b"sha aes hs es rs rsa argon pbkdf oauth utf int uint crc".split()
 _SHORT = (b"s3", b"ec2", rb"v\d\d?", b"2fa", b"i18n")
 _TERMS = rb"""base(?:16|32|58|64|85) | b(?:16|32|58|64|85|2[ab]) | a(?:85|2[ab]|ws4|uth0)
-    | md5 | x509 | ed25519 | k8s | %s | %s""" % (
+    | md5 | x509 | ed25519 | x25519 | k8s | %s | %s""" % (
     b"|".join(b"%s[_-]?\\d+" % term for term in _NUMBERED),
     b"|".join(b"%c(?<![a-z0-9].)%s(?![a-z0-9])" % (term[0], term[1:]) for term in _SHORT),
 )
