@@ -171,12 +171,17 @@ def test_an_update_that_may_not_wait_writes_nothing_to_a_locked_file(path):
     assert store.update_nowait("k", increment) == 2
 
 
-def test_a_read_writes_nothing_to_the_log(path):
+@pytest.mark.parametrize("value", [{"a": 1}, "long " * 999], ids=["short", "long"])
+def test_a_read_writes_nothing_to_the_log(path, value):
     store = open_store(path)
-    store.update_nowait("k", put({"a": 1}))
+    for each in (0, value):
+        store.update_nowait("k", put(each))
     log = path.with_name(f"{path.name}-wal")
     before = log.read_bytes()
-    assert store.update_nowait("k", read) == {"a": 1}
+    assert store.update_nowait("k", read) == value
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert store.update_nowait("k", read) == value
     assert log.read_bytes() == before
 
 
