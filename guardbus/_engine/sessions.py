@@ -7,7 +7,8 @@ the session has had. `sessions/<name>=<value>/<id>` lists it under each of them.
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -24,6 +25,10 @@ _VERSION = 1
 _DAY = 24 * 3600
 _OUTLIVES = 365 * _DAY  # the session's state, since a vault or a request may last longer
 _PATIENCE = 2  # seconds
+_TICKS = 4
+
+# By the id of a store, how often it has answered `note_tags`.
+_answers: Counter[int] = Counter()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,6 +59,22 @@ async def note_tags(config: Config, store: Store, session: str, tags: Mapping[st
         pairs = {*map(tuple, _pairs(stored)), *tags.items()}
         return {"version": _VERSION, "tags": sorted(map(list, pairs)), "until": due}
 
+    async def update(key: str, change: Callable[[Any], Any], ttl: float | None = None) -> Any:
+        value = await store.update(key, change, ttl=ttl)
+        _answers[id(store)] += 1
+        return value
+
+    async def make_listed() -> None:
+        if is_listed(stored := await update(key, _unchanged)):
+            return
+        # The entries come first: a session that counts as listed must be found.
+        ttl = None if lasts is None else lasts + _OUTLIVES
+        if ttl is None and stored is not None and stored["until"] is not None:
+            ttl = 100 * _OUTLIVES  # a store cannot take an expiry back
+        for name, value in add(stored)["tags"]:
+            await update(_listing(name, value) + key_part(session), lambda _: 1, ttl)
+        await update(key, add, ttl)
+
     try:
         nowait = getattr(type(store), "update_nowait", None)
         try:
@@ -61,16 +82,7 @@ async def note_tags(config: Config, store: Store, session: str, tags: Mapping[st
                 return
         except anyio.WouldBlock:
             pass
-        with anyio.fail_after(_PATIENCE):
-            if is_listed(stored := await store.update(key, _unchanged)):
-                return
-            # The entries come first: a session that counts as listed must be found.
-            ttl = None if lasts is None else lasts + _OUTLIVES
-            if ttl is None and stored is not None and stored["until"] is not None:
-                ttl = 100 * _OUTLIVES  # a store cannot take an expiry back
-            for name, value in add(stored)["tags"]:
-                await store.update(_listing(name, value) + key_part(session), lambda _: 1, ttl=ttl)
-            await store.update(key, add, ttl=ttl)
+        await _unless_silent(store, make_listed)
     except Exception as error:
         import logging
 
@@ -78,6 +90,30 @@ async def note_tags(config: Config, store: Store, session: str, tags: Mapping[st
             "The store raised %s, so bus.forget(tags=) misses this session until its next run.",
             type(error).__name__,
         )
+
+
+async def _unless_silent(store: Store, work: Callable[[], Awaitable[None]]) -> None:
+    """Raises `TimeoutError` if `store` answers no run for a while. A burst is no outage."""
+
+    async def watch() -> None:
+        quiet = 0  # in ticks, so that a stall of the event loop is one at most
+        while quiet < _TICKS:
+            seen = _answers[id(store)]
+            await anyio.sleep(_PATIENCE / _TICKS)
+            quiet = quiet + 1 if _answers[id(store)] == seen else 0
+        tasks.cancel_scope.cancel()
+
+    error: Exception | None = TimeoutError()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(watch)
+        try:
+            await work()
+            error = None
+        except Exception as raised:  # the task group would wrap it
+            error = raised
+        tasks.cancel_scope.cancel()
+    if error is not None:
+        raise error
 
 
 async def forget(

@@ -44,6 +44,12 @@ def key_part(text: str) -> str:
     return quote(text, safe="", errors="surrogatepass")
 
 
+def kind_of(key: str) -> str:
+    """The first step of `key` within its namespace, such as "session" or "spend"."""
+    steps = key.split("/", 3)
+    return steps[2] if steps[0] == "namespace" and len(steps) > 2 else steps[0]
+
+
 class PrefixedStore:
     """The keys of `store` that start with `prefix`, as a store of their own."""
 

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 
+import anyio
 import pytest
 
 from guardbus import ApprovalQueue, Ask, Bus, ConfigError, Input, Message, ModelCall, ToolCall
@@ -146,3 +147,29 @@ async def test_one_customer_is_listed_and_forgotten_without_reading_the_rest_of_
     assert len(await bus.approvals.pending(tags=whose)) == 1
     assert (await bus.forget(tags=whose)).requests == 1
     assert [key for key in Watched.touched if other.id in key] == []
+
+
+@pytest.mark.parametrize(("seconds", "found"), [(0.01, 20), (999, 0)], ids=["busy", "silent"])
+async def test_a_run_waits_to_be_listed_while_the_store_answers(
+    monkeypatch, caplog, seconds, found
+):
+    class OneAtATime:
+        inner, turn = open_store(":memory:"), anyio.Lock()
+        keys = inner.keys
+
+        async def update(self, key, change, *, ttl=None):
+            async with self.turn:
+                await anyio.sleep(seconds)
+            return await self.inner.update(key, change, ttl=ttl)
+
+    async def start(session):
+        async with bus.run(session=session, tags={"customer": "c"}):
+            pass
+
+    monkeypatch.setattr("guardbus._engine.sessions._PATIENCE", 0.2)
+    bus = Bus([hooked(on_input=allows)], store=OneAtATime())
+    async with anyio.create_task_group() as tasks:
+        for n in range(20):
+            tasks.start_soon(start, str(n))
+    gone = await Bus(bus.guards, store=OneAtATime.inner).forget(tags={"customer": "c"})
+    assert (len(gone.sessions), len(caplog.records)) == (found, 20 - found)

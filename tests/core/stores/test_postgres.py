@@ -200,3 +200,19 @@ async def test_a_server_whose_default_is_serializable_fails_no_update(url):
         for _ in range(4):
             tasks.start_soon(count, open_store(strict))
     assert await open_store(url).update("k", read) == 160
+
+
+@pytest.mark.parametrize("within", ["", "namespace/acme/"])
+async def test_a_crowd_of_one_kind_of_key_does_not_hold_up_another(url, monkeypatch, within):
+    def note(key):
+        return store.update(within + key, lambda _: order.append(key))
+
+    monkeypatch.setattr("guardbus.stores._postgres_pool._SIZE", 1)
+    store, order = open_store(url), []
+    async with anyio.create_task_group() as tasks:
+        for n in range(100):
+            tasks.start_soon(note, f"session/{n}")
+        await anyio.lowlevel.checkpoint()
+        await anyio.lowlevel.checkpoint()
+        await note("spend/all")
+    assert order.index("spend/all") < 10
