@@ -6,7 +6,9 @@ Times are process CPU time, the best of several rounds. Accuracy needs labelled 
 
 import gc
 import json
+import re
 import sys
+import sysconfig
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
@@ -31,6 +33,7 @@ SPEED_TARGETS = {
 }
 GROWTH_TARGET = 12  # for ten times the input
 STALL_TARGET = 15  # milliseconds
+STRING_OR_COMMENT = re.compile(r"""#[^\n]*|("{3}|'{3}|"|')(?:\\.|[^\\])*?\1""", re.DOTALL)
 
 
 def row(topic: str, case: str, unit: str, value: float, *, least=None, most=None) -> dict:
@@ -84,6 +87,24 @@ def accuracy(detectors: dict[str, Detect]) -> Iterator[dict]:
         alarms = sum(any(s[2] in SCORED for s in detect(each["text"])) for each in look_alikes)
         rate = 100 * alarms / len(look_alikes)
         yield row("accuracy", name, "false alarms per 100", rate, most=1 if ours else None)
+
+
+def standard_library(find: Detect, quick: bool) -> Iterator[dict]:
+    """Real code. A value that is found outside its strings and comments would damage it."""
+    root = Path(sysconfig.get_path("stdlib"))
+    lines = changed = damaged = 0
+    for path in root.glob("smtp*.py" if quick else "**/*.py"):
+        if "site-packages" in path.relative_to(root).parts:
+            continue
+        text = path.read_text(encoding="utf-8", errors="replace")
+        lines += text.count("\n")
+        spans = [(start, end) for start, end, _ in find(text)]
+        changed += len({text.rfind("\n", 0, start) for start, _ in spans})
+        quoted = [found.span() for found in STRING_OR_COMMENT.finditer(text)] if spans else []
+        damaged += sum(not any(a < start and end <= b for a, b in quoted) for start, end in spans)
+    yield row("library", "all", "lines", lines)
+    yield row("library", "changed", "lines", changed)
+    yield row("library", "outside strings and comments", "values", damaged, most=0)
 
 
 def speed(ours: Detect, peers: dict[str, Detect], quick: bool) -> Iterator[dict]:
@@ -235,6 +256,7 @@ def measure(quick: bool) -> list[dict]:
     find, peers = PII().find, pii_peers.installed()
     return [
         *accuracy({"guardbus": find} | ({} if quick else peers)),
+        *standard_library(find, quick),
         *speed(find, peers, quick),
         *worst_cases(find, quick),
         *crowded_events(quick),

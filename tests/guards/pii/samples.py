@@ -203,6 +203,7 @@ Use `password=§W` there.
 user,password,role¶ann,§W,admin¶bo,«hunter2»,none
 password: «OrangeSummer»¶port: 1
 password: «Blue_Heron_42»
+[a]¶  password=«swordfish»
 password: &pw §W
 password:¶  §W
 password: '«it''s-9x»'

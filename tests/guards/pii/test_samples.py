@@ -23,10 +23,12 @@ def test_exactly_the_marked_values_are_found(marked):
     assert [value for _, value in found(PII(), text)] == values
 
 
-def test_a_sample_is_found_alike_in_a_long_text():
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_sample_is_found_alike_in_a_long_text(newline):
     guard, filler = PII(), "and so on\n\n" * 500
     for text, _ in map(unmarked, ALL):
-        assert found(guard, f"{filler}{text}\n\n{filler}") == found(guard, text)
+        long = f"{filler}{text}\n\n{filler}".replace("\n", newline)
+        assert found(guard, long) == found(guard, text)
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])

@@ -50,7 +50,11 @@ def _is_bare_password(data: bytes, field: Field, value: bytes) -> bool:
         return bool(is_yaml) and is_words and value.find(b".") < 0
     if value[-1:].isdigit() or value.endswith(b"!"):
         return len(value) >= 6
-    is_setting = is_yaml or _IN_SECTION.search(data, max(field.start - 180, 0), field.start)
+    is_setting = (
+        is_yaml
+        or (field.sign == b"=" and _ENDS_LINE.match(data, field.end))
+        or _IN_SECTION.search(data, max(field.start - 180, 0), field.start)
+    )
     return len(value) >= 5 and bool(is_setting)
 
 

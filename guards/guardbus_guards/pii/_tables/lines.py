@@ -128,7 +128,7 @@ class AlignedRow(Row):
 
     def _cue_by_count(self, offset: int) -> str:
         """For cells that one space parts, however wide they are."""
-        *before, lead = self._text[self.start : offset].split(b" ")
+        *before, lead = self._text[self.start : offset].lstrip(b" ").split(b" ")
         is_cell = all(before) and not lead.strip(PADDING) and len(before) < len(self._cues)
         return self._cues[len(before)] if is_cell else ""
 

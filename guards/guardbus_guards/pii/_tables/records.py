@@ -108,7 +108,7 @@ _ASSIGNED_LIST = _compiled(
     (?: \ ?[=:]\ ?\[ | :(?=\r?\n\ {0,40}+-\ ) )"""
 )
 _COPY_HEADER = _compiled(rb"(\( (?:%(name)s,){1,40}+ %(name)s) \)\ FROM\ stdin;")  # of pg_dump
-_COPY_ROW = _compiled(rb"\n (?!\\\.) ([^\n]++)")
+_COPY_ROW = _compiled(rb"\r?\n (?!\\\.) ([^\n]++)")
 _COPY_CELL = _compiled(rb"(?<=[\t\n]) [(+]*+ ([^\t\n]*+)")
 
 LAYOUTS = (
