@@ -7,7 +7,12 @@ from contextlib import contextmanager
 from typing import cast
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, CallbackManager
-from langchain_core.runnables.config import ensure_config, var_child_runnable_config
+from langchain_core.runnables.config import RunnableConfig, var_child_runnable_config
+
+
+def node_config() -> RunnableConfig:
+    """The config of the node that is executing, to read only. `ensure_config` would copy it."""
+    return var_child_runnable_config.get() or {}
 
 
 class ProcessWideHandler(BaseCallbackHandler):
@@ -22,7 +27,7 @@ class NodeCallbacks:
     """
 
     def __init__(self) -> None:
-        self._config = ensure_config()
+        self._config = node_config()
         self.manager = cast(BaseCallbackManager, self._config.get("callbacks"))
         present = self.manager.handlers if isinstance(self.manager, BaseCallbackManager) else []
         ambient = _process_wide({*map(type, present)})

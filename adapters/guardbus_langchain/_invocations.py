@@ -16,13 +16,12 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
-from langchain_core.runnables import ensure_config
 from langchain_core.tracers.context import register_configure_hook
 
 from guardbus import ConfigError
 from guardbus.adapter import run_blocking
 
-from ._callbacks import ProcessWideHandler
+from ._callbacks import ProcessWideHandler, node_config
 from ._context import RunContext
 
 
@@ -49,7 +48,7 @@ _awaited: set[str] = set()  # those with runs that must end on the caller's even
 
 def current_invocation() -> Invocation:
     """The invocation of the graph whose node is executing."""
-    node = _running.get(str(getattr(ensure_config().get("callbacks"), "parent_run_id", None)))
+    node = _running.get(str(getattr(node_config().get("callbacks"), "parent_run_id", None)))
     if node is None or node.parent is None:
         raise ConfigError(
             "guardbus cannot see this run's start and end. Call the middleware from a compiled "
