@@ -43,7 +43,7 @@ class ToolOutput:
             self.result = replace(self.result, value=output)
 
     def write(self, result: ToolResult, context: FunctionInvocationContext, turn: Turn) -> None:
-        """Give MAF the checked `result`."""
+        """Give MAF the checked `result`. Raises as `Turn.write_result` does."""
         raw, output = self.result, self._output
         if identical(result.value, raw.value) and (
             (result.extras, result.references) == (raw.extras, raw.references)
@@ -52,7 +52,7 @@ class ToolOutput:
             has_raw = cleared is not output and any(map(is_not, cleared, output))
             context.result = cleared if has_raw and judges_results(turn) else output
             return
-        written = MESSAGES.write_result(self._messages, result)
+        written = turn.write_result(self._messages, result, MESSAGES)
         context.result = [without_raw(c) for message in written for c in message.contents]
         if carrier := self._carrier:
             kept = written[0].additional_properties if written else {}

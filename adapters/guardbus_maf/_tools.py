@@ -20,7 +20,7 @@ from agent_framework import (
 )
 from pydantic import BaseModel
 
-from guardbus import ConfigError, Fail, GuardFailed, ToolCall, ToolResult
+from guardbus import ConfigError, Denied, Fail, GuardFailed, ToolCall, ToolResult
 from guardbus.adapter import (
     WITHHELD,
     Arguments,
@@ -127,8 +127,9 @@ class _Invocation:
             try:
                 self._output.write(result, context, turn)
                 return
-            except GuardFailed as failure:
-                turn.fail(failure)
+            except Denied as denied:
+                result = ToolResult(result.call, denied.verdict.to_dict())
+            except GuardFailed:  # it has stopped the run
                 result = ToolResult(result.call, WITHHELD)
         if result.value is not None or judges_results(turn):
             context.metadata.pop(CARRIER, None)

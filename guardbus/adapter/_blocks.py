@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from operator import is_
 from typing import Any, Protocol
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
-from guardbus._types.values import Refused, map_strings, unread_in
+from guardbus._types.values import Refused, map_strings, map_values, unread_in
 from guardbus.adapter._files import text_file
 
 DROPPED: Any = object()
@@ -44,6 +44,10 @@ _is_base64 = re.compile(r"[\w+/\r\n-]+=*\s*", re.ASCII).fullmatch
 _is_word = re.compile(r"[A-Za-z_]{1,40}").fullmatch
 _data_uri = re.compile(r"data:([\w.+-]+/[^,\n]{1,300}?|)(;base64)?,", re.I).match
 _LONG_NUMBER = 10**6  # anything shorter identifies nobody
+
+
+def _map_with_numbers(value: Any, change: Callable[[str], str]) -> Any:
+    return map_values(value, lambda _, text: change(text))
 
 
 class Strings(Protocol):
@@ -189,18 +193,18 @@ class BlockWalk:
         raise Refused("cannot_rewrite", "A rewrite has left structured data that is not JSON.")
 
     def _key(self, key: Any) -> Any:
-        walked = self._object({key: None})
+        walked = self._object({key: None}, map_strings)  # which knows the name of a field
         return walked if walked is DROPPED else next(iter(walked))
 
-    def _object(self, value: Any) -> Any:
+    def _object(self, value: Any, walk: Callable[[Any, Any], Any] = _map_with_numbers) -> Any:
         found: dict[str, Any] = {}
-        map_strings(value, lambda text: found.setdefault(text, text))
+        walk(value, lambda text: found.setdefault(text, text))
         for kind in unread_in(value):
             self._strings.unread(kind)
         changed = {text: self._strings.extra(text) for text in found}
         if None in changed.values():
             return DROPPED
-        return value if changed == found else map_strings(value, lambda t: changed.get(t) or t)
+        return value if changed == found else walk(value, lambda text: changed.get(text) or text)
 
 
 def _media_type(mapping: Mapping[Any, Any], outer: str) -> str:

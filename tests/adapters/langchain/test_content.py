@@ -34,6 +34,11 @@ async def result_with(artifact, guards):
     return result
 
 
+async def test_a_number_in_a_data_frame_is_read():
+    result = await result_with(pd.DataFrame({"card": [5555555555554444, 7]}), [PII()])
+    assert list(result.artifact["card"]) == ["[CREDIT_CARD]", 7]
+
+
 async def test_a_data_frame_stays_one_with_all_of_its_rows():
     frame = pd.DataFrame({"n": range(100), "who": ["nobody"] * 100})
     frame.loc[50, "who"] = ADDRESS

@@ -217,3 +217,19 @@ async def test_text_parts_are_checked_apart_and_together(streamed, action, befor
     assert not any(holds([response, updates], piece) for piece in ("5555", "help.desk"))
     if action == "redact":
         assert [c.text for c in response.messages[0].contents if c.type == "text"] == redacted
+
+
+async def test_a_result_that_cannot_hold_its_rewrite_is_denied_and_the_run_goes_on(streamed):
+    def dossier() -> Content:
+        return Content.from_text("Found.", additional_properties={"data": {"name": SECRET}})
+
+    def breaks_the_json(result, run):
+        return Rewrite(result.map_text(lambda text: text.replace(f'{SECRET}"', "")))
+
+    agent = guarded(
+        [hooked(after_tool=breaks_the_json)], [ToolCall("dossier"), "Done."], tools=[dossier]
+    )
+    response, _ = await run(agent, "hi", streamed)
+    assert response.text == "Done."
+    assert "cannot_rewrite" in agent.client.requests[-1][-1].contents[0].result
+    assert not holds(response, SECRET)
