@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from anyio import WouldBlock
 
@@ -16,8 +16,6 @@ from ._ledger import Ledger
 from ._pages import Shelf, delete_pages, write_page
 from ._queue import Work, attempt, take_turn
 from ._tally import Tally
-
-T = TypeVar("T")
 
 _FOR_GOOD = 200 * 366 * 86400  # seconds. A store cannot take an expiry back.
 _READS = 3
@@ -50,25 +48,26 @@ class Books:
         self._key = ledger.key(subject)
         self._shelf = Shelf()
         # Looked up on the class, so that a wrapper which forwards attributes is not gone round.
-        self._nowait = getattr(type(store), "update_nowait", None)
+        self._nowait: Any = getattr(type(store), "update_nowait", None)
         self._at_once = False
 
     def post(self, entry: Reservation | Charge, patience: float) -> Pending | None:
         """Write `entry`. An update that has to be awaited may take `patience` seconds."""
+        settles = isinstance(entry, Charge)
         if self._nowait and (isinstance(entry, Charge) or entry.first is None):
             try:
-                tidy = self._without_waiting(self.commit((entry,)))
+                tidy = self._commit_at_once(entry, None if settles else self._lifetime())
             except (WouldBlock, OSError):
                 pass
             else:
                 return None if tidy is None else self._follow_up(tidy, patience)
-        settles = isinstance(entry, Charge)
         return take_turn(self._store, self._key, entry, self, settles=settles, patience=patience)
 
     async def read(self) -> Tally:
         """With its pages at hand, unless they are replaced faster than they can be read."""
         for _ in range(_READS):
-            tally = self._parse(await self._store.update(self._key, lambda same: same))
+            stored = await self._store.update(self._key, lambda same: same)
+            tally = Tally(stored, self._ledger.window, self._now(), self._shelf)
             await self._shelf.load(self._update, pages := tally.holds.pages())
             if all(page and page.holds for page in map(self._shelf.get, pages)):
                 break
@@ -93,7 +92,29 @@ class Books:
             holds = (await self._write(entries, ttl)).holds
         except _Unchanged:
             return None
-        crowded = holds.crowded(_CROWD_AT_ONCE if self._at_once else _CROWD)
+        crowded = holds.crowded(_CROWD)
+        return self._tidying(holds, crowded) if crowded or holds.dropped else None
+
+    def _commit_at_once(self, entry: Entry, ttl: float | None) -> Work | None:
+        """As `commit`, without its coroutines, which would add a tenth to the cost of a call."""
+        holds: Holds
+
+        def change(stored: Any) -> Any:
+            nonlocal holds
+            tally = self._changed(stored, (entry,), ttl)
+            holds = tally.holds
+            return tally.stored()
+
+        try:
+            self._nowait(self._store, self._key, change, ttl=ttl)
+        except _Unchanged:
+            return None
+        except _MustLast:
+            return self._commit_at_once(entry, _FOR_GOOD)
+        except PagesNeeded as needed:
+            self._without_waiting(self._shelf.load(self._update, needed.names))
+            return self._commit_at_once(entry, ttl)
+        crowded = holds.crowded(_CROWD_AT_ONCE)
         return self._tidying(holds, crowded) if crowded or holds.dropped else None
 
     def _tidying(self, holds: Holds, crowded: bool) -> Work:
@@ -125,13 +146,13 @@ class Books:
             pass
         return None
 
-    def _without_waiting(self, steps: Coroutine[Any, Any, T]) -> T:
-        """Runs one of the methods above to its end, or until it raises `WouldBlock`."""
+    def _without_waiting(self, steps: Coroutine[Any, Any, None]) -> None:
+        """Takes `steps`, which wait only in `_update`, to their end or to a `WouldBlock`."""
         self._at_once = True
         try:
             steps.send(None)
-        except StopIteration as finished:
-            return finished.value  # type: ignore[no-any-return]
+        except StopIteration:
+            return
         finally:
             self._at_once = False
         raise AssertionError("only `_update` may wait")
@@ -163,7 +184,7 @@ class Books:
                 await self._shelf.load(self._update, needed.names)
 
     def _changed(self, stored: Any, entries: Sequence[Entry], ttl: float | None) -> Tally:
-        tally, changed = self._parse(stored), False
+        tally, changed = Tally(stored, self._ledger.window, self._now(), self._shelf), False
         for entry in entries:
             changed |= entry(tally) is not False
         if not changed:
@@ -171,9 +192,6 @@ class Books:
         if tally.notes and tally.lasts() and ttl not in (None, _FOR_GOOD):
             raise _MustLast
         return tally
-
-    def _parse(self, stored: object) -> Tally:
-        return Tally(stored, self._ledger.window, self._now(), self._shelf)
 
     def _lifetime(self) -> float | None:
         return self._ledger.lifetime(self._now())

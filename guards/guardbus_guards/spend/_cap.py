@@ -216,18 +216,10 @@ class SpendCap(Guard):
         cost, flag = self._cost(settlement)
         store, subject = locate(run, self._per)
         books, entry = Books(store, self._ledger, subject, run.now), Charge(attempt.id, cost)
-
-        def settled() -> Flag | None:
-            run.note(attempt, ledger=self._ledger.name, charged=plain(entry.charged))
-            return flag
-
-        async def finish(pending: Pending) -> Flag | None:
-            with run.untimed():
-                await self._keep_settling(pending, books, entry)
-            return settled()
-
-        pending = books.post(entry, self.guard_options.timeout)
-        return settled() if pending is None else finish(pending)
+        if (pending := books.post(entry, self.guard_options.timeout)) is not None:
+            return self._finish_settling(pending, books, entry, attempt, run, flag)
+        run.note(attempt, ledger=self._ledger.name, charged=plain(entry.charged))
+        return flag
 
     async def _finish_reserving(
         self, pending: Pending, books: Books, entry: Reservation, attempt: Attempt, run: Run
@@ -243,6 +235,20 @@ class SpendCap(Guard):
                     raise _out_of_reach(error, "the call was not made") from error
                 raise
         return self._verdict(entry, attempt, run)
+
+    async def _finish_settling(
+        self,
+        pending: Pending,
+        books: Books,
+        entry: Charge,
+        attempt: Attempt,
+        run: Run,
+        flag: Flag | None,
+    ) -> Flag | None:
+        with run.untimed():
+            await self._keep_settling(pending, books, entry)
+        run.note(attempt, ledger=self._ledger.name, charged=plain(entry.charged))
+        return flag
 
     async def _keep_settling(self, pending: Pending | None, books: Books, entry: Charge) -> None:
         """The call has been made, so a short outage is worth waiting out."""

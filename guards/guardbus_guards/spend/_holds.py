@@ -83,7 +83,9 @@ class Holds:
 
     def total(self) -> Decimal:
         if self._total is None:
-            self._total = _sum([*self._pages, self._inline])
+            self._total = (
+                _sum([*self._pages, self._inline]) if self._pages or self._inline else ZERO
+            )
         return self._total
 
     def add(self, hold_id: str, amount: Decimal, lapses: int | None) -> None:

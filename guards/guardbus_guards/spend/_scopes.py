@@ -37,6 +37,8 @@ def locate(run: Run, per: tuple[str, ...]) -> tuple[Store, str]:
     """The store and the subject of the account that `run` spends from."""
     if per == PER_RUN:
         return _own_store(run.root), run.root.id
+    if len(per) == 1:
+        return run.store, _value(run, per[0])
     return run.store, subject_of([_value(run, name) for name in per])
 
 
