@@ -10,6 +10,7 @@ from anyio import WouldBlock
 
 from guardbus import Store
 
+from ._amounts import ZERO
 from ._entries import Charge, Entry, Reservation
 from ._holds import LONGEST_CALL, Holds, Move, PagesNeeded
 from ._ledger import Ledger
@@ -86,8 +87,13 @@ class Books:
             if isinstance(entry, Reservation) and entry.first is not None:
                 await entry.first()
 
-    async def commit(self, entries: Sequence[Reservation | Charge], /) -> Work | None:
+    async def commit(
+        self, entries: Sequence[Reservation | Charge], /, *, again: bool
+    ) -> Work | None:
         ttl = self._lifetime() if isinstance(entries[-1], Reservation) else None
+        if again:
+            undo = [Charge(each.hold_id, ZERO) for each in entries if isinstance(each, Reservation)]
+            entries = [*undo, *entries]
         try:
             holds = (await self._write(entries, ttl)).holds
         except _Unchanged:

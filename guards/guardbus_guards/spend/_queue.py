@@ -26,6 +26,7 @@ MOST_WAITING = 10_000
 _KEYS_AT_ONCE = 16
 _PER_UPDATE = 1000  # of each kind
 _TICKS = 10
+_NO_ANSWER = "the store gave no answer in time"
 
 _queues: RunVar[dict[int, _Queue]] = RunVar("spend queues")
 
@@ -39,8 +40,11 @@ class Writer(Protocol):
     async def prepare(self, entries: Sequence[Any], /) -> None:
         """What must come first. It has its own time limit, and does not fail."""
 
-    async def commit(self, entries: Sequence[Any], /) -> Work | None:
-        """May give work to follow, which the other calls do not wait for and which may fail."""
+    async def commit(self, entries: Sequence[Any], /, *, again: bool) -> Work | None:
+        """`again` says that an earlier try may have landed.
+
+        May give work to follow, which the other calls do not wait for and which may fail.
+        """
 
 
 class QueueFull(Exception):
@@ -123,16 +127,16 @@ class _Queue:
     async def _update(self, key: str, writer: Writer) -> None:
         follow_up: Work | None = None
 
-        async def commit() -> None:
+        async def commit(again: bool = False) -> None:
             nonlocal follow_up
-            follow_up = await writer.commit(entries)
+            follow_up = await writer.commit(entries, again=again)
 
         batch = self._take(key, _PER_UPDATE)
         entries, patience = [t.entry for t in batch], max(t.patience for t in batch)
         error: Exception | None = ConnectionAbortedError("the update was cancelled")
         try:
             await writer.prepare(entries)
-            error = await attempt(commit, patience)
+            error = await (self._alone if self.length == 1 else attempt)(commit, patience)
             if error is None:
                 self._last_answer = monotonic()
             elif monotonic() - self._last_answer >= patience and isinstance(error, OSError):
@@ -146,6 +150,20 @@ class _Queue:
                 ticket.called.set()
         if follow_up is not None:
             await attempt(follow_up, patience)
+
+    async def _alone(
+        self, commit: Callable[..., Coroutine[Any, Any, None]], seconds: float
+    ) -> Exception | None:
+        """As `attempt`, which costs a task. That is spared unless the event loop turns out busy."""
+        with anyio.move_on_after(seconds) as scope:
+            try:
+                await commit()
+                return None
+            except Exception as error:
+                return error
+        if self.length == 1 and anyio.current_time() < scope.deadline + seconds / _TICKS:
+            return TimeoutError(_NO_ANSWER)
+        return await attempt(lambda: commit(again=True), seconds)
 
     def _take(self, key: str, most: int | None) -> list[_Ticket]:
         taken: list[_Ticket] = []
@@ -169,7 +187,7 @@ async def attempt(work: Work, seconds: float) -> Exception | None:
             await anyio.sleep(seconds / _TICKS)
         tasks.cancel_scope.cancel()
 
-    error: Exception | None = TimeoutError("the store gave no answer in time")
+    error: Exception | None = TimeoutError(_NO_ANSWER)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(expire)
         try:

@@ -133,14 +133,31 @@ async def test_a_queue_that_outlasts_the_guards_time_limit_fails_no_call(monkeyp
     assert await at_once(desk.refund(1, customer=n) for n in range(30)) == {"ran": 30}
 
 
-async def test_an_event_loop_that_stalls_is_not_taken_for_a_store_that_does():
+@pytest.mark.parametrize("calls", [1, 2])
+@pytest.mark.parametrize("landed", [False, True])
+async def test_an_event_loop_that_stalls_is_not_taken_for_a_store_that_does(calls, landed):
+    class Far(Flaky):
+        async def update(self, key, change, *, ttl=None):
+            if not landed:
+                await wait()
+            value = await super().update(key, change, ttl=ttl)
+            if landed:
+                await wait()
+            return value
+
+    async def wait():
+        waiting.set()
+        for _ in range(3):
+            await anyio.sleep(0.005)
+
     async def stall():
-        await anyio.sleep(0.02)
+        await waiting.wait()
         time.sleep(0.4)
         return "stalled"
 
-    desk = Desk(refund_cap().using(timeout=0.3), store=Gated(0.05))
-    assert await at_once([desk.refund(1), stall()]) == {"ran": 1, "stalled": 1}
+    waiting, desk = anyio.Event(), Desk(refund_cap(calls).using(timeout=0.3), store=Far())
+    outcomes = await at_once([stall(), *(desk.refund(1) for _ in range(calls))])
+    assert (outcomes, await desk.spent()) == ({"ran": calls, "stalled": 1}, calls)
 
 
 async def test_a_store_that_stops_answering_fails_the_whole_queue_after_one_wait(monkeypatch):

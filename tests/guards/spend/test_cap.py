@@ -218,7 +218,9 @@ def test_a_task_cancelled_at_any_moment_is_charged_exactly_if_it_started(durable
 
 @pytest.mark.parametrize("fault", ["before", "after", "hang"])
 async def test_a_reservation_that_fails_runs_nothing_and_leaves_no_hold(fault):
-    desk = Desk(refund_cap().using(timeout=0.3), store=Flaky(fault))
+    # A time-out that is noticed late is put down to the event loop, and tried once more.
+    store = Flaky(*[fault] * (2 if fault == "hang" else 1))
+    desk = Desk(refund_cap().using(timeout=0.3), store=store)
     with pytest.raises(GuardFailed) as caught:
         await desk.refund(100)
     assert "hunter2" not in str(caught.value)
