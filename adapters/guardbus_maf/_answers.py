@@ -89,7 +89,7 @@ async def take_answers(run: RunContext, messages: list[Message]) -> list[Message
 
 
 def explain_rejections(run: RunContext, messages: Sequence[Message]) -> None:
-    """Put each approver's checked note in place of the words that MAF has for a rejection."""
+    """Put our own words, with the approver's checked note, in place of MAF's for a rejection."""
     for content in (c for m in messages for c in m.contents) if kept(run.session, "notes") else ():
         if content.type == "function_result" and (note := take(run.session, "notes", content.id)):
             replace_result(content, note["text"])
@@ -146,7 +146,7 @@ async def _apply(run: RunContext, id: str | None, call: Content, approval: Appro
     request = (take(session, "paused", id) or {}).get("request")
     if request or approval.note:
         text = await run.turn.reject(bare_call(call), request, by=approval.by, note=approval.note)
-        if session and approval.note:
+        if session:
             put(session, "notes", key, {"text": text})
 
 

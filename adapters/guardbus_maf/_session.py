@@ -4,7 +4,7 @@ The sections of version 1:
 
 - `tags`
 - `paused`: each call that waits for an answer.
-- `edits`, `notes`: an approver's arguments, or checked note, until MAF takes up the answer.
+- `edits`, `notes`: an approver's arguments, or a rejection's words, until MAF takes up the answer.
 - `snapshots`: `Turn.snapshot()` for each call that must not run, in case MAF pauses before it.
 - `refused`: the same for a denied batch alone. It is read, but no longer written.
 - `history`: a note that some stored calls may lack their results.

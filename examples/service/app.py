@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import uvicorn
 from agent_framework import MCPStdioTool
 from database import Database
-from fastapi import APIRouter, Body, Depends, FastAPI, Header, HTTPException, Request
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Request
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel, StrictBool
 from support_agent import REFUNDS, new_agent, open_bus
@@ -60,12 +60,20 @@ customers = APIRouter(prefix="/{tenant}/customers/{customer}")
 operators = APIRouter(prefix="/{tenant}/operator", dependencies=[Depends(require_token)])
 
 
-class Said(BaseModel):
+class Strict(BaseModel, extra="forbid"):
+    """A misspelt "args" must not approve the call as it stands."""
+
+
+class Limit(Strict):
+    limit: str | None
+
+
+class Said(Strict):
     text: str
     session: str | None = None
 
 
-class Decision(BaseModel):
+class Decision(Strict):
     approved: StrictBool
     by: str
     args: dict[str, Any] | None = None
@@ -123,11 +131,9 @@ async def resumed(tenant: Tenant, decided: ApprovalRequest) -> dict[str, str]:
 
 
 @operators.put("/customers/{customer}/limit")
-async def set_limit(
-    tenant: ItsTenant, customer: str, limit: Annotated[str | None, Body(embed=True)] = None
-) -> dict[str, str]:
+async def set_limit(tenant: ItsTenant, customer: str, new: Limit) -> dict[str, str]:
     account = REFUNDS.account(tenant.bus, customer)
-    await account.set_limit(limit)
+    await account.set_limit(new.limit)
     return {"remaining": str((await account.balance()).remaining)}
 
 

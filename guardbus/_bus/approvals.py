@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from contextlib import aclosing
 from typing import Any
@@ -40,6 +41,8 @@ class Approvals:
         if session is not None and not (isinstance(session, str) and session):
             raise ConfigError("session= takes the conversation's id, as a string.")
         start = "" if after is None else _id_of(after)
+        if after is not None and not re.match("[0-9a-f]{40}-", start):
+            raise ConfigError("after= takes the last request of the page before, or its id.")
         wanted = checked_tags({} if tags is None else tags)
         page = []
         async with aclosing(self._requests.pending(session, wanted, start)) as requests:

@@ -85,6 +85,9 @@ class ApprovalProcess:
         grants = Grants(self._context)
         grant = await grants.spend(request_id, answer)
         self._answer = grant.answer if grant else answer
+        queued = None if grant else await grants.look_up(request_id)
+        if queued and queued.status in ("withdrawn", "expired"):
+            raise self._refuse(self.start, _EXPIRED if queued.status == "expired" else _WITHDRAWN)
         if self._answer.approved is not True:
             raise self._refuse(self.start, REJECTED)
         if grant is None:

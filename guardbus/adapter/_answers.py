@@ -72,14 +72,14 @@ def require_unedited(given: object, shown: Mapping[str, Any] | str) -> None:
 
 
 def _decision_of(request: ApprovalRequest, *given: object) -> Approval:
-    if request.decision is None:
+    if request.status == "pending":
         raise ConfigError(
-            f"This request is {request.status}, and has no decision. Pass the request that "
-            "bus.approvals.decide() gave, or add True or False after it."
+            "This request has no decision. Pass the request that bus.approvals.decide() gave, or "
+            "add True or False after it."
         )
     if any(each is not None for each in given):
         raise ConfigError("This request is decided. Give by=, args= and note= to decide().")
-    return request.decision
+    return request.decision or Approval(False)  # it was withdrawn, or has expired
 
 
 def _digest(args: object) -> str:

@@ -83,7 +83,8 @@ def _handle(args: argparse.Namespace) -> int:
         store = open_existing(args.store)
         observers = [AuditFile(args.audit)] if args.audit else []
         bus = Bus([_Idle()], store=store, namespace=args.namespace, observers=observers)
-        requests = anyio.run(_act, bus, args)
+        if not (requests := anyio.run(_act, bus, args)):
+            anyio.run(_options.hint_at_namespaces, store, args.namespace)
     except OSError as error:
         raise ConfigError(f"The store is out of reach: {error}") from error
     rows = list(map(_fields, requests))

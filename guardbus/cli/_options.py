@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from datetime import UTC, datetime
+
+from guardbus import Store
+from guardbus.stores._views import keys_after
 
 
 def tag(text: str) -> tuple[str, str]:
@@ -33,3 +37,9 @@ def moment(text: str) -> float:
         example = "2026-12-01 or 2026-12-01T09:30+01:00"
         raise argparse.ArgumentTypeError(f"{text!r} is not a time, such as {example}") from None
     return given.replace(tzinfo=given.tzinfo or UTC).timestamp()
+
+
+async def hint_at_namespaces(store: Store, namespace: str | None) -> None:
+    """For an empty listing, which would otherwise pass for an all-clear."""
+    if namespace is None and await keys_after(store, "namespace/", "", 1):
+        print("guardbus: this store has namespaces. Name one with --namespace.", file=sys.stderr)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TypeAlias
@@ -25,7 +26,7 @@ class ToolPolicy(Guard):
     - The tools in `allow` run.
     - Those in `ask` need approval, even if `allow` names them too.
     - `when` maps a tool to a function of `(call, run)`, plain or async. The call is denied unless
-      that returns true, and also if it trips on a missing or ill-typed argument.
+      that returns `True`, and also if it trips on a missing or ill-typed argument.
 
     A name may be a pattern, such as `"github_*"`. Raises `ConfigError` for a wrong option.
     """
@@ -64,7 +65,9 @@ class ToolPolicy(Guard):
         for name in self._when.matching(call.name):
             try:
                 answer = self._conditions[name](call, run)
-                holds = bool(await answer if inspect.isawaitable(answer) else answer)
+                answer = await answer if inspect.isawaitable(answer) else answer
+                # Not any true value: a `Deny` is one, and so is "no".
+                holds = isinstance(answer, re.Match) or bool(answer == True)  # noqa: E712
             except _TRIPPED as error:
                 message = "This call is not allowed. An argument may be missing or ill-typed."
                 return Deny("call_not_allowed", message, details={"error": type(error).__name__})

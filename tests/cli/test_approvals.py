@@ -46,6 +46,11 @@ def test_it_lists_by_page_tag_session_and_namespace(command):
     assert f"--after {a}" in command("approvals", "bus.db", "--limit", "1").err
 
 
+def test_an_empty_list_points_to_the_namespaces(command):
+    ask("a", "acme")
+    assert "--namespace" in command("approvals", "bus.db").err
+
+
 def test_it_shows_all_of_a_request_and_only_as_text(command):
     ask("a", why="x" * 500 + "\x1b[2J\u202e\x9b")
     out = command("approvals", "bus.db").out
@@ -80,6 +85,7 @@ def test_a_decision_is_made_once_and_can_be_looked_up(command):
         (["bus.db", "approve", "ID", "--namespace", "acme"], "namespace"),
         (["bus.db", "--session", ""], "empty"),
         (["bus.db", "--tag", "tier"], "NAME=VALUE"),
+        (["bus.db", "--after", "nonsense"], "after="),
         (["typo.db"], "no such store"),
     ],
 )

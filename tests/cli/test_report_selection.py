@@ -61,6 +61,14 @@ def test_each_request_counts_once_with_what_became_of_it(command):
     assert "approved with an edit" in Page().text
 
 
+def test_a_withdrawal_counts_once_though_its_run_resumes(command):
+    about = {"hook": "approval", "tool": "refund", "session_id": "s", "call_id": "1"}
+    withdrawn = record(verdict="deny", code="approval_withdrawn", **about)
+    write(record(verdict="ask", **about), withdrawn, withdrawn)
+    out = command("report", "audit.jsonl").out
+    assert section(out, "Approvals: 1") == [["refund", "withdrawn", "1"]]
+
+
 def test_an_inline_edit_counts_once(command):
     refunds(None, None, approver=lambda request: Approval(True, args={"amount": 250}))
     out = command("report", "audit.jsonl").out

@@ -85,6 +85,7 @@ def test_an_approval_is_decided_after_a_restart_and_pays_once(tmp_path):
         path, yes = f"approvals/{request['id']}", {"approved": True, "by": "desk-4"}
         assert service.operate("POST", path, yes, tenant="globex").status_code == 409
         assert service.operate("POST", path, {**yes, "args": {"amount": 1}}).status_code == 409
+        assert service.operate("POST", path, {**yes, "arguments": {}}).status_code == 422
         assert service.paid(2) == []
         decided = service.operate("POST", path, {**yes, "args": {"order": 2, "amount": 250}})
         assert decided.json() == {"reply": "$250 was refunded on order 2."}

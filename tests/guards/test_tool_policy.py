@@ -1,6 +1,6 @@
 import pytest
 
-from guardbus import Bus, ConfigError, GuardFailed, ToolCall
+from guardbus import Ask, Bus, ConfigError, Deny, GuardFailed, ToolCall
 from guardbus.testing import check, converse
 from guardbus_guards import ToolPolicy
 
@@ -57,6 +57,12 @@ async def test_a_condition_that_is_false_or_trips_denies_that_call(condition, ar
     policy = ToolPolicy(allow=["*"], when={"refund": condition})
     assert await outcome(policy, "refund", amount=500) == "ran"
     assert await outcome(policy, "refund", **args) == "call_not_allowed"
+
+
+@pytest.mark.parametrize("answer", [Deny("no"), Ask("maybe"), "no", [False], None])
+async def test_only_true_is_a_yes(answer):
+    policy = ToolPolicy(when={"refund": lambda call, run: answer})
+    assert await outcome(policy, "refund") == "call_not_allowed"
 
 
 async def test_every_matching_condition_must_hold_before_anyone_is_asked():

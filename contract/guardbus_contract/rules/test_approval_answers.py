@@ -200,6 +200,16 @@ async def test_a_yes_to_the_host_does_not_overrule_the_queue(host, tmp_path, how
     assert tools.ran == []
 
 
+async def test_a_withdrawn_request_lets_its_run_go_on_and_is_no_rejection(host, tmp_path):
+    tools, records = Tools(), []
+    agent = asking(host, tmp_path, tools, approver=ApprovalQueue(), observers=[records.append])
+    conversation, _ = await paused(agent)
+    [request] = await agent.bus.approvals.pending()
+    reply = await agent.resume(conversation, [await agent.bus.approvals.withdraw(request)])
+    assert (reply.text, tools.ran) == ("Done.", [])
+    assert {record.code for record in records if record.verdict == "deny"} == {"approval_withdrawn"}
+
+
 async def test_a_run_waits_for_a_decision_that_comes_in_time(host):
     tools = Tools()
     bus = Bus([hooked(before_tool=asks)], store=":memory:", approver=ApprovalQueue(wait=30))

@@ -29,6 +29,7 @@ class Approvals:
     def __init__(self) -> None:
         self._settled: Counter[Outcome] = Counter()
         self._waiting: Counter[_Call] = Counter()
+        self._lapsed: set[_Call] = set()  # recorded when it lapses, and again if its run resumes
         self._asked: dict[_Call, set[_Ask]] = {}
         # The checks run again after a pause or an edit, and then ask what they asked before.
         self._to_repeat: dict[_Call, set[_Ask]] = {}
@@ -57,7 +58,12 @@ class Approvals:
             self._to_repeat[call] = asked
         if record.verdict == "ask":
             self._waiting[call] += 1
+            self._lapsed.discard(call)
             return
+        if record.code in ("approval_expired", "approval_withdrawn"):
+            if call in self._lapsed and not asked:
+                return
+            self._lapsed.add(call)
         if (waiting := self._waiting.pop(call, 0)) > 1:
             self._waiting[call] = waiting - 1
         if record.verdict == "allow":

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import combinations, groupby
 from typing import Any, TypeVar
 
@@ -117,7 +119,8 @@ class Provenance(Guard):
     def on_tools(self, tools: Sequence[Tool], /) -> None:
         for tool in tools:
             if tool in self._kinds["targets"].exact:
-                require_targets(tool, self._paths[tool])
+                for path in require_targets(tool, self._paths[tool]):
+                    _warn(f"Provenance checks the argument {path!r} of {tool}, which has none.")
 
     def named_tools(self) -> Iterable[str]:
         return [name for patterns in self._kinds.values() for name in patterns.exact]
@@ -215,6 +218,12 @@ class Provenance(Guard):
                     name = name if str(name).isidentifier() else "?"
                     return name, f"the argument {name!r} has a link that came {whence}"
         return None, None
+
+
+@cache
+def _warn(message: str) -> None:
+    """Once. The name may be a mistake for another argument, which then goes unchecked."""
+    logging.getLogger("guardbus").warning("%s Correct targets=, or remove it.", message)
 
 
 def _state(run: Run) -> Any:

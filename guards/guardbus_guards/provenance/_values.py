@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from itertools import product
@@ -41,18 +42,30 @@ def spellings(value: Any) -> list[str]:
     return [text for text in written if float(text.replace(",", "")) == value] or written[:1]
 
 
-def require_targets(tool: Tool, paths: Sequence[str]) -> None:
+def require_targets(tool: Tool, paths: Sequence[str]) -> list[str]:
     """Refuse a misspelt target, which would leave the real one unchecked.
 
-    One that the tool simply lacks is harmless, so that a pattern's tools can share a list.
+    Gives the targets that the tool simply lacks, as a tool with no `cc` may.
     """
     errors = {path: error for path in paths if (error := _misfit(tool, path.split(".")))}
-    unnamed = set(tool.parameters.get("properties", ())) - {path.split(".")[0] for path in paths}
+    named = {path.split(".")[-1] for path in paths if path not in errors}
+    unnamed = {name.lower() for name in _names_in(tool.parameters) if name not in named}
     for path, error in errors.items():
-        first = path.split(".")[0]
-        is_nested = first in tool.parameters.get("properties", ())
-        if len(errors) == len(paths) or is_nested or get_close_matches(first, unnamed):
+        name = path.lower()
+        is_near = get_close_matches(name, unnamed) or not unnamed.isdisjoint(
+            re.split(r"[._]", name)
+        )
+        if is_near or "." in path or len(errors) == len(paths):
             raise error
+    return list(errors)
+
+
+def _names_in(schema: Any) -> Iterator[str]:
+    if isinstance(schema, Mapping):
+        yield from schema.get("properties", ())
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list) else ():
+        yield from _names_in(part)
 
 
 def _misfit(tool: Tool, path: Sequence[str]) -> ConfigError | None:

@@ -153,17 +153,17 @@ def described(*names, **nested):
     [
         (["to", "reply_to"], True),
         (["to", "copies.address"], True),
-        (["to", "bccc"], False),
+        *((["to", name], False) for name in ("bccc", "BCC", "bcc_list", "address")),
         (["to", "copies.adress"], False),
         (["recipient"], False),
     ],
 )
-def test_a_misspelt_target_is_refused(paths, fits):
+def test_a_misspelt_target_is_refused(paths, fits, caplog):
     schema = described("to", "bcc", copies={"type": "array", "items": described("address")})
     turn = Turn(Bus([Provenance(targets={"send": paths})], store=":memory:"))
     if fits:
         turn.require_tools([Tool("send", "", schema)])
-        assert turn.stop is None
+        assert ("'reply_to' of send" in caplog.text) == ("reply_to" in paths)
     else:
         with pytest.raises(ConfigError, match="targets= names the argument"):
             turn.require_tools([Tool("send", "", schema)])
