@@ -15,6 +15,9 @@ ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 NO_MODEL = re.compile(r"The model \S+ is not on this machine.*")
+NO_FRAMEWORK = re.compile(
+    r"No module named '(claude_agent_sdk|crewai|llama_index|semantic_kernel)'"
+)
 
 
 def read(page):
@@ -45,6 +48,8 @@ def test_the_examples_of_a_page_run(page, tmp_path):
     )
     if (missing := NO_MODEL.search(result.stderr)) and os.environ.get("CI") != "true":
         pytest.skip(missing[0])
+    if (missing := NO_FRAMEWORK.search(result.stderr)) and "GUARDBUS_HOSTS" not in os.environ:
+        pytest.skip(f"{missing[1]} is not installed. Its nox session runs this page.")
     assert result.returncode == 0, result.stderr
     assert "Warning" not in result.stderr
 

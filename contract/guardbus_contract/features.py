@@ -21,6 +21,9 @@ EVERYTHING = HOOKS | {
     "sub_agents",  # an agent can be another's tool
     "sessions",  # a conversation has an id, and its later runs see the earlier ones
     "text_parts",  # a reply can have several text parts
+    "history_edits",  # a stopped run can take back a prompt or a result that the host has stored
+    "lax_arguments",  # the host takes "yes" for True, and "1.5" for 1.5, at any depth
+    "one_process",  # the host's loop runs in the caller's event loop, not in another program
 }
 
 

@@ -9,6 +9,8 @@ import re
 from itertools import pairwise
 from pathlib import Path
 
+from guardbus import ConfigError
+
 SNAPSHOT = Path(__file__).with_name("api.txt")
 MODULES = [
     "guardbus",
@@ -17,6 +19,8 @@ MODULES = [
     "guardbus.observers",
     "guardbus.stores",
     "guardbus.testing",
+    "guardbus_claude_agent",
+    "guardbus_claude_agent.testing",
     "guardbus_guards",
     "guardbus_guards.aiceberg.standin",
     "guardbus_guards.pii",
@@ -101,11 +105,21 @@ def commands(parser):
                 yield from commands(command)
 
 
+def installed():
+    """The modules, less each adapter whose framework is absent. Its nox session checks that one."""
+    for name in MODULES:
+        try:
+            yield importlib.import_module(name)
+        except ConfigError as error:
+            if "not installed" not in str(error):
+                raise
+
+
 def surface():
     from guardbus.cli import _parser
 
     seen = {}
-    for module in map(importlib.import_module, MODULES):
+    for module in installed():
         for export in sorted(module.__all__):
             name, value = f"{module.__name__}.{export}", getattr(module, export)
             if not (is_ours(value) and (inspect.isclass(value) or inspect.isfunction(value))):

@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from .surface import name_of, recorded, surface
+from .surface import MODULES, installed, name_of, recorded, surface
 
 
 def parameters(line):
@@ -36,7 +36,9 @@ def keeps(old, new):
 
 def test_every_recorded_line_still_holds():
     current = {name_of(line): line for line in surface()}
-    assert [old for old in recorded() if not keeps(old, current.get(name_of(old), ""))] == []
+    absent = {*MODULES} - {module.__name__ for module in installed()}
+    lines = [line for line in recorded() if line.partition(".")[0] not in absent]
+    assert [old for old in lines if not keeps(old, current.get(name_of(old), ""))] == []
 
 
 def test_all_that_is_public_is_recorded():

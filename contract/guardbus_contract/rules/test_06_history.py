@@ -46,14 +46,17 @@ async def test_calls_stay_paired_and_the_next_turn_succeeds(host, hook, kind):
 
 @pytest.mark.parametrize("hook", ["on_start", "on_input", "on_memory", "before_model", "reserve"])
 async def test_a_deny_before_the_first_model_call_stores_nothing(host, hook):
-    host.require("sessions")
+    host.require("sessions", *["before_model"] * (hook == "reserve"))
     verdicts = iter([None, NO])
-    agent = host.agent(Bus([hooked(**{hook: lambda *_: next(verdicts)})]), ["Hi."])
+    agent = host.agent(Bus([hooked(**{hook: lambda *_: next(verdicts, None)})]), ["Hi.", "Fine."])
     conversation = agent.conversation()
     await agent.run("one", conversation)
     before = conversation.history()
     assert (await agent.run("two", conversation)).denial == NO
-    assert conversation.history() == before != []
+    if "history_edits" in host.supports or hook in ("on_start", "on_input"):
+        assert conversation.history() == before != []
+    await agent.run("three", conversation)
+    assert [entry.text for entry in agent.requests[-1]] == ["one", "Hi.", "three"]
 
 
 async def test_a_later_deny_of_the_model_call_withholds_the_last_results(host):
@@ -61,10 +64,12 @@ async def test_a_later_deny_of_the_model_call_withholds_the_last_results(host):
     agent = host.agent(Bus([hooked(before_model=blocks_secret)]), script, Tools().all)
     conversation = agent.conversation()
     assert (await agent.run("hello", conversation)).denial == NO
-    earlier, last = texts(conversation.history(), "result")
+    stored = conversation.history()
+    assert (await agent.run("and now?", conversation)).text == "Fine."
+    kept = stored if "history_edits" in host.supports else agent.requests[-1]
+    earlier, last = texts(kept, "result")
     assert earlier == "found q"
     assert "ran, result withheld" in last
-    assert (await agent.run("and now?", conversation)).text == "Fine."
 
 
 async def test_earlier_blocks_do_not_keep_firing(host):

@@ -143,6 +143,7 @@ async def test_text_that_was_held_back_is_never_joined_to_the_next_attempts(stre
 # The OpenAI Agents SDK drops this coroutine if cancelled at its second step, guarded or not.
 @pytest.mark.filterwarnings("ignore:coroutine 'run_single_turn' was never awaited")
 async def test_a_cancellation_at_any_step_loses_no_settle_and_no_end(host):
+    host.require("one_process")
     interrupted = set()
     for steps in range(5000):
         books, log = Books(), []
@@ -164,6 +165,28 @@ async def test_a_cancellation_at_any_step_loses_no_settle_and_no_end(host):
         assert len(log) in (0, 2), f"after {steps} steps"
     gc.collect()  # whatever was dropped warns here, and not in some later test
     assert {"not_started", "unknown", "done"} <= interrupted
+
+
+async def test_a_cancellation_in_any_hook_loses_no_settle_and_no_end(host):
+    hooks = {"on_input", "before_model", "after_model", "before_tool", "reserve", "after_tool"}
+    for hook in sorted(hooks & host.supports):
+        books, outcomes, entered = Books(ToolCall), [], asyncio.Event()
+
+        async def waits(event, run, entered=entered):
+            entered.set()
+            await asyncio.sleep(60)
+
+        guard = hooked(
+            on_end=lambda outcome, run, log=outcomes: log.append(outcome), **{hook: waits}
+        )
+        guard.reserves_for = (ToolCall,)
+        agent = host.agent(Bus([books, guard]), [REFUND, "All done."], Tools().all)
+        task = asyncio.create_task(agent.run("hello"))
+        await entered.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        settled = {"reserve": ["not_started"], "after_tool": ["done"]}.get(hook, [])
+        assert (books.statuses(), outcomes) == (settled, ["cancelled"]), hook
 
 
 async def test_a_run_that_is_cancelled_inside_a_tool_settles_it_before_it_ends(host):

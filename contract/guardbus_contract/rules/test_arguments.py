@@ -15,8 +15,9 @@ class Line(BaseModel):
     price: float
 
 
-async def run_order(host, check):
+async def run_order(host, check, sent=None):
     ran = []
+    sent = sent or (SENT if "lax_arguments" in host.supports else {**TYPED, "amount": "840"})
 
     async def order(amount: int, force: bool, order: str, lines: list[Line], note: str = "") -> str:
         """Place an order."""
@@ -24,7 +25,7 @@ async def run_order(host, check):
         ran.append({"amount": amount, "force": force, "order": order, "lines": lines})
         return "placed"
 
-    agent = host.agent(Bus([hooked(before_tool=check)]), [ToolCall("order", SENT), "Ok."], [order])
+    agent = host.agent(Bus([hooked(before_tool=check)]), [ToolCall("order", sent), "Ok."], [order])
     await agent.run("hello")
     return ran
 
@@ -35,7 +36,10 @@ async def test_a_guard_sees_what_the_tool_gets(host):
 
 
 async def test_a_truth_value_in_words_does_not_get_past_a_guard(host):
-    assert await run_order(host, lambda call, run: NO if call.args["force"] is True else None) == []
+    def forbids_force(call, run):
+        return NO if call.args["force"] is True else None
+
+    assert await run_order(host, forbids_force, SENT) == []
 
 
 async def test_a_rewrite_of_one_argument_leaves_the_others(host):

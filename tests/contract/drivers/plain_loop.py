@@ -39,6 +39,7 @@ from guardbus.adapter import (
 from guardbus_contract import HOOKS, MODEL_HOOKS, Agent, Conversation, Driver, Entry, Reply, play
 from guardbus_contract.support import allows, hooked
 
+BASE = HOOKS | {"history_edits", "lax_arguments", "one_process"}
 NO_SEAM = MODEL_HOOKS | {"before_batch", "after_batch", "around_tool"}
 
 
@@ -181,6 +182,6 @@ def closed(turn, messages):
 
 loop = partial(Driver, adapter="plain_loop", too_old={})
 DRIVERS = [
-    loop("buffering", partial(LoopAgent, lacks=()), streamed=True, supports=HOOKS | {"tool_retry"}),
-    loop("tools-only", partial(LoopAgent, lacks=NO_SEAM), supports=HOOKS - NO_SEAM),
+    loop("buffering", partial(LoopAgent, lacks=()), streamed=True, supports=BASE | {"tool_retry"}),
+    loop("tools-only", partial(LoopAgent, lacks=NO_SEAM), supports=BASE - NO_SEAM),
 ]

@@ -1,0 +1,100 @@
+"""Runs the real Claude Code with a scripted model: no key, and no network beyond loopback."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+from uuid import uuid4
+
+from claude_agent_sdk import ClaudeAgentOptions
+
+from guardbus import ToolCall
+from guardbus.adapter import thaw
+
+from ._codec import Json, text_block
+from ._events import encoded, events_of
+from ._gateway import LoopbackServer, Receive, Send
+from ._model import own_reply
+from ._provider import error_body
+
+__all__ = ["ScriptedModel"]
+
+
+class ScriptedModel:
+    """Anthropic's Messages API, with one step of `script` for each request.
+
+    A step is a text, a `ToolCall` with the tool's full name, a content block, or a list of those.
+    The body of each request is kept in `requests`. A request past the last step gets an error.
+    """
+
+    def __init__(self, script: Sequence[Any]) -> None:
+        self.requests: list[Json] = []
+        self._script = script
+
+    @asynccontextmanager
+    async def serving(self, options: ClaudeAgentOptions) -> AsyncIterator[ClaudeAgentOptions]:
+        """Serve on loopback, and give `options` with this model, a dummy key and an empty home.
+
+        The SDK hands Claude Code this process's environment, so that is empty inside the block.
+        """
+        server, saved = LoopbackServer(self), dict(os.environ)
+        url = await server.start()
+        try:
+            with tempfile.TemporaryDirectory() as home:
+                os.environ.clear()
+                env = {
+                    **dict.fromkeys(("HOME", "TMPDIR"), home),
+                    "PATH": os.defpath,
+                    "ANTHROPIC_API_KEY": "dummy",
+                    "ANTHROPIC_BASE_URL": url,
+                    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+                }
+                yield replace(
+                    options,
+                    env=env | options.env,
+                    cwd=options.cwd or home,
+                    setting_sources=options.setting_sources or [],
+                )
+        finally:
+            os.environ.update(saved)
+            await server.close()
+
+    async def __call__(self, scope: Any, receive: Receive, send: Send) -> None:
+        """Answer one request, as an ASGI application."""
+        content, more = b"", True
+        while more:
+            message = await receive()
+            content, more = content + message.get("body", b""), message.get("more_body", False)
+        status, kind = 400, b"application/json"
+        body = json.dumps(error_body("The script has no step for this request.")).encode()
+        if scope["path"].endswith("/v1/messages"):
+            self.requests.append(request := json.loads(content))
+            if len(self.requests) <= len(self._script):
+                reply = _reply(self._script[len(self.requests) - 1], request["model"])
+                status, body = 200, json.dumps(reply).encode()
+                if request.get("stream"):
+                    kind, body = b"text/event-stream", encoded(events_of(reply))
+        headers = [(b"content-type", kind)]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+
+def _reply(step: Any, model: str) -> Json:
+    blocks = [_block(piece) for piece in (step if isinstance(step, list) else [step])]
+    calls = any(block["type"] == "tool_use" for block in blocks)
+    return own_reply(blocks, model) | {
+        "stop_reason": "tool_use" if calls else "end_turn",
+        "usage": {"input_tokens": 10, "output_tokens": 5},
+    }
+
+
+def _block(piece: str | ToolCall | Json) -> Json:
+    if isinstance(piece, ToolCall):
+        call_id = piece.id or f"toolu_{uuid4().hex}"
+        return {"type": "tool_use", "id": call_id, "name": piece.name, "input": thaw(piece.args)}
+    return text_block(piece) if isinstance(piece, str) else piece
