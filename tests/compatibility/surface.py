@@ -27,6 +27,7 @@ MODULES = [
     "guardbus_guards.spend",
     "guardbus_langchain",
     "guardbus_langchain.testing",
+    "guardbus_llamaindex",
     "guardbus_maf",
     "guardbus_maf.testing",
     "guardbus_openai_agents",

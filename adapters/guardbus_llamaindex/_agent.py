@@ -1,0 +1,247 @@
+"""The entry point, and where the steps of LlamaIndex's agents meet a run."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import cache
+from typing import Any, Literal, NoReturn, TypeVar
+
+from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent, ReActAgent
+from llama_index.core.agent.workflow import workflow_events as li
+from workflows import Context, step
+from workflows.errors import WorkflowCancelledByUser
+from workflows.events import StopEvent
+from workflows.handler import WorkflowHandler
+from workflows.runtime.types.plugin import ExternalRunAdapter
+from workflows.utils import get_steps_from_class
+
+from guardbus import Bus, ConfigError, Denied, GuardFailed
+from guardbus.adapter import Options, Tags
+
+from ._context import CURRENT, HOST, RunContext, StepContext, Stopped, as_class, members
+from ._history import stopped
+from ._model import GuardedLLM
+from ._pause import pause
+from ._react import take_step
+from ._setup import carry_on, start
+from ._tools import call_tool
+
+Agent = TypeVar("Agent", bound=FunctionAgent | ReActAgent | AgentWorkflow)
+T = TypeVar("T")
+
+_OPTIONS = "_guardbus_options"
+_POSITIONAL = ("user_msg", "chat_history", "memory", "ctx")
+
+
+def guarded(
+    agent: Agent,
+    bus: Bus,
+    *,
+    on_deny: Literal["reply", "raise"] = "reply",
+    tags: Tags | Callable[[Mapping[str, Any]], Tags] | None = None,
+    other_tools: Iterable[str] = (),
+    hosted_tools: bool = False,
+    service_history: bool = False,
+    unchecked: Iterable[str] = (),
+) -> Agent:
+    """A copy of a `FunctionAgent`, `ReActAgent` or `AgentWorkflow` whose runs go through `bus`.
+
+    - `on_deny`: a deny that ends a run is its response, or with "raise" a `Denied`.
+    - `tags`: the tags of each run, or a function that makes them from the keywords of `run`.
+    - `other_tools`: tools that guards name, but that a retriever or another agent has.
+    - `hosted_tools`: accept tools that the provider runs, whose calls no guard can check.
+    - `service_history`: accept a conversation that the provider keeps.
+    - `unchecked`: hooks that may go unenforced. This adapter honours them all.
+
+    Raises `ConfigError` for a wrong option, and for an agent that cannot be guarded.
+    """
+    accepted = other_tools, hosted_tools, service_history
+    options = Options(bus, on_deny, tags, *accepted, unchecked=unchecked, host=HOST)
+    if isinstance(agent, Guarded):
+        raise ConfigError("This agent is guarded already. Put all of the guards on one bus.")
+    _plain(agent, options)
+    kind: type = type(agent)
+    copy: Agent = as_class(agent, _guarded_class(kind))
+    vars(copy)[_OPTIONS] = options
+    return copy
+
+
+@cache
+def _guarded_class(kind: type) -> type:
+    make: Any = type(kind)
+    guarded_kind: type = make(kind.__name__, (Guarded, kind), {"__module__": __name__})
+    return guarded_kind
+
+
+def _plain(agent: Any, options: Options) -> Any:
+    """`agent` without guards, once it is known that none would be lost or got round."""
+    if isinstance(agent, Guarded):
+        if vars(vars(agent)[_OPTIONS]) != vars(options):
+            raise ConfigError(
+                f"{members(agent)[0].name} is guarded by another bus, or with other options, than "
+                "its AgentWorkflow. Give the workflow plain agents, and guard only the workflow."
+            )
+        agent = as_class(agent, type(agent).__bases__[1])
+    if not isinstance(agent, FunctionAgent | ReActAgent | AgentWorkflow):
+        raise ConfigError(
+            "guarded() takes a FunctionAgent, a ReActAgent or an AgentWorkflow of those, not "
+            f"{type(agent).__name__}."
+        )
+    if added := _added_steps(type(agent)):
+        raise ConfigError(
+            f"{type(agent).__name__} adds the steps {', '.join(added)}, which no guard would see. "
+            "Put them in a workflow of their own that runs the guarded agent."
+        )
+    if isinstance(agent, AgentWorkflow):
+        agent = as_class(agent, type(agent))
+        agent.agents = {name: _plain(each, options) for name, each in agent.agents.items()}
+    return agent
+
+
+@cache
+def _added_steps(kind: type) -> list[str]:
+    steps = {*get_steps_from_class(kind), *vars(kind)["_step_functions"]}
+    return sorted(steps - {"setup_agent", *vars(Guarded)})
+
+
+class Guarded:
+    """Comes before the agent's own class. Each step has that class do the work, on a stand-in."""
+
+    def run(self, *given: Any, **keywords: Any) -> WorkflowHandler:
+        workflow: Any = self
+        options = vars(self)[_OPTIONS]
+        names = ("ctx", "start_event") if given and isinstance(given[0], Context) else _POSITIONAL
+        named = {**dict(zip(names, given, strict=False)), **keywords}
+        ctx = named.get("ctx")
+        continues = ctx is not None and ctx.is_running
+        run = RunContext(options, _plain(self, options), named, ctx is not None, continues)
+        with CURRENT.use(run):
+            handler: WorkflowHandler = super().run(*given, **keywords)  # type: ignore[misc]
+        return _Handler.of(handler, workflow.runtime.get_external_adapter(handler.run_id), run)
+
+    async def take_step(self, *_: object, **__: object) -> NoReturn:
+        raise ConfigError(
+            "An AgentWorkflow calls its agents' tools by itself, past their guards. Guard the "
+            "workflow instead: guarded(AgentWorkflow([...]), bus)."
+        )
+
+    @step
+    async def init_run(
+        self, ctx: Context, ev: li.AgentWorkflowStartEvent
+    ) -> li.AgentInput | li.ToolCall | StopEvent | None:
+        return await _step(ctx, lambda run: start(run, ctx, ev), first=True)
+
+    @step
+    async def run_agent_step(
+        self, ctx: Context, ev: li.AgentSetup
+    ) -> li.AgentOutput | StopEvent | None:
+        return await _step(ctx, lambda run: take_step(run, ctx, ev))
+
+    @step
+    async def parse_agent_output(
+        self, ctx: Context, ev: li.AgentOutput
+    ) -> li.AgentInput | li.ToolCall | StopEvent | None:
+        async def parse(
+            run: RunContext,
+        ) -> Any:  # it may ask the model for a last, or a typed, reply
+            agent = await run.agent(ctx)
+            stand_in = run.stand_in(agent, llm=GuardedLLM(run, agent, agent.llm))
+            return await stand_in.parse_agent_output(StepContext.of(ctx, memory=run.memory), ev)
+
+        return await _step(ctx, parse)
+
+    @step
+    async def call_tool(self, ctx: Context, ev: li.ToolCall) -> li.ToolCallResult | None:
+        run = _current()
+        with run.working():
+            return await call_tool(run, ctx, ev) if await carry_on(run, ctx) else None
+
+    @step
+    async def aggregate_tool_results(
+        self, ctx: Context, ev: li.ToolCallResult
+    ) -> li.AgentInput | StopEvent | None:
+        async def aggregate(run: RunContext) -> Any:
+            count = await ctx.store.get("num_tool_calls")
+            results: Any = ctx.collect_events(ev, [li.ToolCallResult] * count)
+            if not results:
+                return None
+            places = {call.id: at for at, call in enumerate(run.calls)}
+            results.sort(key=lambda result: places.get(result.tool_id, 0))
+            if ending := await pause(run, ctx, results):
+                return ending
+            step_ctx = StepContext.of(ctx, memory=run.memory, collected=results)
+            return await run.plain.aggregate_tool_results(step_ctx, ev)
+
+        return await _step(ctx, aggregate)
+
+
+def _current() -> RunContext:
+    if (run := CURRENT.get()) is None:
+        raise ConfigError(
+            "This step runs outside the guarded agent's run(), as on a durable runtime, so guards "
+            "would not be enforced. Use the default runtime, and start the agent with run()."
+        )
+    return run
+
+
+async def _step(
+    ctx: Context, work: Callable[[RunContext], Awaitable[T]], *, first: bool = False
+) -> T | StopEvent | None:
+    """What `work` gives, or the end of the run if that was stopped meanwhile."""
+    run = _current()
+    with run.working():
+        if not (first or await carry_on(run, ctx)):
+            return None
+        try:
+            event = await work(run)
+        except Stopped:
+            pass
+        except (Denied, GuardFailed, ConfigError):
+            if not (run.started and run.turn.stop):
+                raise
+        else:
+            if isinstance(event, StopEvent):
+                await run.memory.save()
+            return event
+        return await stopped(run, ctx)
+
+
+class _Handler(WorkflowHandler):
+    """Gives its result only once `on_end` has run."""
+
+    _adapter: ExternalRunAdapter
+    _ending: asyncio.Task[None]
+
+    @classmethod
+    def of(
+        cls, handler: WorkflowHandler, adapter: ExternalRunAdapter, run: RunContext
+    ) -> WorkflowHandler:
+        async def end() -> None:
+            error: BaseException | None = None
+            try:
+                await adapter.get_result()
+            except WorkflowCancelledByUser:
+                error = asyncio.CancelledError()
+            except (Exception, asyncio.CancelledError) as raised:
+                error = raised
+            await run.end(error)
+
+        handler.__class__ = cls
+        vars(handler).update(_adapter=adapter, _ending=asyncio.create_task(end()))
+        return handler
+
+    async def stop_event_result(self) -> StopEvent:
+        try:
+            return await super().stop_event_result()
+        except asyncio.CancelledError:
+            await self._adapter.cancel()  # a run that has yet to start would go on
+            raise
+        finally:
+            try:
+                await asyncio.shield(self._ending)
+            except asyncio.CancelledError:
+                await asyncio.wait([self._ending])
+                raise
+
+    async def cancel_run(self, *, timeout: float = 5.0) -> None:
+        await super().cancel_run(timeout=timeout)
+        await asyncio.wait([self._ending], timeout=timeout)
