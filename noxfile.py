@@ -11,6 +11,7 @@ HOSTS = {
     "claude-agent": [],
     # LlamaIndex's Anthropic client fails on the newest SDK.
     "llamaindex": ["llama-index-llms-openai", "llama-index-llms-anthropic", "anthropic<1"],
+    "semantic-kernel": ["semantic-kernel[anthropic]", "genai-prices>=0.4,<0.5", "protobuf"],
 }
 
 

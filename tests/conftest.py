@@ -11,6 +11,7 @@ os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1")
 os.environ.update(
     PYDANTIC_AI_NO_BANNER="1", PYDANTIC_AI_NO_VERSION_CHECK="1", LOGFIRE_SEND_TO_LOGFIRE="false"
 )
+os.environ.update(AZURE_TELEMETRY_DISABLED="true")  # Semantic Kernel reads this one
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -32,6 +32,7 @@ MODULES = [
     "guardbus_maf.testing",
     "guardbus_openai_agents",
     "guardbus_pydantic_ai",
+    "guardbus_semantic_kernel",
 ]
 # Users are handed these, and never build one, so their constructors are free to change.
 HANDED_OUT = {

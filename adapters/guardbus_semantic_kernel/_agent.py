@@ -1,0 +1,176 @@
+"""The entry point, and an agent's runs."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, Literal, TypeAlias, TypeVar, cast
+
+import anyio
+from semantic_kernel import Kernel
+from semantic_kernel import contents as sk
+from semantic_kernel.agents import (
+    AgentResponseItem,
+    AgentThread,
+    ChatCompletionAgent,
+    ChatHistoryAgentThread,
+)
+from semantic_kernel.functions import KernelArguments
+
+from guardbus import Bus, ConfigError
+from guardbus.adapter import Options, Tags, Turn, with_fields
+
+from ._context import HOST, RunContext
+from ._history import checked_answer, closed, last_words
+from ._kernel import guarded_kernel
+from ._setup import Guarded, guarded_copy, require_reach
+from ._stream import Chunk, chunk
+
+A = TypeVar("A", bound=ChatCompletionAgent)
+Said: TypeAlias = str | sk.ChatMessageContent | list[str | sk.ChatMessageContent] | None
+Response: TypeAlias = AgentResponseItem[sk.ChatMessageContent]
+
+
+def guarded(
+    agent: A,
+    bus: Bus,
+    *,
+    on_deny: Literal["reply", "raise"] = "reply",
+    tags: Tags | Callable[[KernelArguments], Tags] | None = None,
+    other_tools: Iterable[str] = (),
+    hosted_tools: bool = False,
+    service_history: bool = False,
+    unchecked: Iterable[str] = (),
+) -> A:
+    """A copy of `agent` that puts every run, and every call on its `kernel`, through `bus`.
+
+    - `on_deny`: a deny that ends a run is its reply, or with "raise" a `Denied`.
+    - `tags`: the tags of each run, or a function that makes them from its `KernelArguments`.
+    - `other_tools`: tools that guards name, but that belong to other agents.
+    - `hosted_tools`: accept tools and sub-agents whose calls no guard can check.
+    - `service_history`: changes nothing, since a chat service keeps no conversation.
+    - `unchecked`: hooks that may go unenforced. This adapter honours them all.
+
+    Raises `ConfigError` for a wrong option, for `approver="pause"`, for any other kind of agent,
+    for one that is guarded already, and for a sub-agent that is not.
+    """
+    accepted = other_tools, hosted_tools, service_history
+    options = Options(bus, on_deny, tags, *accepted, unchecked=unchecked, host=HOST)
+    if not isinstance(agent, ChatCompletionAgent):
+        raise ConfigError(
+            f"guarded() takes a ChatCompletionAgent, not {type(agent).__name__}. Other agents call "
+            "their model without the kernel's chat service, where no guard would see it."
+        )
+    if isinstance(agent, Guarded):
+        raise ConfigError(f"{agent.name} is guarded already. Put all guards in one Bus.")
+    require_reach(options, agent.kernel)
+    kernel = guarded_kernel(agent.kernel, options, None)
+    return cast(A, guarded_copy(GuardedAgent, agent, guardbus=options, kernel=kernel))
+
+
+class GuardedAgent(Guarded, ChatCompletionAgent):
+    async def get_response(
+        self, messages: Said = None, *, thread: AgentThread | None = None, **named: Any
+    ) -> Response:
+        if isinstance(thread, _Draft):  # one method of a subclass has called another
+            return await super().get_response(messages, thread=thread, **named)
+        async with (run := _AgentRun(self, thread, named)).storing(), run.running():
+            said = await run.prepare(messages)
+            response = await super().get_response(said, thread=run.draft, **named)
+            reply = await checked_answer(run.turn, response.message)
+        reply = last_words(run.turn, self.name) if run.turn.stop else reply
+        return AgentResponseItem(message=reply, thread=run.thread)
+
+    async def invoke(
+        self, messages: Said = None, *, thread: AgentThread | None = None, **named: Any
+    ) -> AsyncGenerator[Response]:
+        if isinstance(thread, _Draft):
+            async for each in super().invoke(messages, thread=thread, **named):
+                yield each
+            return
+        replies = []
+        async with (run := _AgentRun(self, thread, named)).storing(), run.running():
+            said = await run.prepare(messages)
+            async for each in super().invoke(said, thread=run.draft, **named):
+                replies.append(await checked_answer(run.turn, each.message))
+        for reply in [last_words(run.turn, self.name)] if run.turn.stop else replies:
+            yield AgentResponseItem(message=reply, thread=run.thread)
+
+    async def invoke_stream(
+        self, messages: Said = None, *, thread: AgentThread | None = None, **named: Any
+    ) -> AsyncGenerator[AgentResponseItem[Chunk]]:
+        if isinstance(thread, _Draft):
+            async for each in super().invoke_stream(messages, thread=thread, **named):
+                yield each
+            return
+        async with (run := _AgentRun(self, thread, named)).storing(), run.running():
+            said = await run.prepare(messages)
+            stream = super().invoke_stream(said, thread=run.draft, **named)
+            async with run.reading(stream) as items:
+                async for each in items:
+                    yield with_fields(each, thread=run.thread)
+        if run.turn.stop:
+            reply = last_words(run.turn)
+            last = chunk(reply.content, name=self.name, metadata=reply.metadata)
+            yield AgentResponseItem(message=last, thread=run.thread)
+
+
+class _Draft(ChatHistoryAgentThread):
+    """The thread that the framework works on. It stores each message before any check of it."""
+
+
+class _AgentRun(RunContext):
+    """Puts this run's kernel in `named`, which are the keyword arguments of the call."""
+
+    def __init__(
+        self, agent: GuardedAgent, thread: AgentThread | None, named: dict[str, Any]
+    ) -> None:
+        thread = ChatHistoryAgentThread() if thread is None else thread
+        if not isinstance(thread, ChatHistoryAgentThread):
+            raise ConfigError(
+                f"thread= takes a ChatHistoryAgentThread, not {type(thread).__name__}."
+            )
+        options, own = agent.guardbus, ("arguments", "kernel", "on_intermediate_message")
+        arguments = KernelArguments()
+        arguments.update({**(agent.arguments or {}), **(named.get("arguments") or {})})
+        arguments.update({name: value for name, value in named.items() if name not in own})
+        super().__init__(
+            options, Turn(options, session=thread.id, tags=options.tags_for(arguments))
+        )
+        self._kernel: Kernel = guarded_kernel(named.get("kernel") or agent.kernel, options, self)
+        named["kernel"] = self._kernel
+        self._name = agent.name
+        self._history = sk.ChatHistory()
+        self._remembered = 0
+        self.thread = thread
+        self.draft = _Draft(self._history, thread.id)
+
+    async def prepare(self, messages: Said) -> list[str | sk.ChatMessageContent]:
+        """The checked input. The draft gets the checked memory."""
+        listed = [messages] if isinstance(messages, str | sk.ChatMessageContent) else messages or []
+        new = [
+            sk.ChatMessageContent(role=sk.AuthorRole.USER, content=each)
+            if isinstance(each, str)
+            else with_fields(each, metadata=dict(each.metadata))  # the framework adds to them
+            for each in listed
+        ]
+        stored = [message async for message in self.thread.get_messages()]
+        said, memory = await self.begin(self._kernel, new, stored)
+        self._history.messages += memory
+        self._remembered = len(memory)
+        return [*said]
+
+    @asynccontextmanager
+    async def storing(self) -> AsyncGenerator[None]:
+        """However the block ends, the caller's thread gets what is new in the draft."""
+        try:
+            yield
+        finally:
+            new = self._history.messages[self._remembered :]
+            if self.turn.stop:
+                given = set(map(id, self.given))
+                said = [message for message in new if id(message) in given]
+                new = closed(self.turn, said, new[len(said) :], self._name)
+            with anyio.CancelScope(shield=True):
+                for message in new:
+                    await self.thread.on_new_message(message)
