@@ -12,7 +12,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 
 import anyio
 
@@ -82,12 +82,14 @@ async def _ceiling(store: str, where: str, callers: int, seconds: float) -> dict
     async with desk.bus:
         await desk.call(anyio.lowlevel.checkpoint)
         desk.outcomes.clear()
-        started = perf_counter()
+        started, cpu = perf_counter(), process_time()
         async with anyio.create_task_group() as tasks:
             for _ in range(callers):
                 tasks.start_soon(keep_calling)
-        rate = desk.outcomes["went through"] / (perf_counter() - started)
-    row = {"store": store, "callers": callers, "calls_per_s": figure(rate)}
+        wall, cpu = perf_counter() - started, process_time() - cpu
+    calls = desk.outcomes["went through"]
+    row = {"store": store, "callers": callers, "calls_per_s": figure(calls / wall)}
+    row |= {"calls_per_cpu_s": figure(calls / cpu)}
     return row | {"failed": desk.outcomes["failed"]}
 
 
