@@ -89,18 +89,19 @@ class Provider:
     """
 
     def __init__(self, model):
-        self.reply, self.error = model.reply, None
+        self.reply, self.pieces, self.error = model.reply, None, None
 
     def answer(self, content):
         body = json.loads(content)
-        if "had no visible output" in blocks(body["messages"][-1]["content"])[-1].get("text", ""):
+        if self.pieces == [""]:
             return streamed([])  # Claude Code asks once more after an empty reply
         tools = [
             Tool(tool["name"].removeprefix(PREFIX), tool["description"], tool["input_schema"])
             for tool in body.get("tools", ())
         ]
         instructions = "\n".join(block["text"] for block in body["system"][2:])
-        return streamed(self.reply(entries(body["messages"]), instructions, tools, body))
+        self.pieces = self.reply(entries(body["messages"]), instructions, tools, body)
+        return streamed(self.pieces)
 
     async def in_process(self, request):
         headers = {"content-type": "text/event-stream"}
