@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import glob
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -17,7 +15,7 @@ from . import _options
 from ._audit.selection import Selection
 
 if TYPE_CHECKING:
-    from guardbus.observers._audit_reader import Damage
+    from guardbus._formats.damage import Damage
 
     from ._audit.summary import Summary
 
@@ -57,13 +55,15 @@ def register(subparsers: argparse._SubParsersAction[Any]) -> None:
 
 
 def _report(args: argparse.Namespace) -> int:
+    from guardbus._formats.files import matching_files
+
     from ._audit.summary import Summary
     from ._audit.terminal import describe
 
     if args.runs is not None and args.html is None:
         raise ConfigError("--runs limits the runs on the page. Add --html FILE.")
     most_runs = _RUNS if args.runs is None else args.runs
-    files = _files(args.files)
+    files = matching_files(args.files)
     if args.html is not None:
         _check_page(args.html, files)
     summary = Summary()
@@ -83,18 +83,6 @@ def _report(args: argparse.Namespace) -> int:
         shown = min(most_runs, len(summary.runs))
         print(f"\nWrote {args.html}, with {shown:,} of {counted(len(summary.runs), 'run')}.")
     return 1 if summary.damage.malformed else 0
-
-
-def _files(names: Sequence[str]) -> list[str]:
-    """Each file once. A pattern is expanded here, since the shells of Windows leave it as it is."""
-    from guardbus._formats.files import expanded
-
-    files = []
-    for name in names:
-        path = os.fspath(expanded(name))
-        matches = [] if os.path.lexists(path) else glob.glob(path)  # noqa: PTH207, it may be absolute
-        files += sorted(matches) or [name]
-    return list({os.path.realpath(expanded(file)): file for file in files}.values())
 
 
 def _records(files: Sequence[str], on_damage: Callable[[Damage], object]) -> Iterator[Record]:

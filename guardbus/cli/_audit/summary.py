@@ -5,14 +5,14 @@ from __future__ import annotations
 import heapq
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from guardbus import Hop, Record
+from guardbus._formats.damage import DamageLog
 from guardbus._formats.text import counted, percentiles
-from guardbus.observers._audit_reader import Damage
 
 from .approvals import Approvals
 from .spending import Spending
@@ -29,7 +29,6 @@ KINDS = {
     "flag": "Flagged",
 }
 _GRAVITY = {kind: len(KINDS) - index for index, kind in enumerate(KINDS)}
-_MOST_MESSAGES = 5
 _MOST_REASONS = 10
 
 
@@ -70,32 +69,6 @@ class Spent(NamedTuple):
 class _Run:
     gravity: int = 0
     last: float = 0
-
-
-class DamageLog:
-    def __init__(self) -> None:
-        self.torn = 0
-        self.malformed = 0
-        self.first_malformed = ""
-        self._messages: list[str] = []
-
-    def add(self, damage: Damage) -> None:
-        self.torn += damage.torn
-        self.malformed += not damage.torn
-        if not (damage.torn or self.first_malformed):
-            self.first_malformed = damage.message
-        if (self.torn if damage.torn else self.malformed) <= _MOST_MESSAGES:
-            self._messages.append(damage.message)
-
-    def messages(self) -> Iterator[str]:
-        yield from self._messages
-        if more := self.torn + self.malformed - len(self._messages):
-            yield f"and {counted(more, 'more such line')}."
-
-    def __str__(self) -> str:
-        counts = {"torn line": self.torn, "malformed line": self.malformed}
-        lines = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
-        return lines and f"Left out: {lines}."
 
 
 class Summary:
