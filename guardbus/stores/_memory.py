@@ -17,7 +17,8 @@ _WRITES_PER_SWEEP = 256  # or one for each key, if there are more
 class MemoryStore:
     """Lives as long as the process. Values are kept as JSON text, as in the durable stores."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] | None = None) -> None:
+        self._clock = clock or (lambda: time.time())  # looked up each time, as tests replace it
         self._entries: dict[str, tuple[str, float]] = {}
         self._until_sweep = _WRITES_PER_SWEEP
         self._lock = threading.Lock()
@@ -35,7 +36,7 @@ class MemoryStore:
         self, key: str, change: Callable[[Any], Any], *, ttl: float | None = None
     ) -> Any:
         with self._lock:
-            now = time.time()
+            now = self._clock()
             text, expires = self._entries.get(key, _ABSENT)
             if expires <= now:
                 text, expires = None, math.inf
@@ -66,7 +67,7 @@ class MemoryStore:
 
     def _live(self, prefix: str) -> list[str]:
         with self._lock:
-            now = time.time()
+            now = self._clock()
             return [
                 k for k, (_, end) in self._entries.items() if end > now and k.startswith(prefix)
             ]
