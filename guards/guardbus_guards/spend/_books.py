@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -190,9 +191,12 @@ class Books:
                 await self._shelf.load(self._update, needed.names)
 
     def _changed(self, stored: Any, entries: Sequence[Entry], ttl: float | None) -> Tally:
-        tally, changed = Tally(stored, self._ledger.window, self._now(), self._shelf), False
+        now = self._now()
+        tally, changed = Tally(stored, self._ledger.window, now, self._shelf), False
         for entry in entries:
             changed |= entry(tally) is not False
+            if isinstance(entry, Reservation | Charge):
+                entry.written = time.time_ns() // 1000, now / 1000
         if not changed:
             raise _Unchanged
         if tally.notes and tally.lasts() and ttl not in (None, _FOR_GOOD):

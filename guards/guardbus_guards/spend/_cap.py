@@ -59,6 +59,8 @@ class SpendCap(Guard):
     Raises `ConfigError` for a wrong option.
     """
 
+    _is_recorded = False
+
     def __init__(
         self,
         limit: Number,
@@ -143,8 +145,23 @@ class SpendCap(Guard):
             "ledger": self._kept and self._kept.name,
         }
 
+    def spending_of(self, settlement: Settlement) -> Mapping[str, Decimal]:
+        """What this cap would charge for an attempt, by the name of its ledger. Nothing is charged.
+
+        It is empty if the cap does not count the call. `guardbus replay` adds these up.
+        """
+        call, shown = settlement.attempt.call, self.guard_options.tools
+        hidden = isinstance(call, ToolCall) and shown is not None and call.name not in shown
+        if hidden or type(call) not in self.reserves_for or not self._meter.counts(call):
+            return {}
+        cost = self._cost(settlement)[0]
+        if cost is None and not isinstance(held := self._meter.estimate(call), Deny):
+            cost = max(map(self._amount, held if isinstance(held, tuple) else [held]))
+        return {self._own_ledger().name: cost or ZERO}
+
     def on_install(self, bus: Bus, /) -> None:
         self._ledger = self._own_ledger()
+        self._is_recorded |= any(guard.records_traffic for guard in bus.guards)
         if bus.store is None and self._per != PER_RUN:
             raise ConfigError(
                 'A SpendCap that outlives a run needs a store. Pass Bus(..., store="guardbus.db"), '
@@ -218,7 +235,7 @@ class SpendCap(Guard):
         books, entry = Books(store, self._ledger, subject, run.now), Charge(attempt.id, cost)
         if (pending := books.post(entry, self.guard_options.timeout)) is not None:
             return self._finish_settling(pending, books, entry, attempt, run, flag)
-        run.note(attempt, ledger=self._ledger.name, charged=plain(entry.charged))
+        self._note(run, attempt, entry, charged=plain(entry.charged))
         return flag
 
     async def _finish_reserving(
@@ -247,7 +264,7 @@ class SpendCap(Guard):
     ) -> Flag | None:
         with run.untimed():
             await self._keep_settling(pending, books, entry)
-        run.note(attempt, ledger=self._ledger.name, charged=plain(entry.charged))
+        self._note(run, attempt, entry, charged=plain(entry.charged))
         return flag
 
     async def _keep_settling(self, pending: Pending | None, books: Books, entry: Charge) -> None:
@@ -293,10 +310,18 @@ class SpendCap(Guard):
             raise GuardFailed(f"the meter {self._meter.name!r} must give a number, 0 or more.")
         return amount
 
+    def _note(
+        self, run: Run, attempt: Attempt, entry: Reservation | Charge, **figures: str
+    ) -> None:
+        # Calls may hear from the store in another order than it served them, which a replay needs.
+        order = {"written": entry.written} if self._is_recorded else {}
+        run.note(attempt, ledger=self._ledger.name, **figures, **order)
+
     def _verdict(self, entry: Reservation, attempt: Attempt, run: Run) -> Deny | Ask | None:
         if entry.held is not None:
-            run.note(attempt, ledger=self._ledger.name, held=plain(entry.held))
+            self._note(run, attempt, entry, held=plain(entry.held))
             return None
+        self._note(run, attempt, entry)
         details = {"ledger": self._ledger.name}
         if entry.needs_approval:
             total = plain(add(entry.committed, entry.most))

@@ -27,6 +27,8 @@ class Reservation:
     committed: Decimal = ZERO
     limit: Decimal = ZERO
     needs_approval: bool = False
+    #: When the ledger took it: microseconds of real time, and the bus's clock.
+    written: tuple[int, float] | None = None
 
     def __call__(self, tally: Tally) -> bool:
         own = tally.own_limit()
@@ -50,6 +52,7 @@ class Charge:
     hold_id: str
     cost: Decimal | None
     charged: Decimal = ZERO
+    written: tuple[int, float] | None = None
 
     def __call__(self, tally: Tally) -> bool:
         if (held := tally.holds.release(self.hold_id)) is None:
