@@ -18,7 +18,7 @@ from ._worker import measure
 TOPICS = (
     *("hops", "dispatch", "agent", "scaling", "streams", "redaction", "observers", "imports"),
     *("pii", "names", "attachments", "injection", "ledger", "burst", "operations"),
-    *("adapters", "aiceberg", "soak"),
+    *("adapters", "replay", "aiceberg", "soak"),
 )
 FORMAT_VERSION = 1
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from guardbus import ConfigError
 
-from . import _aiceberg, _approvals, _bench, _explain, _report, _spend
+from . import _aiceberg, _approvals, _bench, _explain, _replay, _report, _spend
 
 
 class _Version(argparse.Action):
@@ -27,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="guardbus", description="Inspect and run guard chains.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (_explain, _bench, _report, _approvals, _spend, _aiceberg):
+    for module in (_explain, _bench, _report, _replay, _approvals, _spend, _aiceberg):
         module.register(commands)
     return parser
 

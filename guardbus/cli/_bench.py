@@ -37,7 +37,9 @@ def register(subparsers: argparse._SubParsersAction[Any]) -> None:
 
 def _add_traffic_options(group: argparse._ArgumentGroup) -> None:
     option = group.add_argument
-    option("--traffic", metavar="FILE", help="your own turns, in JSON Lines; default: built-in")
+    option(
+        "--traffic", metavar="FILE", help="a recording, or turns in JSON Lines; default: built-in"
+    )
     option("--rounds", type=int, metavar="N", help="default: as many as fit in 2 s")
     option("--remote", action="store_true", help="include the guards that call a remote service")
     option("--model", metavar="NAME", help="the model that each call names")

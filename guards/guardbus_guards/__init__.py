@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .error_limit import ErrorLimit
     from .pii import PII
     from .provenance import Provenance
+    from .recorder import Recorder
     from .retry import Retry
     from .safe_errors import SafeErrors
     from .spend import ModelCalls, ModelCost, SpendCap, Tokens, ToolAmount, ToolCalls
@@ -28,6 +29,7 @@ __all__ = [
     "ModelCalls",
     "ModelCost",
     "Provenance",
+    "Recorder",
     "Retry",
     "SafeErrors",
     "SpendCap",
@@ -46,6 +48,7 @@ _MODULES = {
     "ErrorLimit": "error_limit",
     "PII": "pii",
     "Provenance": "provenance",
+    "Recorder": "recorder",
     "Retry": "retry",
     "SafeErrors": "safe_errors",
     "Timeout": "timeout",

@@ -1,0 +1,86 @@
+"""What became of a step, in a form in which a recording and a replay can be compared.
+
+A step has two stages: whether the call is made, and what is done with what it gives. The outcome
+of a stage is its gravest verdict, or None where that is not known.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
+
+from guardbus._types.records import WEIGHT
+
+from . import _format as recorded
+
+STOPS = ("deny", "failed")
+
+_STAGES = {
+    "start": ({"on_start"},),
+    "input": ({"on_input"},),
+    "memory": ({"on_memory"},),
+    "output": ({"on_output"},),
+    "model": ({"before_model", "reserve", "around_model", "settle"}, {"after_model", "on_output"}),
+    "tool": (
+        {"before_batch", "before_tool", "approval", "reserve", "around_tool", "settle"},
+        {"after_tool"},
+    ),
+    "halt": ({"halt", "after_batch", "on_error"},),
+}
+# On these, what is milder than a deny depends on history or timing, which a replay does not have.
+_ONLY_STOPS = {"on_memory", "before_model", "around_model", "around_tool", "settle", "before_batch"}
+_ONLY_STOPS |= {"after_batch", "on_error"}
+
+
+class Said(NamedTuple):
+    """One guard's verdict on one hook."""
+
+    verdict: str
+    hook: str | None = None
+    guard: str | None = None
+    code: str | None = None
+
+
+ALLOWED = Said("allow")
+
+Outcome: TypeAlias = list[Said | None]
+
+
+def said(verdict: recorded.Verdict) -> Said:
+    return Said(verdict.verdict, verdict.hook, verdict.guard, verdict.code)
+
+
+def outcome_of(kind: str, verdicts: Iterable[Said]) -> Outcome:
+    outcome = [ALLOWED] * len(_STAGES[kind])
+    for each in verdicts:
+        if each.code == "repeated_denials" or (
+            each.hook in _ONLY_STOPS and each.verdict not in STOPS
+        ):
+            continue
+        for stage, hooks in enumerate(_STAGES[kind]):
+            weight = WEIGHT.get(outcome[stage].verdict, 0)
+            if each.hook in hooks and WEIGHT.get(each.verdict, 0) > weight:
+                outcome[stage] = each
+    return [*outcome]
+
+
+def recorded_outcome(step: recorded.Step) -> Outcome:
+    outcome = outcome_of(step.kind, map(said, step.verdicts))
+    if (step.kind == "model" and step.reply is None) or (
+        step.kind == "tool" and step.result is None
+    ):
+        outcome[1] = None
+    return outcome
+
+
+def is_stop(stage: Said | None) -> bool:
+    return stage is not None and stage.verdict in STOPS
+
+
+def difference(before: Outcome, after: Outcome) -> tuple[Said, Said] | None:
+    """The stage that is known on both sides and differs; of two, the one that matters more."""
+    pairs = zip(before, after, strict=True)
+    differing = [(old, new) for old, new in pairs if old and new and old.verdict != new.verdict]
+    return max(
+        differing, key=lambda pair: max(WEIGHT.get(each.verdict, 0) for each in pair), default=None
+    )

@@ -1,0 +1,154 @@
+"""Reads the recording, plays it through one chain or two, and sums up."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
+from typing import Any, TypeAlias
+
+from guardbus._bus.bus import Bus
+from guardbus._engine.context import calling
+from guardbus._formats.files import FilePath, matching_files
+from guardbus._types.errors import ConfigError
+from guardbus.stores import Store
+from guardbus.stores._open import open_existing
+
+from ._chain import ReplayChain
+from ._events import settlement_of
+from ._format import Line
+from ._notes import notes_on
+from ._result import Result, Spending
+from ._run import RunReplay, Stage, Tally
+from ._scratch import Conversation, Pasts, ScratchStore
+from ._spool import Spool, conversation_of
+from ._tally import Changes, Deviations, Totals
+from ._timeline import Job, Timeline
+
+Progress: TypeAlias = Callable[[int, int | None], object]
+
+_KINDS = ("ledger", "model_calls", "tokens", "tool_calls")
+
+
+async def replay(
+    bus: Bus,
+    path: FilePath | Iterable[FilePath],
+    *,
+    against: Bus | None = None,
+    seed: FilePath | Store | None = None,
+    remote: bool = False,
+    content: bool = False,
+    progress: Progress | None = None,
+) -> Result:
+    """Play what a `Recorder` wrote through the guards of `bus`, and give what would change.
+
+    No model or tool is called. The store, approver, observers, listeners and recorders of `bus`
+    are not used.
+
+    - `path` is a file, a pattern such as "traffic.jsonl*", or a list of them.
+    - `against` is a bus to compare with, in place of the recorded verdicts.
+    - `seed` is a store whose ledgers and state the replay starts from. It is only read.
+    - Guards that call a remote service are left out unless `remote` is set.
+    - With `content`, each change has the text or the arguments that it is about.
+    - `progress(done, total)` is told of the turns. `total` is None while the files are read.
+
+    A damaged line is left out, and named in `result.damage`. Raises `ConfigError` if a file cannot
+    be read or is of a newer format, or if there is no turn at all.
+    """
+    for given in (bus, against or bus):
+        if not isinstance(given, Bus):
+            raise ConfigError(f"replay() takes a Bus, not {type(given).__name__}.")
+    one = isinstance(path, str | os.PathLike) or not isinstance(path, Iterable)
+    if not (files := matching_files([path] if one else path)):  # type: ignore[arg-type, list-item]
+        raise ConfigError("replay() has no file to read. Name one that Recorder wrote.")
+    report = progress or (lambda done, total: None)
+    with ExitStack() as stack:
+        store = _opened(seed, stack)
+        spool = stack.enter_context(closing(Spool()))
+        await spool.read(files, lambda done: report(done, None))
+        player = _Player(spool, store, remote, report, spool.turns * (2 if against else 1))
+        before, after, old = Totals(bus.guards), Totals(bus.guards), Deviations()
+        if against:
+            await player.play(against, old, before)
+        found = Changes(old.baseline, content=content)
+        chain = await player.play(bus, found, after, None if against else before)
+        keys = {*before.amounts, *after.amounts}
+        spending = [
+            Spending(*key, *(each.amounts.get(key, Decimal()) for each in (before, after)))  # type: ignore[arg-type]
+            for key in sorted(keys, key=lambda key: (_KINDS.index(key[0]), key[1]))
+        ]
+        has_caps = any(each.kind == "ledger" for each in spending)
+        return Result(
+            changes=found.changes,
+            spending=spending,
+            turns=spool.turns,
+            conversations=spool.conversations(),
+            since=spool.since or 0,
+            until=spool.until or 0,
+            notes=[*notes_on(found, chain, spool, seeded=seed is not None, has_caps=has_caps)],
+            unknown=dict(+found.unknowns),
+            damage=list(spool.damage.messages()),
+            torn=spool.damage.torn,
+            malformed=spool.damage.malformed,
+        )
+
+
+def _opened(seed: FilePath | Store | None, stack: ExitStack) -> Store | None:
+    if isinstance(seed, str | os.PathLike):
+        store: Any = open_existing(os.fspath(seed))
+        return stack.enter_context(closing(store))  # type: ignore[no-any-return]
+    if not isinstance(seed, Store | None):
+        raise ConfigError("seed= takes a store's path or URL, or a Store such as bus.store.")
+    return seed
+
+
+@dataclass(slots=True)
+class _Player:
+    spool: Spool
+    seed: Store | None
+    remote: bool
+    progress: Progress
+    total: int
+    done: int = 0
+
+    async def play(
+        self, bus: Bus, tally: Tally, spent: Totals, spent_then: Totals | None = None
+    ) -> ReplayChain:
+        """Every turn through `bus`. The recorded attempts are added to `spent_then`."""
+        timeline, pasts = Timeline(), Pasts()
+        store = ScratchStore(lambda: timeline.real_time)
+        if self.seed is not None:
+            await store.seed(self.seed)
+        chain = ReplayChain(bus, store, timeline, spent.add, remote=self.remote)
+        stage = Stage(chain, timeline, tally)
+        conversations: dict[str, Conversation] = {}
+
+        async def play_turn(line: Line) -> None:
+            calling.set(None)  # the replay itself may have been started by a guarded tool
+            if (key := conversation_of(line)) not in conversations:
+                conversations[key] = Conversation(key, self.spool.length_of(key))
+            conversation = conversations[key]
+            past = pasts.of(conversation)
+            run = RunReplay(stage, line, conversation, past)
+            await run.play()
+            conversation.turns_left -= 1
+            if conversation.turns_left:
+                pasts.keep(conversation, past, run.added if chain.reads_history else ())
+            else:
+                pasts.drop(conversations.pop(key))
+                store.forget(line.namespace, line.session or "")
+
+        def jobs() -> Iterator[Job]:
+            for line in self.spool.in_order():
+                for turn, step, attempt in line.attempts() if spent_then else ():
+                    assert spent_then is not None
+                    spent_then.add(settlement_of(turn, step, attempt), attempt.charged or {})
+                yield line.at, partial(play_turn, line)
+                self.done += 1
+                self.progress(self.done, self.total)
+
+        await timeline.run(jobs())
+        return chain

@@ -1,0 +1,169 @@
+"""One step while it is replayed: it stands in for the model or the tool, and for the approver."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import anyio
+
+from guardbus._calls.attempts import NotStarted
+from guardbus._calls.reservations import Asked
+from guardbus._guard.base import Proceed
+from guardbus._types.approvals import Approval
+from guardbus._types.events import ModelCall, ModelResult
+from guardbus._types.messages import ToolCall
+from guardbus._types.verdicts import Deny
+
+from . import _events as events
+from . import _format as recorded
+from ._outcomes import Said
+from ._timeline import Timeline
+
+#: Ends a call whose result is not in the recording.
+UNKNOWN = Deny("not_recorded", "The result of this call is not known.")
+
+_UNRECORDED = recorded.Attempt(status="refused")
+
+#: None inside a guard's own hook, so that a call which the guard makes is its own affair.
+current: ContextVar[Scene | None] = ContextVar("scene", default=None)
+
+
+class Scene:
+    """`verdicts` are the recorded ones, and `heard` those of the replay."""
+
+    def __init__(self, verdicts: Sequence[recorded.Verdict]) -> None:
+        self.verdicts = {(each.hook, each.guard): each for each in verdicts}
+        self.heard: list[Said] = []
+        self.hooks: set[str] = set()
+        #: How often each guard has had this reply written again. None if it is no model's reply.
+        self.reasks: dict[str, int] | None = None
+        self.reasked = False
+
+
+class CallScene(Scene):
+    """`resumes` says that the call was paused in an earlier run."""
+
+    def __init__(
+        self,
+        step: recorded.ModelStep | recorded.ToolStep,
+        timeline: Timeline,
+        play_runs: Callable[[Sequence[recorded.Turn]], Awaitable[None]],
+        *,
+        resumes: bool = False,
+    ) -> None:
+        super().__init__(step.verdicts)
+        self._step = step
+        self._timeline = timeline
+        self._play_runs = play_runs
+        self._attempts = list(step.attempts)
+        if not self._attempts and (step.kind == "tool" or step.reply is None):
+            self._attempts = [_UNRECORDED]
+        self._answers = list(step.answers) if step.kind == "tool" else []
+        self._resumes = resumes
+        self._scope = anyio.CancelScope()
+        #: Whether a person was asked, and whether the recording has no answer.
+        self.asked = self.pending = False
+        #: Whether an attempt was made, and whether that was one which was not made then.
+        self.made = self.unrecorded = False
+
+    def answer(self) -> Approval:
+        """The approver's recorded answer. One who said yes is taken to say so again."""
+        step, self.asked = self._step, True
+        assert step.kind == "tool"
+        if not step.answers or (step.paused and (self._resumes or not self._answers)):
+            self.pending = True
+            return Approval(False)
+        if not self._answers:
+            return Approval(step.answers[-1].approved)
+        answer = self._answers.pop(0)
+        if answer.approved:
+            return Approval(True, args=answer.args)
+        note = step.result.value if step.result else None
+        return Approval(False, note=note if isinstance(note, str) else None)
+
+    async def outermost(self, call: Any, proceed: Proceed[Any, Any]) -> Any:
+        """Round the chain's around hooks: lets only a recorded result go on to its checks."""
+        step, timeline = self._step, self._timeline
+        await timeline.until(self._attempts[0].start if self._attempts else None)
+        timeline.may_be_blocked = True
+        try:
+            result = await proceed(call)
+        finally:
+            timeline.may_be_blocked = False
+        if step.kind == "model" and step.reply is None and result.error is not None:
+            return result
+        given = step.reply if step.kind == "model" else step.result
+        if given is None or given.withheld or self.unrecorded or _is_emptied(given):
+            return UNKNOWN
+        await timeline.until(given.at)
+        return result
+
+    async def innermost(self, call: Any, proceed: Proceed[Any, Any]) -> Any:
+        """Inside the chain's around hooks: makes the recorded attempts, with no wait between."""
+        step, self._timeline.may_be_blocked = self._step, False
+        if step.kind == "tool" and self._still_unapproved(step):
+            return UNKNOWN
+        # A time limit that did not pass then must not pass now, while other turns are played.
+        with anyio.CancelScope(shield=True):
+            while self._attempts:
+                await self._attempt(call, proceed)
+        if step.kind == "tool":
+            return events.result_of(call, step, None)
+        last = step.attempts[-1] if step.attempts else None
+        if step.reply is None and last and last.status == "unknown":
+            return ModelResult(call, error=events.error_of(recorded.Error(type="TimeoutError")))
+        return events.reply_of(call, step, last)
+
+    async def invoke(self, call: ModelCall | ToolCall) -> Any:
+        step = self._step
+        while len(self._attempts) > 1 and self._attempts[0].status == "refused":
+            del self._attempts[0]  # nobody is asked this time
+        attempt = self._attempts[0]
+        self.unrecorded = attempt.status == "refused"
+        if attempt.status == "not_started" or (self.unrecorded and step.kind == "model"):
+            raise NotStarted(events.RecordedError())
+        self.made = True
+        await self._play_runs(attempt.runs)
+        await self._timeline.until(attempt.end)
+        if attempt.status == "unknown":
+            self._scope.cancel()
+            await anyio.sleep_forever()
+        if isinstance(call, ToolCall) and step.kind == "tool":
+            return events.result_of(call, step, attempt)
+        assert isinstance(call, ModelCall)
+        assert step.kind == "model"
+        return events.reply_of(call, step, attempt)
+
+    async def _attempt(self, call: Any, proceed: Proceed[Any, Any]) -> None:
+        attempt = self._attempts[0]
+        await self._timeline.until(attempt.start)
+        if self._step.kind == "model":
+            call = events.as_attempted(call, self._step, attempt)
+        try:
+            with anyio.CancelScope() as self._scope:
+                await proceed(call)
+        except Asked:
+            if attempt.status == "refused" and len(self._attempts) > 1:
+                del self._attempts[0]
+            raise
+        del self._attempts[0]
+
+    def _still_unapproved(self, step: recorded.ToolStep) -> bool:
+        """After a pause or an edit, a second request may have had a cause that is not recorded."""
+        edited = self.asked and any(answer.args is not None for answer in step.answers)
+        if not step.answers or not (self._resumes or edited):
+            return False
+        if step.paused:
+            self.pending = True
+        elif step.answers[-1].approved:
+            return False
+        self.heard.append(Said("deny", "approval", "approver"))
+        return True
+
+
+def _is_emptied(given: recorded.Reply | recorded.Returned) -> bool:
+    """Without any of its calls, a reply would pass for the final one."""
+    calls = given.calls if isinstance(given, recorded.Reply) else ()
+    return bool(calls) and all(call.args is None for call in calls)

@@ -1,0 +1,134 @@
+"""Collects the changes and the spending of a replay."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+from guardbus._guard.base import Guard
+from guardbus._types.events import ModelResult, Settlement
+from guardbus._types.messages import ToolCall
+from guardbus._types.records import WEIGHT
+
+from . import _format as recorded
+from ._outcomes import Outcome, Said, difference
+from ._result import Change
+from ._run import START, RunReplay
+
+#: The outcomes of an earlier replay where they are not the recorded ones, by run and step.
+Baseline: TypeAlias = dict[tuple[str, int], Outcome]
+
+_EVENTS: dict[str, Any] = {"tool": "tool_call", "model": "reply", "output": "reply"}
+_LONGEST_CONTENT = 2000
+
+
+class Deviations:
+    """Notes where a chain departs from the recording, for another to be compared with."""
+
+    def __init__(self) -> None:
+        self.baseline: Baseline = {}
+
+    def compare(
+        self, run: RunReplay, number: int, before: Outcome, after: Outcome, about: int
+    ) -> None:
+        if after != before:
+            self.baseline[run.turn.run, number] = after
+
+    def unknown(self, why: str) -> None:
+        pass
+
+
+class Changes:
+    def __init__(self, baseline: Baseline, *, content: bool) -> None:
+        self._baseline = baseline
+        self._content = content
+        self.changes: list[Change] = []
+        self.unknowns: Counter[str] = Counter()
+
+    def compare(
+        self, run: RunReplay, number: int, before: Outcome, after: Outcome, about: int
+    ) -> None:
+        conversation, turn = run.conversation, run.turn
+        if conversation.diverged and number >= 0 and any(after):
+            self.unknowns["later"] += number == about and turn.steps[number].kind != "memory"
+        found = difference(self._baseline.get((turn.run, number), before), after)
+        step = None if about == START else turn.steps[about]
+        if step is None or step.kind in ("input", "memory"):  # these count as one event
+            about, step = START, next((s for s in turn.steps if s.kind == "input"), None)
+        if found is None or about in run.listed:
+            return
+        run.listed.add(about)
+        old, new = found
+        cause = new if _weight(new) > min(_weight(old), WEIGHT["rewrite"]) else old
+        call = step if step is not None and step.kind == "tool" else None
+        self.changes.append(
+            Change(
+                event=_EVENTS.get(step.kind if step else "", "input"),
+                before=old.verdict,
+                after=new.verdict,
+                guard=cause.guard,
+                code=cause.code,
+                hook=cause.hook,
+                tool=call.name if call else None,
+                call_id=call.id or None if call else None,
+                session_id=turn.session,
+                run_id=turn.run,
+                conversation=conversation.key,
+                time=(step or turn).at[1],
+                uncertain=conversation.diverged,
+                content=_content_of(step, cause) if self._content and step else None,
+            )
+        )
+        conversation.diverged |= {old.verdict, new.verdict} != {"allow", "flag"}
+
+    def unknown(self, why: str) -> None:
+        self.unknowns[why] += 1
+
+
+def _weight(said: Said) -> int:
+    return WEIGHT.get(said.verdict, 0)
+
+
+def _content_of(step: recorded.Step, cause: Said) -> str:
+    shown: Any = ""
+    if step.kind == "input":
+        shown = "\n".join(part for message in step.messages for part in message.parts)
+    elif step.kind == "output":
+        shown = step.text
+    elif step.kind == "model" and step.reply:
+        shown = step.reply.text or [{call.name: call.args} for call in step.reply.calls]
+    elif step.kind == "tool":
+        shown = step.result.value if step.result and cause.hook == "after_tool" else step.args
+    text = shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False, default=str)
+    return text if len(text) <= _LONGEST_CONTENT else text[: _LONGEST_CONTENT - 3] + "..."
+
+
+class Totals:
+    """Adds up calls, tokens, and what the caps among `guards` make of them."""
+
+    def __init__(self, guards: Sequence[Guard]) -> None:
+        self._meters: list[Callable[[Settlement], Mapping[str, Decimal]]] = [
+            meter for guard in guards if (meter := getattr(guard, "spending_of", None))
+        ]
+        self.amounts: defaultdict[tuple[str, str], Decimal] = defaultdict(Decimal)
+
+    def add(self, settlement: Settlement, charged: Mapping[str, Any]) -> None:
+        """`charged` is what caps did charge for it, by ledger. The others are asked."""
+        if settlement.status == "not_started":
+            return
+        call, result = settlement.attempt.call, settlement.result
+        if isinstance(call, ToolCall):
+            self.amounts["tool_calls", call.name] += 1
+        else:
+            self.amounts["model_calls", ""] += 1
+            if isinstance(result, ModelResult) and (usage := result.usage):
+                tokens = usage.total_tokens or usage.input_tokens + usage.output_tokens
+                self.amounts["tokens", ""] += tokens
+        for meter in self._meters:
+            with suppress(Exception):  # a cap that cannot measure a call fails in the replay too
+                for ledger, amount in meter(settlement).items():
+                    self.amounts["ledger", ledger] += Decimal(charged.get(ledger, amount))

@@ -1,0 +1,207 @@
+"""The guard: which runs it records, what it is shown, and when a turn is written."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from guardbus import (
+    Bus,
+    ConfigError,
+    Guard,
+    GuardOptions,
+    Input,
+    Memory,
+    ModelCall,
+    ModelResult,
+    Outcome,
+    Output,
+    Record,
+    Run,
+    Settlement,
+    ToolBatch,
+    ToolCall,
+    ToolResult,
+)
+from guardbus.observers import LineFile
+
+from . import _content as content
+from ._content import Data
+from ._repeats import Repeats
+from ._steps import Turn, moment
+from ._transcriber import Transcriber
+from ._verdicts import Place
+
+VERSION = 1
+
+_encode = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False).encode
+
+
+@dataclass(frozen=True)
+class _State:
+    #: By file. None for a run that is not in the sample.
+    transcribers: dict[object, Transcriber | None] = field(default_factory=dict)
+
+
+class Recorder(Guard):
+    """Appends each turn to the file at `path`, with the verdicts that the whole chain gave.
+
+    Content is stored as it stood at this guard's place in the list, so put it after `PII` and
+    before `reveal`. It never changes a verdict, holds back a stream or fails a run.
+
+    `sample` is the share of sessions to record, from above 0 to 1. With less than 1, a replay
+    undercounts every cap that spans sessions.
+
+    Raises `ConfigError` if the file cannot be written, or the recorder would see revealed values.
+    """
+
+    guard_options = GuardOptions(shadow=True)
+    records_traffic = True
+
+    def __init__(self, path: str | os.PathLike[str], *, sample: float = 1.0) -> None:
+        if isinstance(sample, bool) or not isinstance(sample, int | float) or not 0 < sample <= 1:
+            raise ConfigError("sample= takes a share above 0 and up to 1, such as 0.1 for a tenth.")
+        self._sample = sample
+        self._file = LineFile(path, kind="traffic")
+        self._key = str(self._file.path)
+        self._repeats = Repeats(self._file.path)
+        self._revealers: set[str] = set()
+
+    def describe_settings(self) -> Mapping[str, object]:
+        sample = f"{self._sample:g} of sessions, so a replay undercounts caps"
+        return {"path": self._key, "sample": sample if self._sample < 1 else None}
+
+    def on_install(self, bus: Bus, /) -> None:
+        options = self.guard_options
+        if not options.shadow or options.tools is not None:
+            raise ConfigError(
+                "A Recorder is always a shadow, and sees every tool. Remove .using()."
+            )
+        if sum(_name_of(guard) == _name_of(self) for guard in bus.guards) > 1:
+            raise ConfigError('Two Recorders need two names. Give one .using(name="...").')
+        if sum(isinstance(each, Recorder) and each._key == self._key for each in bus.guards) > 1:
+            raise ConfigError("Two Recorders would write each turn to one file twice. Remove one.")
+        enforced = [g for g in bus.guards if g is self or not g.guard_options.shadow]
+        earlier = {guard.masking for guard in enforced[: enforced.index(self)]}
+        if "reveals" in earlier:
+            raise ConfigError(
+                "A Recorder after reveal() would store the real values. Put it between the two, "
+                "as in Bus([pii, Recorder(...), pii.reveal(...)])."
+            )
+        if "hides" in earlier:
+            self._revealers.update(_name_of(g) for g in enforced if g.masking == "reveals")
+
+    def on_start(self, run: Run, /) -> None:
+        self._transcriber(run)
+
+    def on_input(self, event: Input, run: Run, /) -> None:
+        if writer := self._transcriber(run):
+            writer.see(writer.turn.begin("input", run.now()), _of_input, event)
+
+    def on_memory(self, event: Memory, run: Run, /) -> None:
+        if writer := self._transcriber(run):
+            writer.see(writer.turn.begin("memory", run.now()), _of_memory, event)
+
+    def before_model(self, call: ModelCall, run: Run, /) -> None:
+        if writer := self._transcriber(run):
+            writer.see(writer.turn.begin("model", run.now()), content.of_request, call)
+
+    def after_model(self, result: ModelResult, run: Run, /) -> None:
+        if writer := self._transcriber(run):
+            writer.see(writer.step_for_reply(run.now()), _of_reply, result)
+
+    def on_output(self, event: Output, run: Run, /) -> None:
+        if writer := self._transcriber(run):
+            writer.see(writer.step_for_output(run.now()), _of_output, event)
+
+    def before_batch(self, batch: ToolBatch, run: Run, /) -> None:
+        """Its hop in the record says that the batch got this far."""
+
+    def before_tool(self, call: ToolCall, run: Run, /) -> None:
+        if writer := self._transcriber(run):
+            writer.see(writer.step_for_call(call, run.now()), content.of_call, call)
+
+    def after_tool(self, result: ToolResult, run: Run, /) -> None:
+        if writer := self._transcriber(run):
+            writer.see(writer.step_for_result(result.call, run.now()), content.of_result, result)
+
+    def settle(self, settlement: Settlement, run: Run, /) -> None:
+        """With this hook, each attempt leaves a record."""
+
+    def on_record(self, record: Record, subject: object, run: Run, /) -> None:
+        if record.hook != "on_end" and (writer := self._transcriber(run)):
+            writer.hear(record, subject)
+            if record.namespace:
+                writer.turn.data["namespace"] = record.namespace
+
+    def on_end(self, outcome: Outcome, run: Run, /) -> None:
+        if not (writer := self._transcriber(run)):
+            return
+        turn = writer.turn
+        data = turn.finished(outcome, run.tools, moment(run.now()))
+        if turn.caller and turn.caller.is_open and turn.caller.turn.is_open:
+            turn.caller.runs.append(data)
+            return
+        try:
+            self._write(data, run)
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or type(error).__name__
+            logging.getLogger("guardbus").error("%r lost a turn: %s.", self, reason)
+
+    def __repr__(self) -> str:
+        return f"Recorder({self._key!r})"
+
+    def _write(self, data: Data, run: Run) -> None:
+        session, first = run.session_id, (data["steps"] or [{}])[0]
+        written = self._repeats.shorten(session, run.id, first) if session else None
+        sample = {"sample": self._sample} if self._sample < 1 else {}
+        self._file.append(_encode({"version": VERSION, **data, **sample}))
+        if session and written:
+            self._repeats.remember(session, written)
+
+    def _transcriber(self, run: Run) -> Transcriber | None:
+        transcribers = run.state.get(_State).transcribers
+        if self._key not in transcribers:
+            transcribers[self._key] = self._begin(run) if self._is_sampled(run) else None
+        return transcribers[self._key]
+
+    def _begin(self, run: Run) -> Transcriber:
+        parent = run.parent and run.parent.state.get(_State).transcribers.get(self._key)
+        data = {"run": run.id, "at": moment(run.now())} | content.given(
+            session=run.session_id, tags=run.tags, resumed=run.resumed, can_ask=run.can_ask
+        )
+        turn = Turn(data, parent.turn.calling() if parent else None)
+        return Transcriber(turn, Place(_name_of(self), self._revealers))
+
+    def _is_sampled(self, run: Run) -> bool:
+        """By a digest, so that every process picks the same sessions."""
+        if self._sample == 1:
+            return True
+        name = (run.session_id or run.root.id).encode(errors="surrogatepass")
+        return int.from_bytes(hashlib.sha256(name).digest()[:8]) < self._sample * 2**64
+
+
+def _name_of(guard: Guard) -> str:
+    return guard.guard_options.name or type(guard).__name__
+
+
+def _of_input(event: Input) -> Data:
+    return {"messages": [content.of_message(message) for message in event.messages]}
+
+
+def _of_memory(event: Memory) -> Data:
+    return {"history": content.of_history(event.messages)}
+
+
+def _of_reply(result: ModelResult) -> Data:
+    return content.of_words(result) | content.given(
+        calls=[content.of_call(call) for call in result.tool_calls]
+    )
+
+
+def _of_output(event: Output) -> Data:
+    return content.of_words(event) | {"final": event.final}
