@@ -27,6 +27,8 @@ Moment: TypeAlias = tuple[
 ]
 _Count: TypeAlias = Annotated[int, Field(ge=0, le=2**30)]
 _Arguments: TypeAlias = Annotated[dict[str, Any], AfterValidator(revived_arguments)]
+# A constraint on its length would refuse a string with a lone surrogate.
+_Name: TypeAlias = Annotated[str | None, AfterValidator(lambda name: name or None)]
 _Amount: TypeAlias = Annotated[Decimal, Field(ge=0, max_digits=200)]
 
 
@@ -83,7 +85,7 @@ class Usage(BaseModel):
 
 
 class Attempt(BaseModel):
-    """ "refused" is one that a `reserve` denied or asked about. `size` is its request's."""
+    """The status "refused" says that a `reserve` denied it or asked about it."""
 
     status: Literal["refused", "not_started", "done", "failed", "unknown"] = "unknown"
     start: Moment | None = None
@@ -200,8 +202,8 @@ class Turn(BaseModel):
     at: Moment
     end: Moment
     outcome: Outcome
-    session: Annotated[str, Field(min_length=1)] | None = None
-    namespace: Annotated[str, Field(min_length=1)] | None = None
+    session: _Name = None
+    namespace: _Name = None
     tags: dict[str, str] = Field(default_factory=dict)
     tools: tuple[str, ...] = ()
     resumed: bool = False

@@ -62,8 +62,8 @@ class RunReplay:
     ) -> None:
         self.turn = turn
         self.conversation = conversation
-        #: The steps that are listed as changed.
-        self.listed: set[int] = set()
+        #: For each step that is listed as changed, its place in the list.
+        self.listed: dict[int, int] = {}
         #: The messages that this run adds to its conversation.
         self.added: list[Message] = []
         self._stage = stage

@@ -23,6 +23,7 @@ from ._run import START, RunReplay
 Baseline: TypeAlias = dict[tuple[str, int], Outcome]
 
 _EVENTS: dict[str, Any] = {"tool": "tool_call", "model": "reply", "output": "reply"}
+_REWRITE = WEIGHT["rewrite"]
 _LONGEST_CONTENT = 2000
 
 
@@ -59,13 +60,18 @@ class Changes:
         step = None if about == START else turn.steps[about]
         if step is None or step.kind in ("input", "memory"):  # these count as one event
             about, step = START, next((s for s in turn.steps if s.kind == "input"), None)
-        if found is None or about in run.listed:
+        if found is None:
             return
-        run.listed.add(about)
         old, new = found
-        cause = new if _weight(new) > min(_weight(old), WEIGHT["rewrite"]) else old
+        place, uncertain = run.listed.setdefault(about, len(self.changes)), conversation.diverged
+        if place < len(self.changes):  # an event is listed once, with its gravest change
+            listed = self.changes[place]
+            if _gravity(old.verdict, new.verdict) <= _gravity(listed.before, listed.after):
+                return
+            uncertain = listed.uncertain
+        cause = new if _gravity(new.verdict) > min(_gravity(old.verdict), _REWRITE) else old
         call = step if step is not None and step.kind == "tool" else None
-        self.changes.append(
+        self.changes[place : place + 1] = [
             Change(
                 event=_EVENTS.get(step.kind if step else "", "input"),
                 before=old.verdict,
@@ -79,18 +85,18 @@ class Changes:
                 run_id=turn.run,
                 conversation=conversation.key,
                 time=(step or turn).at[1],
-                uncertain=conversation.diverged,
+                uncertain=uncertain,
                 content=_content_of(step, cause) if self._content and step else None,
             )
-        )
+        ]
         conversation.diverged |= {old.verdict, new.verdict} != {"allow", "flag"}
 
     def unknown(self, why: str) -> None:
         self.unknowns[why] += 1
 
 
-def _weight(said: Said) -> int:
-    return WEIGHT.get(said.verdict, 0)
+def _gravity(*verdicts: str) -> int:
+    return max(WEIGHT.get(verdict, 0) for verdict in verdicts)
 
 
 def _content_of(step: recorded.Step, cause: Said) -> str:

@@ -16,6 +16,7 @@ MODULES = [
     "guardbus",
     "guardbus.adapter",
     "guardbus.bench",
+    "guardbus.replay",
     "guardbus.observers",
     "guardbus.stores",
     "guardbus.testing",

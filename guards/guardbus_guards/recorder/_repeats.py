@@ -39,7 +39,7 @@ class Repeats:
 
     def remember(self, session: str, written: _Written) -> None:
         self._last.pop(session, None)
-        self._last[session] = written._replace(file=self._file())
+        self._last[session] = _Written(written.run, written.messages, self._file())
         if len(self._last) > _MOST_SESSIONS:
             with suppress(KeyError, RuntimeError):  # another thread was quicker
                 del self._last[next(iter(self._last))]
