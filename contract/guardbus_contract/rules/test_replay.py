@@ -61,7 +61,7 @@ class Shop:
             first.insert(0, pii)
             rest += [hooked("replies", on_output=checks_reply), CircuitBreaker(2), ErrorLimit(2)]
             rest += [Retry(tools=["lookup"] * self.has("tool_retry"), backoff=0), Timeout(30)]
-            rest += [SpendCap(1500, Tokens(), "customer", "1d")]
+            rest += [SpendCap(2400, Tokens(), "customer", "1d")]
         if self.has("sessions"):
             rest.insert(
                 0, Provenance(reads=["dossier"], trusted=["lookup"], targets={"mail": ["to"]})
@@ -204,3 +204,20 @@ async def test_a_history_is_not_written_again_with_each_turn(host, tmp_path):
     for number in range(4):
         await agent.run(f"Remark {number}.", conversation)
     assert [path.read_text().count(f"Remark {number}.") for number in range(4)] == [1] * 4
+
+
+@pytest.mark.parametrize("approved", [True, False])
+async def test_a_call_that_paused_is_listed_and_charged_once(host, tmp_path, approved):
+    path, asks = tmp_path / "traffic.jsonl", hooked(before_tool=lambda call, run: Ask("large"))
+    bus = Bus([Recorder(path), asks], store=":memory:", approver="pause")
+    agent = host.agent(bus, [ToolCall("refund", {"amount": 400}), "Done."], Tools().all)
+    conversation = agent.conversation()
+    await agent.resume(
+        conversation, (await agent.run("Refund me.", conversation)).pending, approved
+    )
+
+    for limit, after, charged in [(500, "allow", 400), (300, "deny", 0)]:
+        cap = SpendCap(limit, ToolAmount("refund", "amount"))
+        result = await replay(Bus([cap], store=":memory:"), path)
+        assert [(each.before, each.after) for each in result.changes] == [("ask", after)]
+        assert sum(each.after for each in result.spending if each.kind == "ledger") == charged
