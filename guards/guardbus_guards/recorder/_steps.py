@@ -11,6 +11,9 @@ from guardbus import ToolCall
 
 from ._content import Data
 
+# A call that is only checked stays open, so a long run must not search all of them each time.
+_DEEPEST = 64
+
 # Calls run side by side, and some providers give them no ids, so only the task tells them apart.
 _latest: ContextVar[Step | None] = ContextVar("step", default=None)
 
@@ -83,7 +86,9 @@ class Turn:
     def current(self, kind: str, call: ToolCall | None = None) -> Step | None:
         """This task's innermost open step of `kind`, which for a tool must be about `call`."""
         step = _latest.get()
-        while step:
+        for _ in range(_DEEPEST):
+            if step is None:
+                break
             data = step.data
             if (
                 step.turn is self
@@ -91,9 +96,9 @@ class Turn:
                 and data["kind"] == kind
                 and (call is None or (data["name"], data["id"]) == (call.name, str(call.id)))
             ):
-                break
+                return step
             step = step.outer
-        return step
+        return None
 
     def calling(self) -> Step | None:
         """The tool call that is starting a sub-agent. Some hosts start one in another task."""
