@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from agent_framework import ChatResponse, ChatResponseUpdate, Content, Message
 
 from guardbus import ToolCall
-from guardbus.adapter import TextParts, Visitor, as_text, thaw
+from guardbus.adapter import TextParts, Visitor, as_text, from_json, thaw
 
 Part = TypeVar("Part", bound=Content | Message | ChatResponse[Any] | ChatResponseUpdate)
 
@@ -217,7 +217,7 @@ def _map_payload(payload: Mapping[str, Any], visit: Visitor) -> dict[str, Any]:
     if key in payload:
         text = visit.extra(json.dumps(payload[key], ensure_ascii=False, default=str))
         with suppress(ValueError):
-            mapped[key] = json.loads(text or "")
+            mapped[key] = from_json(text or "")
     return mapped
 
 

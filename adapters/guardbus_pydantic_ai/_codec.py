@@ -12,7 +12,7 @@ from pydantic_ai import messages as ai
 from pydantic_core import to_json, to_jsonable_python
 
 from guardbus import Message, ToolCall
-from guardbus.adapter import Codec, Visitor, same_or, thaw, with_fields
+from guardbus.adapter import Codec, Visitor, from_json, same_or, thaw, with_fields
 
 T = TypeVar("T")
 
@@ -248,7 +248,7 @@ def _data(value: Any, visit: Visitor, say: Callable[[str], str | None]) -> Any:
     if rewritten and (said == _text_of(walked) or _has_bytes(value)):
         return walked
     with suppress(ValueError):
-        return json.loads(said) if said and not isinstance(value, str) else said
+        return from_json(said) if said and not isinstance(value, str) else said
     return said
 
 

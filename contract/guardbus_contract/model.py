@@ -12,6 +12,7 @@ from guardbus import Tool, ToolCall
 
 #: The piece that ends one text part of a reply.
 NEXT_PART = object()
+_MOST_REQUESTS = 500
 
 
 class Entry(NamedTuple):
@@ -59,6 +60,8 @@ class Model:
         self.sent.append(sent)
         if not is_paired(entries):
             raise AssertionError("Each tool call needs exactly one result.")
+        if number >= _MOST_REQUESTS:
+            raise AssertionError(f"The run is still going after {number} requests.")
         if not callable(self._script) and number >= len(self._script):
             raise AssertionError(f"The script has no step for request {number + 1}.")
         step = self._script(entries) if callable(self._script) else self._script[number]

@@ -18,5 +18,7 @@ def identical(left: Any, right: Any) -> bool:
         return left.keys() == right.keys() and all(identical(left[k], right[k]) for k in left)
     if isinstance(left, (list, tuple)) and isinstance(right, (list, tuple)):
         return len(left) == len(right) and all(map(identical, left, right))
-    # An array or a table compares cell by cell, and so counts as changed.
-    return type(left) is type(right) and (left == right) is True
+    try:  # an array or a table compares cell by cell, or not at all, and so counts as changed
+        return type(left) is type(right) and (left == right) is True
+    except Exception:
+        return False

@@ -74,6 +74,8 @@ def diagnose(error: BaseException) -> Diagnosis:
     `error` may come from a provider's SDK or an HTTP client, or be a framework's wrapper round
     one. An exception that says nothing known gives a `Diagnosis` with its defaults.
     """
+    if not isinstance(error, BaseException):
+        raise TypeError("diagnose() takes an exception. Check first that result.error is set.")
     chain = list(facts.unwrapped(error))
     found = _by_kind(chain)
     marks = (facts.field(each, "transient") for each in chain)

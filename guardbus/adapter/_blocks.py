@@ -46,6 +46,21 @@ _data_uri = re.compile(r"data:([\w.+-]+/[^,\n]{1,300}?|)(;base64)?,", re.I).matc
 _LONG_NUMBER = 10**6  # anything shorter identifies nobody
 
 
+def from_json(text: str) -> Any:
+    """Parse JSON that guards have rewritten. Raises `ValueError` if it is no longer JSON.
+
+    Two keys that became one placeholder are numbered, so that neither entry is lost.
+    """
+
+    def distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        entries: dict[str, Any] = {}
+        for key, value in pairs:
+            entries[f"{key} ({len(entries) + 1})" if key in entries else key] = value
+        return entries
+
+    return json.loads(text, object_pairs_hook=distinct)
+
+
 def _map_with_numbers(value: Any, change: Callable[[str], str]) -> Any:
     return map_values(value, lambda _, text: change(text))
 
@@ -187,7 +202,7 @@ class BlockWalk:
         if (changed := self._strings.extra(text)) is None or changed == text:
             return DROPPED if changed is None else value
         try:
-            return json.loads(changed)
+            return from_json(changed)
         except ValueError:
             pass  # its message quotes the text
         raise Refused("cannot_rewrite", "A rewrite has left structured data that is not JSON.")

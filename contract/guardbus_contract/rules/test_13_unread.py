@@ -82,3 +82,10 @@ async def test_an_image_is_listed_as_unread_and_can_be_refused(host, place, shap
         assert (reply.denial.code, agent.requests) == ("unread", [])
     else:
         assert error_codes(agent.requests[-1]) == ["unread"]
+
+
+async def test_entries_whose_keys_get_the_same_placeholder_are_all_kept(host):
+    totals = {"ann@example.org": 7120, "bob@example.org": 7005}
+    agent, _ = await carry(host, PII(scan=["tool_results"]), "results", totals)
+    [result] = [entry.text for entry in agent.requests[-1] if entry.kind == "result"]
+    assert ("7120" in result, "7005" in result, "@" in result) == (True, True, False)

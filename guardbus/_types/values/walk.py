@@ -261,6 +261,9 @@ class _Walk:
 
     def _object(self, value: Any, label: str, depth: int, key: object) -> Any:
         kind: type = type(value)
+        if kind.__module__ == "ipaddress":  # like a number, it becomes its new text
+            text = str(value)
+            return value if (new := self._value(text, label, depth)) is text else new
         shape = shape_of(kind).of(value)
         opaque = shape.opaque
         try:

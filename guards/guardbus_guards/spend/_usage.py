@@ -55,7 +55,9 @@ def reply_range(call: ModelCall) -> tuple[int, int]:
 def billed(result: ModelResult) -> Counts | None:
     """What the provider charged for, or None if it has not said."""
     if result.usage is not None and (counts := _counts(result.usage)) is not None:
-        return counts
+        # A stream that ends early leaves the count that it opened with, which is a placeholder.
+        unfinished = result.finish_reason is None and counts.reply <= 2 and len(result.text) > 100
+        return None if unfinished else counts
     if result.error is not None and not result.text:
         found = diagnose(result.error)
         if found.refused or found.status in _TURNED_AWAY:

@@ -427,3 +427,10 @@ def test_a_value_that_repeats_is_found_every_time():
 def test_a_value_is_found_after_more_numbers_than_one_skip_covers():
     for count in range(250, 262):
         assert found(PII(), "1, " * count + "219-09-9999") == [("US_SSN", "219-09-9999")]
+
+
+@pytest.mark.parametrize("address", ["ann@example.org", "ann@mail.example.co.uk"])
+@pytest.mark.parametrize("name", ["{}.pdf", "https://x.example/{}_2026.png", "a {}-0301.tar.gz"])
+def test_an_address_in_the_name_of_a_file(address, name):
+    text = name.format(address)
+    assert [text[span.start : span.end] for span in PII().find(text)] == [address]

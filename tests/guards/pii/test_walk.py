@@ -7,12 +7,26 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from enum import Enum
+from ipaddress import ip_address
 from pathlib import PurePosixPath
 from types import MappingProxyType
 
+import pandas as pd
 import pytest
 
-from guardbus import Input, Message, ModelCall, ModelResult, Output, ToolCall, ToolReply, ToolResult
+from guardbus import (
+    Bus,
+    Input,
+    Message,
+    ModelCall,
+    ModelResult,
+    Output,
+    ToolCall,
+    ToolReply,
+    ToolResult,
+)
+from guardbus.adapter import identical
+from guardbus_guards import PII
 from guardbus_guards.pii import _walk
 
 Pair = namedtuple("Pair", "left right")
@@ -112,3 +126,17 @@ def test_the_guard_rewrites_an_event_as_map_text_does(model):
             if isinstance(event, ToolResult):  # errors are equal only to themselves
                 ours, theirs = ((r.value, r.extras, str(r.error)) for r in (ours, theirs))
             assert ours == theirs
+
+
+@pytest.mark.anyio
+async def test_an_ip_address_object_becomes_its_placeholder():
+    @Bus([PII()]).tool
+    async def visitor():
+        return {"ip": ip_address("203.0.113.9"), "hits": 3}
+
+    assert await visitor() == {"ip": "[IP_ADDRESS]", "hits": 3}
+
+
+def test_tables_that_cannot_be_compared_count_as_changed():
+    one, other = (pd.DataFrame({"n": [1]}, index=[label]) for label in ("a", "b"))
+    assert (identical(one, one), identical([one], [other])) == (True, False)

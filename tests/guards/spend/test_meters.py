@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel
 
-from guardbus import ConfigError, GuardFailed, Tool, ToolCall
+from guardbus import Bus, ConfigError, GuardFailed, Tool, ToolCall
 from guardbus_guards import SpendCap, ToolAmount
 from guardbus_guards.spend import Meter
 
@@ -202,3 +202,12 @@ def test_an_argument_that_the_schema_has_is_accepted(argument):
 def test_what_a_schema_leaves_open_is_accepted(schema):
     assert check_schema("sum", schema) is None
     assert check_schema(lambda call: 1, schema) is None
+
+
+def test_a_function_behind_the_bus_is_refused_if_it_lacks_the_metered_argument():
+    bus = Bus([SpendCap(500, meter=ToolAmount("refund", "amuont"), per="run")])
+
+    async def refund(amount): ...
+
+    with pytest.raises(ConfigError, match="amuont"):
+        bus.tool(refund)

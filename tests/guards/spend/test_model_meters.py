@@ -5,7 +5,18 @@ from decimal import Decimal
 import httpx2
 import pytest
 
-from guardbus import Deny, Message, ModelCall, ModelResult, Tool, ToolCall, ToolReply, Usage, guard
+from guardbus import (
+    Bus,
+    Deny,
+    Message,
+    ModelCall,
+    ModelResult,
+    Tool,
+    ToolCall,
+    ToolReply,
+    Usage,
+    guard,
+)
 from guardbus_guards import ModelCalls, ModelCost, SpendCap, Tokens
 
 from .desk import Desk, Flaky
@@ -246,3 +257,15 @@ async def test_a_reply_that_a_guard_then_blocks_is_charged():
     desk = Desk(block, SpendCap(5000, Tokens()))
     assert await desk.ask(Usage(10, 20)) == "blocked"
     assert await desk.spent() == 30
+
+
+async def test_the_opening_count_of_a_stream_that_ends_early_is_not_believed():
+    async def cut_short(call):
+        return ModelResult(call, "word " * 2000, usage=Usage(10, 1))
+
+    records = []
+    bus = Bus([SpendCap(100_000, meter=Tokens(), per="run")], observers=[records.append])
+    async with bus.run() as run:
+        await run.call(ModelCall(), cut_short)
+    [hop] = next(record.hops for record in records if record.hook == "settle")
+    assert (hop.code, int(hop.details["charged"]) > 2000) == ("usage_estimated", True)

@@ -28,6 +28,10 @@ _FILE_ENDINGS = frozenset(
     b"""png jpg jpeg gif svg webp avif ico pdf js mjs ts tsx jsx css scss json yaml yml toml html
     txt log tgz gz whl jar exe dll service socket timer target mount""".split()
 )
+# As in `ann@example.org_2026.pdf`, and unlike `logo@2x.en.png` and `worker@queue.js.log`.
+_IN_FILE_NAME = re.compile(
+    rb"@[^\W\d].*\.(?:com|org|net|edu|gov|(?!js|ts|gz)[a-z]{2})(?=[._-])", re.I
+)
 _NEXT_SENTENCE = re.compile(rb"\.(?<=\.com\.|\.org\.|\.net\.)[A-Z][a-z]{2,}\Z")  # ".com.Thanks"
 _CODE = re.compile(rb"@(?:v?\d+\.(?:\d+|x)\b|self\.)")  # a version, or a matrix product
 _CODE_STARTS = frozenset(b"0123456789sv")
@@ -44,8 +48,11 @@ def _checked_end(data: bytes, domain: re.Match[bytes]) -> int | None:
         if sentence := _NEXT_SENTENCE.search(data, at, end):
             return sentence.start()
         ending = ending.lower()
-    if ending in _FILE_ENDINGS or (data[at + 1] in _CODE_STARTS and _CODE.match(data, at, end)):
+    if data[at + 1] in _CODE_STARTS and _CODE.match(data, at, end):
         return None
+    if ending in _FILE_ENDINGS:
+        inside = _IN_FILE_NAME.match(data, at, end)
+        return inside.end() if inside else None
     return None if len(ending) > 3 and data.startswith(b"(", end) else end  # a@b.transpose()
 
 
