@@ -9,6 +9,7 @@ nox.options.default_venv_backend = "uv|venv"
 #: By the name of its extra, what each framework's tests need besides.
 HOSTS = {
     "claude-agent": [],
+    "crewai": ["crewai[anthropic]"],
     # LlamaIndex's Anthropic client fails on the newest SDK.
     "llamaindex": ["llama-index-llms-openai", "llama-index-llms-anthropic", "anthropic<1"],
     "semantic-kernel": ["semantic-kernel[anthropic]", "genai-prices>=0.4,<0.5", "protobuf"],

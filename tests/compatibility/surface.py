@@ -22,6 +22,7 @@ MODULES = [
     "guardbus.testing",
     "guardbus_claude_agent",
     "guardbus_claude_agent.testing",
+    "guardbus_crewai",
     "guardbus_guards",
     "guardbus_guards.aiceberg.standin",
     "guardbus_guards.pii",

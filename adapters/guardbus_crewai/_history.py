@@ -1,0 +1,47 @@
+"""How a stopped kickoff ends: its output, and what is kept of the task that was cut short."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from crewai import CrewOutput, TaskOutput
+from crewai.types.streaming import CrewStreamingOutput
+from pydantic import Field
+
+from guardbus import Deny
+from guardbus.adapter import Turn
+
+from ._context import RunContext
+
+
+class DeniedOutput(CrewOutput):
+    verdict: Any = Field(exclude=True)
+
+
+def denial(result: CrewOutput | CrewStreamingOutput) -> Deny | None:
+    """The deny that ended the kickoff which gave `result`, or None.
+
+    A stream must have been read to its end, or CrewAI raises `RuntimeError`.
+    """
+    output = result.result if isinstance(result, CrewStreamingOutput) else result
+    return output.verdict if isinstance(output, DeniedOutput) else None
+
+
+def close_task(run: RunContext, stopped: Turn) -> None:
+    """Give the interrupted task an output, which shows what its tools have done."""
+    closing = stopped.closing()
+    if run.interrupted is None or not closing.stored:
+        return
+    task, messages = run.interrupted
+    kept: list[Any] = []
+    for message in messages:
+        content = closing.results.get(message.get("tool_call_id", ""), message["content"])
+        kept.append({**message, "content": content or ""})
+    task.output = TaskOutput(
+        name=task.name,
+        description=task.description,
+        expected_output=task.expected_output,
+        agent=task.agent.role if task.agent else "",
+        raw=closing.reply,
+        messages=[*kept, {"role": "assistant", "content": closing.reply}],
+    )
