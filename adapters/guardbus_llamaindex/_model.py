@@ -153,6 +153,8 @@ class GuardedLLM:
             result = await turn.model(call, invoke, relay.release if relay else None)
             if result.error is None:
                 [new] = MESSAGES.write_reply([read], result)
+                if relay and relay.release.begun and not self.gated and new is not read:
+                    raise turn.unapplied("the reply has been streamed already", "around_model")
                 message = self.write_reply(raw.message, read, new)
         except Denied:
             raise Stopped from None

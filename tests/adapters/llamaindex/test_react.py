@@ -118,3 +118,13 @@ async def test_asking_again_after_a_malformed_reply_does_not_get_past_a_cap():
     agent, model = react(lambda request: "Thought: and nothing else", Tools())
     result = await guard(agent, SpendCap(2, ModelCalls(), per="run")).run("Hello.")
     assert (denial(result).code, len(model.requests)) == ("spend_cap", 2)
+
+
+async def test_an_around_hook_that_changes_a_reply_already_shown_fails_the_run():
+    async def shouts(call, proceed, run):
+        return (await proceed(call)).map_text(str.upper)
+
+    loud = hooked("Loud", around_model=shouts)
+    assert str(await guard(react([DONE], Tools(), streaming=False)[0], loud).run("Hi.")) == "DONE."
+    with pytest.raises(GuardFailed, match=r"Loud.*streamed already"):
+        await guard(react([DONE], Tools())[0], loud).run("Hi.")
