@@ -15,6 +15,7 @@ from guardbus.stores._open import open_existing
 from guardbus.stores._views import in_namespace
 
 from . import _options
+from ._options import hint_at_namespaces
 
 if TYPE_CHECKING:
     from guardbus_guards.spend import Account
@@ -65,7 +66,9 @@ def _handle(args: argparse.Namespace) -> int:
     if "" in (args.subject or ()):  # As from an unset shell variable. It would choose everyone's.
         raise ConfigError("--for is empty. Name a subject, or leave it out for a shared ledger.")
     try:
-        rows = anyio.run(args.action, in_namespace(open_existing(args.store), args.namespace), args)
+        store = open_existing(args.store)
+        if not (rows := anyio.run(args.action, in_namespace(store, args.namespace), args)):
+            anyio.run(hint_at_namespaces, store, args.namespace)
     except OSError as error:
         raise ConfigError(f"The store is out of reach: {error}") from error
     print(json.dumps(rows, indent=2) if args.json else _table(rows))

@@ -24,7 +24,7 @@ def spend(capsys):
     def run(*arguments):
         code = main(["spend", *arguments])
         out, err = capsys.readouterr()
-        assert (code == 0) == (err == "")
+        assert (code == 0) == (err == "" or "has namespaces" in err)
         return json.loads(out) if "--json" in arguments else out + err
 
     return run

@@ -46,7 +46,8 @@ class Lookout:
         if others and not self.done:
             logging.getLogger("guardbus").warning(
                 "SpendCap starts the empty ledger %r, but the same meter has spending in %s. If "
-                "the cap was renamed, what was spent no longer counts. To carry it over, run: "
+                "the cap was renamed, what was spent no longer counts. To carry it over, run this, "
+                "with --namespace if the bus has one: "
                 "guardbus spend STORE carry %r %r",
                 *(self._ledger.name, " and ".join(map(repr, others)), others[0], self._ledger.name),
             )
@@ -72,12 +73,12 @@ async def carry_over(
     again. It can be repeated, and is safe to interrupt. `clock` is as for `accounts`.
 
     Gives the accounts of `new` that it carried. Raises `ConfigError` if a name is not a ledger's,
-    `old` has no accounts, or the two ledgers differ in how many values `per` has.
+    `old` has no accounts, or the two ledgers differ in the number or order of `per`.
     """
     store, source, target = checked_store(store), Ledger.named(old), Ledger.named(new)
     if old == new:
         raise ConfigError("The old and the new ledger are the same. Give two different names.")
-    if len(source.per) != len(target.per):
+    if not _has_places(source, target):
         raise ConfigError(
             f"The accounts of {old!r} have no place in {new!r}, since per= differs. Open the new "
             "accounts with adjust instead."
@@ -88,12 +89,22 @@ async def carry_over(
         if f"took-{mark}" in (await Books(store, target, split_key(key)[1], clock).read()).notes:
             subjects.add(split_key(key)[1])
     if not subjects:
-        raise ConfigError(f"The ledger {old!r} has no accounts. Check its spelling.")
+        raise ConfigError(
+            f"The ledger {old!r} has no accounts. Check its spelling, and the namespace."
+        )
     for subject in sorted(subjects):
         books = Books(store, source, subject, clock), Books(store, target, subject, clock)
         if await _carry(*books, mark):
             await _carry(*books, mark)
     return [Account(store, target, subject, clock) for subject in sorted(subjects)]
+
+
+def _has_places(old: Ledger, new: Ledger) -> bool:
+    """Whether each account keeps its meaning. A tag may have been renamed, but not moved."""
+    return len(old.per) == len(new.per) and all(
+        before == after or after not in old.per
+        for before, after in zip(old.per, new.per, strict=True)
+    )
 
 
 async def _carry(old: Books, new: Books, mark: str) -> bool:

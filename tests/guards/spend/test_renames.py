@@ -181,3 +181,13 @@ async def test_a_carry_that_makes_no_sense_changes_nothing(old, new, message):
         await carry_over(desk.bus.store, old, new)
     assert await desk.bus.store.keys("") == [f"spend/{OLD}|c-17"]
     assert await desk.spent("c-17") == 420
+
+
+async def test_a_carry_to_the_same_tags_in_another_order_is_refused():
+    tags = {"tenant": "acme", "customer": "c-17"}
+    old, new = (refund_cap(500, per=per) for per in (tuple(tags), tuple(tags)[::-1]))
+    desk, other = Desk(old), Desk(new)
+    await desk.refund(420, **tags)
+    names = old.account(desk.bus, ("a", "b")).ledger, new.account(other.bus, ("a", "b")).ledger
+    with pytest.raises(ConfigError, match="per= differs"):
+        await carry_over(desk.bus.store, *names)
