@@ -33,6 +33,7 @@ class Shop:
     def __init__(self, host, seed, folder):
         self.host, self.folder, self.random = host, folder, random.Random(seed)
         self.has = host.supports.__contains__
+        self.remembers = self.has("sessions") and host.supports >= MODEL_HOOKS
         self.pauses = self.has("pause") and seed % 2 == 1
         self.place, self.now, self.paid = seed // 2 % 3, 1_800_000_000.0, []
 
@@ -49,7 +50,7 @@ class Shop:
         def checks_reply(event, run):
             return Reask("odd", "Again.", 1) if "odd" in event.text else blocks_secret(event, run)
 
-        pii = PII(action="pseudonymize") if self.has("sessions") else PII()
+        pii = PII(action="pseudonymize") if self.remembers else PII()
         first = [hooked("fee", before_tool=takes_fee)]
         rest = [
             hooked("input", on_input=lambda e, run: Flag("odd") if "odd" in e.text else None),
@@ -62,13 +63,13 @@ class Shop:
             rest += [hooked("replies", on_output=checks_reply), CircuitBreaker(2), ErrorLimit(2)]
             rest += [Retry(tools=["lookup"] * self.has("tool_retry"), backoff=0), Timeout(30)]
             rest += [SpendCap(2400, Tokens(), "customer", "1d")]
-        if self.has("sessions"):
+        if self.remembers:
             rest.insert(
                 0, Provenance(reads=["dossier"], trusted=["lookup"], targets={"mail": ["to"]})
             )
             rest.append(pii.reveal(tools=["mail"]))
         guards = [*first, *rest]
-        at = [0, len(first), len(guards) - self.has("sessions")][self.place]
+        at = [0, len(first), len(guards) - self.remembers][self.place]
         return [*guards[:at], Recorder(self.folder / "traffic.jsonl"), *guards[at:]]
 
     def bus(self, *, pauses):
