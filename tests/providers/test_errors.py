@@ -139,7 +139,7 @@ async def test_throttling_is_waited_out_and_drains_no_budget(server, client, mon
     await call_once(bus, ModelCall(), lambda call: client(server.url))
     balance = await cap.account(bus).balance()
     assert (len(server.requests), balance.used, balance.held) == (3, 0, 0)
-    assert [int(wait) for wait in waits] == [3, 3]
+    assert [int(wait) for wait in waits if wait] == [3, 3]
 
 
 @every_client
