@@ -129,7 +129,9 @@ async def test_aws_may_throttle_with_a_400_and_its_own_repeats_are_counted(serve
 
 @every_client
 async def test_throttling_is_waited_out_and_drains_no_budget(server, client, monkeypatch):
-    async def sleep(seconds):
+    async def sleep(seconds, really=anyio.sleep):
+        if seconds < 1:  # the cap's own time limits
+            return await really(seconds)
         waits.append(seconds)
 
     waits, cap = [], SpendCap(10_000, Tokens())
@@ -139,7 +141,7 @@ async def test_throttling_is_waited_out_and_drains_no_budget(server, client, mon
     await call_once(bus, ModelCall(), lambda call: client(server.url))
     balance = await cap.account(bus).balance()
     assert (len(server.requests), balance.used, balance.held) == (3, 0, 0)
-    assert [int(wait) for wait in waits if wait] == [3, 3]
+    assert [int(wait) for wait in waits] == [3, 3]
 
 
 @every_client
