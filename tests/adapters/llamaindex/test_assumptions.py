@@ -1,6 +1,6 @@
 """What the adapter relies on and LlamaIndex does not document, each shown without the adapter.
 
-The last tests show what docs/llamaindex.md says that the adapter does not cover.
+The last tests show what docs/frameworks/llamaindex.md says that the adapter does not cover.
 """
 
 import asyncio
