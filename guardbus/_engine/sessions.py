@@ -47,7 +47,8 @@ async def note_tags(config: Config, store: Store, session: str, tags: Mapping[st
 
     Guards decide what an outage of the store means for a run, so here it is only logged.
     """
-    key, lasts = f"session/{key_part(session)}", config.session_ttl
+    part, lasts = key_part(session), config.session_ttl
+    key = f"session/{part}"
     due = None if lasts is None else time.time() + lasts + _OUTLIVES
 
     def is_listed(stored: Any) -> bool:
@@ -59,30 +60,32 @@ async def note_tags(config: Config, store: Store, session: str, tags: Mapping[st
         pairs = {*map(tuple, _pairs(stored)), *tags.items()}
         return {"version": _VERSION, "tags": sorted(map(list, pairs)), "until": due}
 
-    async def update(key: str, change: Callable[[Any], Any], ttl: float | None = None) -> Any:
+    async def at_once(key: str, change: Callable[[Any], Any], ttl: float | None) -> Any:
+        if (nowait := getattr(type(store), "update_nowait", None)) is None:
+            raise anyio.WouldBlock
+        return nowait(store, key, change, ttl=ttl)
+
+    async def waiting(key: str, change: Callable[[Any], Any], ttl: float | None) -> Any:
         value = await store.update(key, change, ttl=ttl)
         _answers[id(store)] += 1
         return value
 
-    async def make_listed() -> None:
-        if is_listed(stored := await update(key, _unchanged)):
+    async def make_listed(update: Callable[..., Awaitable[Any]]) -> None:
+        if is_listed(stored := await update(key, _unchanged, None)):
             return
         # The entries come first: a session that counts as listed must be found.
         ttl = None if lasts is None else lasts + _OUTLIVES
         if ttl is None and stored is not None and stored["until"] is not None:
             ttl = 100 * _OUTLIVES  # a store cannot take an expiry back
         for name, value in add(stored)["tags"]:
-            await update(_listing(name, value) + key_part(session), lambda _: 1, ttl)
+            await update(_listing(name, value) + part, lambda _: 1, ttl)
         await update(key, add, ttl)
 
     try:
-        nowait = getattr(type(store), "update_nowait", None)
         try:
-            if nowait and is_listed(nowait(store, key, _unchanged)):
-                return
-        except anyio.WouldBlock:
-            pass
-        await _unless_silent(store, make_listed)
+            await make_listed(at_once)  # which needs no task to time it
+        except anyio.WouldBlock:  # every step can be repeated
+            await _unless_silent(store, lambda: make_listed(waiting))
     except Exception as error:
         import logging
 
