@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import is_
 from typing import Any
 
 from agent_framework import ChatResponse, Content, Message
@@ -36,28 +37,39 @@ class MessageCodec(Codec[Message]):
     def with_role(self, message: Message, role: str) -> Message:
         return edited(message, role=role)
 
-    def signatures(self, message: Message) -> Sequence[str]:
-        if message.role != "assistant":
-            return ()
-        return [c.protected_data for c in message.contents if c.protected_data and _is_bound(c)]
+    def signatures(self, message: Message) -> tuple[str, ...]:
+        found: tuple[str, ...] = ()
+        for content in message.contents:
+            if content.protected_data and message.role == "assistant" and _is_bound(content):
+                found += (content.protected_data,)
+        return found
 
     def unsigned(self, message: Message) -> Message | None:
         contents = [content for content in message.contents if not _is_bound(content)]
         return edited(message, contents=contents) if contents else None
 
-    def read(self, message: Message) -> guardbus.Message:
-        if id(message) in self.retrieved:
-            return replace(super().read(message), retrieved=True)
+    def plain_strings(self, message: Message) -> tuple[str, ...] | None:
         if len(message.contents) != 1 or not BOOKKEEPING.issuperset(message.additional_properties):
-            return super().read(message)
+            return None
         only, author = message.contents[0], message.author_name
         if only.type != "text" or only.annotations or only.additional_properties:
-            return super().read(message)
+            return None
         if message.role != "assistant" and not (
             only.raw_representation is message.raw_representation is None
         ):
+            return None
+        if not isinstance(text := only.text or "", str):
+            return None
+        if not author:
+            return (text,)
+        return (text, author) if isinstance(author, str) else None
+
+    def read(self, message: Message) -> guardbus.Message:
+        if id(message) in self.retrieved:
+            return replace(super().read(message), retrieved=True)
+        if (strings := self.plain_strings(message)) is None:
             return super().read(message)
-        text, references = only.text or "", (author,) if author else ()
+        text, references = strings[0], strings[1:]
         seen = self._plain.get(id(message))
         if (
             seen is None
@@ -71,7 +83,9 @@ class MessageCodec(Codec[Message]):
 
     def map(self, message: Message, visit: Visitor) -> Message | None:
         own = message.role in ("user", "system")
-        contents = [new for old in message.contents for new in map_content(old, visit, own=own)]
+        contents: list[Content] = []
+        for content in message.contents:
+            contents += map_content(content, visit, own=own)
         author = message.author_name and visit.reference(message.author_name)
         if own and message.raw_representation is not None:
             visit.data(message.raw_representation)  # a copy, which goes with any rewrite
@@ -108,7 +122,7 @@ class _ReplyCodec(Codec[ChatResponse[Any]]):
         return "assistant"
 
     def signatures(self, message: ChatResponse[Any]) -> Sequence[str]:
-        return [each for part in message.messages for each in MESSAGES.signatures(part)]
+        return sum(map(MESSAGES.signatures, message.messages), ())
 
     def map(self, message: ChatResponse[Any], visit: Visitor) -> ChatResponse[Any]:
         messages = [new for old in message.messages if (new := MESSAGES.map(old, visit))]
@@ -135,8 +149,7 @@ def without_payloads(messages: Sequence[Message]) -> list[Message]:
     cleared = []
     for message in messages:
         contents = list(map(without_raw, message.contents))
-        same = all(new is old for new, old in zip(contents, message.contents, strict=True))
-        clean = same and message.raw_representation is None
+        clean = message.raw_representation is None and all(map(is_, contents, message.contents))
         cleared.append(message if clean else edited(message, contents=contents))
     return cleared
 

@@ -133,7 +133,7 @@ def _map_fields(content: Content, visit: Visitor, skip: Collection[str], own: bo
     changed = {
         name: _map_field(content, name, visit)
         for name, value in vars(content).items()
-        if value is not None and name not in skip
+        if value is not None and name not in skip and value is not False
     }
     if own and content.raw_representation is not None:
         visit.data(content.raw_representation)  # a copy, which goes with any rewrite

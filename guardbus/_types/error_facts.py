@@ -102,7 +102,9 @@ def field(owner: object, *path: str | int) -> Any:
             if isinstance(step, int) or isinstance(owner, Mapping):
                 owner = owner[step]  # type: ignore[index]
             else:
-                owner = getattr(owner, step)
+                owner = getattr(owner, step, None)
+            if owner is None:
+                break
     except Exception:  # httpx's `request`, for one, raises while it is unset.
         return None
     return owner

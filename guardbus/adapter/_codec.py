@@ -109,15 +109,25 @@ class Codec(ABC, Generic[M]):
         found: Any = self._reader([message], _OF_A_MESSAGE).found
         return Message(self.role(message), source=message, **found)
 
+    def plain_strings(self, message: M) -> tuple[str, ...] | None:
+        """The parts and references that `read` would give, or None if `message` has anything else.
+
+        Define it only for speed: a guard can then read a long history without translating it.
+        """
+        return None
+
     @_blaming_the_adapter
     def read_reply(
         self, /, call: ModelCall, reply: Sequence[M], usage: Usage | None = None, **about: Any
     ) -> ModelResult:
         """The messages of one `reply` as an event. `about` are further fields of `ModelResult`."""
         found: Any = self._reader(reply, _OF_A_REPLY).found
+        found["signatures"] = []
         parts = TextParts(found.pop("parts", ()))
-        found["extras"] += parts.extras
-        found["signatures"] = [each for message in reply for each in self.signatures(message)]
+        if parts.extras:
+            found["extras"] += parts.extras
+        for message in reply:
+            found["signatures"] += self.signatures(message)
         return ModelResult(call, parts.text, usage=usage, **found, **about)
 
     @_blaming_the_adapter
@@ -188,12 +198,22 @@ class Codec(ABC, Generic[M]):
 class View(Messages[M]):
     """A host's messages, with the codec that translates them."""
 
-    __slots__ = ("codec", "hosts")
+    __slots__ = ("_skimmed", "codec", "hosts")
 
     def __init__(self, hosts: Sequence[M], codec: Codec[M]) -> None:
         super().__init__(hosts, codec.read)
         self.hosts = hosts
         self.codec = codec
+        self._skimmed: list[Message | tuple[str, ...]] | None = None
+
+    def skim(self) -> Sequence[Message | tuple[str, ...]]:
+        if self._skimmed is None:
+            try:
+                plain = list(map(self.codec.plain_strings, self.hosts))
+            except Exception:  # `read` has the last word, and its failure names the adapter
+                plain = [None] * len(self.hosts)
+            self._skimmed = [strings or self._view(index) for index, strings in enumerate(plain)]
+        return self._skimmed
 
 
 class _Several(list[Any]):

@@ -41,11 +41,13 @@ def read_usage(replies: Sequence[object]) -> Usage | None:
     `replies` are objects of the SDK, or mappings, in the form of OpenAI (chat or responses),
     Anthropic, Gemini or Bedrock's Converse. In a stream, all of them report running totals.
     """
-    events = [reply for reply in replies if reply is not None]
-    last = next((event for event in reversed(events) if _report(event) is not None), None)
-    if last is None:
+    for last in reversed(replies):
+        if (report := _report(last)) is not None:
+            break
+    else:
         return None
-    reports = (_report(last), _report(events[0]))  # Anthropic's first event has the input.
+    first = next(reply for reply in replies if reply is not None)
+    reports = (report, _report(first))  # Anthropic's first event has the input.
 
     def read(*path: str) -> Any:
         return next((found for each in reports if (found := field(each, *path))), 0)
@@ -69,15 +71,17 @@ def service_tier(*settings: object) -> str | None:
     Each is a mapping or an object. One that has a price of its own comes first, and is given as
     "flex", "priority", "fast" or "ultrafast" however the provider spells it.
     """
-    given = (
-        each.get(key) if isinstance(each, dict) else field(each, key)
-        for each in settings
-        if each
-        for key in _TIER_KEYS
-    )
-    names = [str(field(tier, "type") or tier).lower() for tier in given if tier]
+    names = []
+    for each in settings:
+        if not each or (type(each) is dict and each.keys().isdisjoint(_TIER_KEYS)):
+            continue
+        for key in _TIER_KEYS:
+            if tier := each.get(key) if isinstance(each, dict) else field(each, key):
+                names.append(str(field(tier, "type") or tier).lower())
+    if not names:
+        return None
     priced = _PRICED_TIER.search(" ".join(names))
-    return priced[0] if priced else "default" if names else None
+    return priced[0] if priced else "default"
 
 
 def count_searches(items: Iterable[object]) -> dict[str, int]:
@@ -102,7 +106,10 @@ def caches_for_an_hour(request: object) -> bool:
 
 
 def _report(event: object) -> object:
-    return next((found for place in _PLACES if (found := field(event, *place)) is not None), None)
+    for place in () if event is None else _PLACES:
+        if (found := field(event, *place)) is not None:
+            return found
+    return None
 
 
 def _chat(read: Read) -> Usage:

@@ -11,7 +11,7 @@ from operator import is_
 from typing import TypeAlias, TypeVar
 
 from guardbus import Input, Memory, Message, ModelCall, ModelResult, Output, ToolCall, ToolResult
-from guardbus.adapter import map_values
+from guardbus.adapter import Messages, map_values
 
 Change: TypeAlias = Callable[[str, str], str]  # (the field's name or "", the text) -> the new text
 Conversation = TypeVar("Conversation", Input, Memory, ModelCall)
@@ -80,9 +80,19 @@ def _message(message: Message, change: Change) -> Message:
 
 
 def messages(event: Conversation, change: Change) -> Conversation:
-    old = list(event.messages)
-    new = [_message(message, change) for message in old]
-    return event if _same(new, old) else replace(event, messages=new)
+    old = event.messages
+    changed: dict[int, Message] = {}
+    for index, entry in enumerate(old.skim() if isinstance(old, Messages) else old):
+        if isinstance(entry, tuple):
+            for text in entry:
+                if change("", text) != text:
+                    changed[index] = words(old[index], change)
+                    break
+        elif (new := _message(entry, change)) is not entry:
+            changed[index] = new
+    if not changed:
+        return event
+    return replace(event, messages=[changed.get(index, one) for index, one in enumerate(old)])
 
 
 def instructions(call: ModelCall, change: Change) -> ModelCall:

@@ -251,3 +251,29 @@ def test_the_strings_of_a_block_of_reasoning_count_as_reasoning():
 
     read = Thinking().read([{"type": "reasoning", "summary": [{"text": "Hm."}], "id": "rs_1"}])
     assert (read.reasoning, read.extras) == (("Hm.",), ())
+
+
+class Skimming(Blocks):
+    def __init__(self):
+        self.translated = []
+
+    def plain_strings(self, message):
+        return tuple(message) if all(isinstance(block, str) for block in message) else None
+
+    def read(self, message):
+        self.translated.append(message)
+        return super().read(message)
+
+
+def test_a_skim_translates_only_the_messages_that_hold_more_than_text():
+    codec, picture = Skimming(), ["Look.", {"type": "image", "data": b"\x89PNG"}]
+    view = codec.view([["One.", "Two."], picture])
+    assert ModelCall(view).unread == view[1].media != ()
+    assert view.skim() == [("One.", "Two."), view[1]]
+    assert codec.translated == [picture]
+
+
+def test_a_skim_that_breaks_falls_back_on_translating():
+    codec = Skimming()
+    codec.plain_strings = lambda message: 1 / 0
+    assert codec.view([["One."]]).skim() == [Message("user", "One.")]
