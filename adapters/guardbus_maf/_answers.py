@@ -58,9 +58,7 @@ def answer(
 
 def resumes(messages: Sequence[Message]) -> bool:
     """Whether this input answers the calls of an earlier run."""
-    return bool(messages and messages[-1].role == "tool") or any(
-        _is_answer(content) for message in messages for content in message.contents
-    )
+    return bool(messages and messages[-1].role == "tool") or any(map(_has_answer, messages))
 
 
 async def take_answers(run: RunContext, messages: list[Message]) -> list[Message]:
@@ -68,11 +66,11 @@ async def take_answers(run: RunContext, messages: list[Message]) -> list[Message
 
     MAF settles a rejection without asking any middleware, so its grant is voided here.
     """
+    if not any(map(_has_answer, messages)):
+        return messages
     contents = [content for message in messages for content in message.contents]
     # All are read before any takes effect, so that a mistake in one changes nothing.
     answers = {id(content): _read(run, content) for content in contents if _is_answer(content)}
-    if not answers:
-        return messages
     for response, approval in answers.values():
         entry = kept(run.session, "paused").get(response.id or "", {})
         batch = entry.get("batch") or response.additional_properties.get(BATCH)
@@ -82,7 +80,7 @@ async def take_answers(run: RunContext, messages: list[Message]) -> list[Message
             await _apply(run, response.id, response.function_call, approval)
     return [
         edited(message, contents=[answers.get(id(c), (c,))[0] for c in message.contents])
-        if any(map(_is_answer, message.contents))
+        if _has_answer(message)
         else message
         for message in messages
     ]
@@ -148,6 +146,10 @@ async def _apply(run: RunContext, id: str | None, call: Content, approval: Appro
         text = await run.turn.reject(bare_call(call), request, by=approval.by, note=approval.note)
         if session:
             put(session, "notes", key, {"text": text})
+
+
+def _has_answer(message: Message) -> bool:
+    return any(map(_is_answer, message.contents))
 
 
 def _is_answer(content: Content) -> bool:

@@ -69,10 +69,12 @@ def resume(
 
 def keep_snapshot(run: RunContext, reply: Sequence[Message]) -> None:
     """MAF may pause on a `reply` before any middleware sees its calls. Their ids find it again."""
-    for call in (c for message in reply for c in message.contents if is_local_call(c)):
-        call.call_id = call.call_id or f"call_{token_hex(12)}"
-        if run.session is not None and run.turn.refuses(bare_call(call)):
-            put(run.session, "snapshots", call.call_id, run.turn.snapshot())
+    restricted = run.turn.snapshot() is not None
+    for message in reply:
+        for call in filter(is_local_call, message.contents):
+            call.call_id = call.call_id or f"call_{token_hex(12)}"
+            if restricted and run.session is not None and run.turn.refuses(bare_call(call)):
+                put(run.session, "snapshots", call.call_id, run.turn.snapshot())
 
 
 def restore_snapshot(run: RunContext, call: ToolCall) -> Deny | None:

@@ -99,10 +99,10 @@ async def check_input(run: RunContext, messages: list[Message]) -> list[Message]
 
 async def _check_later_input(run: RunContext, messages: list[Message]) -> None:
     """Check, in place, what agent middleware after ours has added to `messages`."""
-    known = {id(message) for message in run.checked_input}
-    places = [index for index, message in enumerate(messages) if id(message) not in known]
-    if not places:
+    known = set(map(id, run.checked_input))
+    if known.issuperset(map(id, messages)):
         return
+    places = [index for index, message in enumerate(messages) if id(message) not in known]
     added = await check_input(run, [messages[index] for index in places])
     if len(added) == len(places):
         for index, message in zip(places, added, strict=True):

@@ -15,7 +15,7 @@ from guardbus import Fail, Ok, ToolCall, ToolResult
 from guardbus.adapter import Turn, as_text, identical
 
 from ._codec import MESSAGES
-from ._contents import without_raw
+from ._contents import is_plain_text, without_raw
 
 #: Where MCP leaves its whole result, which MAF then stores as metadata of the result.
 CARRIER = "_function_result_carrier"
@@ -35,12 +35,17 @@ class ToolOutput:
         self._output = output
         self._carrier = context.metadata.get(CARRIER)
         # With SKIP_PARSING it is any object, of which MAF makes text afterwards.
-        contents = output if _is_contents(output) else _contents_of(output)
-        metadata = self._carrier and self._carrier.additional_properties
-        self._messages = [Message("tool", contents, additional_properties=metadata)]
-        self.result = MESSAGES.read_result(call, self._messages)
+        self._contents = contents = output if _is_contents(output) else _contents_of(output)
+        self._metadata = self._carrier and self._carrier.additional_properties
+        if not self._metadata and len(contents) == 1 and (text := _only_text(contents[0])):
+            self.result = ToolResult(call, text)
+        else:
+            self.result = MESSAGES.read_result(call, self._messages())
         if contents is not output and _is_json(output):
             self.result = replace(self.result, value=output)
+
+    def _messages(self) -> list[Message]:
+        return [Message("tool", self._contents, additional_properties=self._metadata)]
 
     def write(self, result: ToolResult, context: FunctionInvocationContext, turn: Turn) -> None:
         """Give MAF the checked `result`. Raises as `Turn.write_result` does."""
@@ -48,11 +53,11 @@ class ToolOutput:
         if identical(result.value, raw.value) and (
             (result.extras, result.references) == (raw.extras, raw.references)
         ):
-            cleared = list(map(without_raw, output)) if _is_contents(output) else output
+            cleared = list(map(without_raw, output)) if output is self._contents else output
             has_raw = cleared is not output and any(map(is_not, cleared, output))
             context.result = cleared if has_raw and judges_results(turn) else output
             return
-        written = turn.write_result(self._messages, result, MESSAGES)
+        written = turn.write_result(self._messages(), result, MESSAGES)
         context.result = [without_raw(c) for message in written for c in message.contents]
         if carrier := self._carrier:
             kept = written[0].additional_properties if written else {}
@@ -71,6 +76,11 @@ def stand_in(result: ToolResult) -> list[Content]:
     """For a result that is not the tool's own, such as a deny."""
     value = result.value
     return value if value and _is_contents(value) else [Content.from_text(as_text(result))]
+
+
+def _only_text(content: Content) -> str | None:
+    """Most results are one piece of text, which needs no walk."""
+    return content.text if is_plain_text(content) and isinstance(content.text, str) else None
 
 
 def _contents_of(output: Any) -> list[Content]:

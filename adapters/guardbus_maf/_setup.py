@@ -64,13 +64,14 @@ def require_local_history(
     if settings.service_history:
         return
     client = settings.wrapped_client or agent.client
-    given = {name: value for name, value in (options or {}).items() if value is not None}
-    given = {**agent.default_options, **given}
+    given = agent.default_options
+    if options:
+        given = {**given, **{name: value for name, value in options.items() if value is not None}}
     continuations = getattr(client, "SERVICE_CONTINUATION_OPTION_NAMES", ("conversation_id",))
     if (
         given.get("store", getattr(client, "STORES_BY_DEFAULT", False))
         or (session and session.service_session_id)
-        or any(given.get(name) for name in continuations)
+        or any(map(given.get, continuations))
     ):
         raise ConfigError(SERVICE_HISTORY)
 

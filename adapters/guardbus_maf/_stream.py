@@ -136,7 +136,7 @@ class StreamedExchange:
 
     def _text_of(self, update: ChatResponseUpdate) -> str:
         """The text that the gates may have now."""
-        if (self._heard or update.text) and any(map(interrupts_text, update.contents)):
+        if any(map(interrupts_text, update.contents)) and (self._heard or update.text):
             self._flowing = False  # later text belongs behind this, which has to wait
         if not replaces(update):
             return leading_text(update)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from itertools import takewhile
 from typing import Any
 
 from agent_framework import ChatResponse, ChatResponseUpdate, Content, Message
@@ -25,8 +24,12 @@ def interrupts_text(content: Content) -> bool:
 
 def leading_text(update: ChatResponseUpdate) -> str:
     """Its text up to the first content of another kind."""
-    texts = takewhile(lambda content: content.type == "text", update.contents)
-    return "".join(content.text or "" for content in texts)
+    text = ""
+    for content in update.contents:
+        if content.type != "text":
+            break
+        text += content.text or ""
+    return text
 
 
 def replaces(update: ChatResponseUpdate) -> bool:
@@ -95,6 +98,6 @@ def unshown(messages: list[Message], release: Release) -> list[Message]:
 
 
 def copy_of(message: Message) -> Message:
-    duplicate = copy.copy(message)
-    duplicate.contents = list(message.contents)
+    duplicate = edited(message, contents=list(message.contents))
+    duplicate.raw_representation = message.raw_representation
     return duplicate

@@ -40,24 +40,31 @@ class Batch:
                 self._calls.append(call)
                 self._results.append(result)
             return False
-        waiting = [index for index, noted in enumerate(self._results) if noted is None]
-        # Some providers give no ids, or the same one twice.
-        same_tool = [index for index in waiting if self._calls[index].name == call.name]
-        same_id = [index for index in same_tool if self._calls[index].id == call.id]
-        if places := same_id or same_tool:
-            self._results[places[0]] = result
-        return bool(places) and len(waiting) == 1
+        place, waiting = None, 0
+        for index, made in enumerate(self._calls):
+            if self._results[index] is None:
+                waiting += 1
+                # Some providers give no ids, or the same one twice.
+                if made.name == call.name and (
+                    place is None or made.id == call.id != self._calls[place].id
+                ):
+                    place = index
+        if place is not None:
+            self._results[place] = result
+        return place is not None and waiting == 1
 
     def close(self) -> list[ToolResult]:
         """A result for every call. Nothing is restricted afterwards."""
         refusal, self.refusal, self.withdrawn = self.refusal, None, frozenset()
         if not self._calls:
             return []
-        results = [
-            result or ToolResult(call, error=refusal or LookupError("The tool did not run."))
-            for call, result in zip(self._calls, self._results, strict=True)
-        ]
+        results, refused = [], True
+        for call, noted in zip(self._calls, self._results, strict=True):
+            result = noted or ToolResult(
+                call, error=refusal or LookupError("The tool did not run.")
+            )
+            refused = refused and isinstance(result.error, Denied)
+            results.append(result)
         self._calls, self._results, self._announced = [], [], False
-        refused = all(isinstance(result.error, Denied) for result in results)
         self.refused_in_a_row = self.refused_in_a_row + 1 if refused else 0
         return results

@@ -47,10 +47,10 @@ def read_usage(replies: Sequence[object]) -> Usage | None:
     else:
         return None
     first = next(reply for reply in replies if reply is not None)
-    reports = (report, _report(first))  # Anthropic's first event has the input.
+    opening = report if first is last else _report(first)  # Anthropic's has the input.
 
     def read(*path: str) -> Any:
-        return next((found for each in reports if (found := field(each, *path))), 0)
+        return field(report, *path) or (opening is not report and field(opening, *path)) or 0
 
     reader = next((reader for key, reader in _READERS.items() if read(key)), None)
     if reader is None:
@@ -61,7 +61,7 @@ def read_usage(replies: Sequence[object]) -> Usage | None:
     return replace(
         usage,
         details={name: count for name, count in details.items() if count},
-        service_tier=service_tier(*reports, response),
+        service_tier=service_tier(report, opening, response),
     )
 
 

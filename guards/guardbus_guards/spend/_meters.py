@@ -110,6 +110,7 @@ class ToolAmount(Meter):
             )
         self.tools = (tool,)
         self._read: Callable[[ToolCall], object] | None = None
+        self._fitting: Tool | None = None  # the last one that passed; a `Tool` cannot change
         if isinstance(argument, str) and (path := _parse_path(argument)):
             self.name, what = f"{tool}.{'.'.join(path)}", f"The argument {argument!r}"
             self._path = path
@@ -132,8 +133,9 @@ class ToolAmount(Meter):
     def check_tools(self, tools: Sequence[Tool], /) -> None:
         """Raise `ConfigError` if the tool is among `tools` and its schema lacks the argument."""
         for tool in tools:
-            if tool in self.tools and self._read is None:
+            if tool is not self._fitting and tool in self.tools and self._read is None:
                 require_argument(tool, self._path, by="ToolAmount", types=_NUMERIC)
+                self._fitting = tool
 
     def estimate(self, call: ToolCall, /) -> Estimate:
         try:
