@@ -8,8 +8,7 @@ from guardbus.adapter import Paused, Turn, as_text
 from guardbus.stores import open_store
 from guardbus_contract import holds
 from guardbus_contract.support import NO, SECRET, crashes, hooked, redacts_secret
-
-from . import support
+from tests.core import support
 
 pytestmark = pytest.mark.anyio
 

@@ -3,8 +3,7 @@ import pytest
 
 from guardbus import Bus
 from guardbus_contract.support import allows, hooked
-
-from .support import CALL
+from tests.core.support import CALL
 
 pytestmark = pytest.mark.anyio
 

@@ -5,8 +5,7 @@ from guardbus import Approval, Ask, Bus, ConfigError, Denied, Deny, Input, ToolC
 from guardbus.adapter import Paused, Turn
 from guardbus.testing import check
 from guardbus_contract.support import NO, allows, crashes, hooked
-
-from .support import CALL, Tool, call
+from tests.core.support import CALL, Tool, call
 
 BUSY = Deny("busy", "Try again soon.")
 

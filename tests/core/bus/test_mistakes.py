@@ -22,8 +22,7 @@ from guardbus import (
 )
 from guardbus.testing import assert_fired, check, converse, every_chunking
 from guardbus_contract.support import NO, SECRET, allows, blocks_secret, crashes, hooked
-
-from .support import CALL, Tool, call
+from tests.core.support import CALL, Tool, call
 
 
 @pytest.mark.parametrize(

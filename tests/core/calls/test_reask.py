@@ -3,8 +3,7 @@ import pytest
 from guardbus import Bus, ConfigError, Denied, GuardFailed, ModelCall, ModelResult, Output, Reask
 from guardbus.testing import converse
 from guardbus_contract.support import SECRET, hooked, redacts_secret
-
-from .support import CALL, check
+from tests.core.support import CALL, check
 
 
 def polite(event, run):

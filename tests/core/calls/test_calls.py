@@ -23,8 +23,7 @@ from guardbus import (
 )
 from guardbus.adapter import NotStarted, Turn
 from guardbus_contract.support import NO, allows, crashes, hooked
-
-from .support import CALL, Tool, call
+from tests.core.support import CALL, Tool, call
 
 pytestmark = pytest.mark.anyio
 

@@ -30,8 +30,7 @@ from guardbus import (
 )
 from guardbus_contract.leaks import holds
 from guardbus_contract.support import NO, SECRET, allows, crashes, hooked
-
-from .support import CALL, Tool, call, check
+from tests.core.support import CALL, Tool, call, check
 
 pytestmark = pytest.mark.anyio
 

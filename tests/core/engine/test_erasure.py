@@ -12,8 +12,7 @@ from guardbus.stores import open_store
 from guardbus_contract import holds
 from guardbus_contract.support import allows, hooked
 from guardbus_guards import PII, TrimHistory
-
-from .support import Tool
+from tests.core.support import Tool
 
 pytestmark = pytest.mark.anyio
 

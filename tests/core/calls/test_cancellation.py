@@ -9,8 +9,7 @@ import pytest
 
 from guardbus import GuardFailed
 from guardbus_contract.support import hooked
-
-from .support import Tool, call
+from tests.core.support import Tool, call
 
 HOOKS = ("on_start", "before_tool", "reserve", "settle", "after_tool", "on_end")
 

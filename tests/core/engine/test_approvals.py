@@ -10,8 +10,7 @@ from guardbus import Approval, Ask, Bus, ConfigError, Denied, Deny, GuardFailed,
 from guardbus.adapter import Paused, Turn
 from guardbus_contract.leaks import holds
 from guardbus_contract.support import SECRET, crashes, hooked
-
-from .support import CALL, Tool, call
+from tests.core.support import CALL, Tool, call
 
 pytestmark = pytest.mark.anyio
 

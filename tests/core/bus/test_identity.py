@@ -7,8 +7,7 @@ import pytest
 from guardbus import Approval, Ask, Bus, Guard, Input
 from guardbus.adapter import Paused, Turn
 from guardbus.stores import open_store
-
-from .support import CALL, Tool
+from tests.core.support import CALL, Tool
 
 pytestmark = pytest.mark.anyio
 

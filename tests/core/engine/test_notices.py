@@ -5,8 +5,7 @@ import pytest
 
 from guardbus import Bus, Denied, GuardFailed, Input, Output, Question
 from guardbus_contract.support import NO, hooked
-
-from .support import CALL, Tool
+from tests.core.support import CALL, Tool
 
 pytestmark = pytest.mark.anyio
 

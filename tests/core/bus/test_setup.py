@@ -8,8 +8,7 @@ import pytest
 
 from guardbus import Bus, ConfigError, Denied, Guard, HoldBack, Input, Output, ToolCall, guard
 from guardbus_contract.support import NO, allows, hooked
-
-from .support import check
+from tests.core.support import check
 
 OK = hooked(on_input=allows)
 
