@@ -1,11 +1,10 @@
 """The refund run on Agent Framework: a question, a model call, one tool call, a model call.
 
-The model answers at once and does not read its request, so that the baseline is the framework's
+The model only hands back a prepared reply, so that the baseline is the framework's
 cost alone. Any real client adds to both sides of a ratio, and makes it look better.
 """
 
 import itertools
-import json
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -25,7 +24,6 @@ from agent_framework import (
     ResponseStream,
     tool,
 )
-from agent_framework.observability import ChatTelemetryLayer
 
 from guardbus import Bus, Guard
 from guardbus_guards import PII, Retry, SpendCap, Timeout, ToolAmount
@@ -47,19 +45,32 @@ async def issue_refund(order: str, amount: float) -> str:
     return f"Refunded {amount:.2f} for order {order}."
 
 
+def _prepared(content: Content) -> Content:
+    content.raw_representation = _RAW
+    return content
+
+
+_CALL = _prepared(Content.from_function_call("call_1", "issue_refund", arguments=""))
+_ANSWER = _prepared(Content.from_text(""))
+
+
+def _like(content: Content, **fields: str) -> Content:
+    """A copy is far quicker than a new `Content`."""
+    copy = object.__new__(Content)
+    copy.__dict__ = vars(content) | fields
+    return copy
+
+
 def refund_script(messages: Sequence[Message]) -> list[Content]:
     last = messages[-1]
     if last.role == "tool":
-        words = ["That is done. ", last.contents[0].result, " It will reach you ", "by Friday."]
-        return [Content.from_text(text) for text in words]
-    arguments = json.dumps({"order": f"A-{next(_orders)}", "amount": 19.99})
-    return [Content.from_function_call("call_1", "issue_refund", arguments=arguments)]
+        text = f"That is done. {last.contents[0].result} It will reach you by Friday."
+        return [_like(_ANSWER, text=text)]
+    return [_like(_CALL, arguments=f'{{"order": "A-{next(_orders)}", "amount": 19.99}}')]
 
 
-class InstantClient(
-    FunctionInvocationLayer, ChatMiddlewareLayer, ChatTelemetryLayer, BaseChatClient
-):
-    """Has the layers of a real client. `script` gives the contents of the reply to a request."""
+class InstantClient(FunctionInvocationLayer, ChatMiddlewareLayer, BaseChatClient):
+    """Has only the layers that guards need. `script` gives the contents of each reply."""
 
     def __init__(self, script=refund_script) -> None:
         super().__init__()
@@ -72,14 +83,9 @@ class InstantClient(
         return self._whole(messages)
 
     async def _whole(self, messages: Sequence[Message]) -> ChatResponse:
-        contents = list(self._script(messages))
-        if contents[0].type == "text":
-            contents = [Content.from_text("".join(content.text for content in contents))]
-        for content in contents:
-            content.raw_representation = _RAW
-        reply = Message("assistant", contents)
+        reply = Message("assistant", list(self._script(messages)))
         return ChatResponse(
-            messages=[reply], model=self.model, usage_details=dict(_USAGE), raw_representation=_RAW
+            messages=[reply], model=self.model, usage_details=_USAGE, raw_representation=_RAW
         )
 
     async def _updates(self, messages: Sequence[Message]):

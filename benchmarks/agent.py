@@ -25,8 +25,11 @@ IDLE = "5 idle guards"
 BUILT_IN = "PII, SpendCap, Retry, Timeout"
 BUNDLE = "agent-hooks bundle"
 
-IDLE_TARGETS = {2: 1.2, 200: 1.05}  # by the number of messages
-BUILT_IN_TARGET = 0.5
+# By the number of messages.
+TARGETS = {
+    2: {(IDLE, EMPTY): 1.4, (BUILT_IN, EMPTY): 2.1, (BUILT_IN, BUNDLE): 0.4},
+    200: {(IDLE, EMPTY): 1.1, (BUILT_IN, EMPTY): 1.7, (BUILT_IN, BUNDLE): 0.25},
+}
 
 # The client, the messages of history, whether it is streamed, and the rounds.
 CASES = [
@@ -76,9 +79,7 @@ async def _compare(bus: Bus, client: str, history: int, stream: bool, rounds: in
         for name, chain in chains.items()
     }
     costs = await race(sides, rounds)
-    targets = {}
-    if client == "instant" and history in IDLE_TARGETS and not stream:
-        targets = {(IDLE, EMPTY): IDLE_TARGETS[history], (BUILT_IN, BUNDLE): BUILT_IN_TARGET}
+    targets = TARGETS.get(history, {}) if client == "instant" and not stream else {}
     pairs = [(name, EMPTY) for name in chains if name != EMPTY] + [(BUILT_IN, BUNDLE)]
     return [
         {"client": client, "messages": history, "streamed": stream, "chain": name}
