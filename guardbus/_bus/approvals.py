@@ -1,4 +1,4 @@
-"""`bus.approvals`: the queue as an operator sees it, from any process that has the store."""
+"""`bus.approvals`: lists and decides queued requests, from any process that has the store."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from guardbus._types.schemas import require_fit
 
 
 class Approvals:
-    """The requests that an `ApprovalQueue` has stored.
+    """The requests that an `ApprovalQueue` has stored. Get it from `Bus.approvals`.
 
-    guardbus does not check who calls these: your application must. A `ConfigError` from any of them
-    means that nothing was changed.
+    guardbus does not check who calls these methods, so your application must. If a method raises
+    `ConfigError`, it has changed nothing.
     """
 
     def __init__(self, requests: RequestStore) -> None:
@@ -32,9 +32,14 @@ class Approvals:
         limit: int = 100,
         after: ApprovalRequest | str | None = None,
     ) -> list[ApprovalRequest]:
-        """The requests that wait for a decision, oldest first, with all of `tags` and in `session`.
+        """List the requests that wait for a decision.
 
-        For the next page, pass the last request of this one, or its id, as `after`.
+        :param tags: List only the requests that have all of these tags.
+        :param session: List only the requests of this session.
+        :param limit: The largest number of requests to return.
+        :param after: To get the next page, pass the last request of the previous page, or its id.
+        :return: The requests, oldest first.
+        :raises ConfigError: If an argument is invalid.
         """
         if isinstance(limit, bool) or not isinstance(limit, int) or limit < 1:
             raise ConfigError("limit= takes a number of requests, 1 or more.")
@@ -53,10 +58,14 @@ class Approvals:
         return page
 
     async def get(self, id: ApprovalRequest | str) -> ApprovalRequest:
-        """One request, with its `status` and `decision`. Raises `ConfigError` if it is unknown.
+        """Look up one request.
 
-        Once its run has resumed, or it is withdrawn or has expired, it has no arguments any more.
-        What became of it can be looked up for a week.
+        A request is closed when its run resumes, or when it is withdrawn or expires. A closed
+        request can be looked up for a week, but its call has no arguments.
+
+        :param id: The request, or its id.
+        :return: The request, with its current `status` and `decision`.
+        :raises ConfigError: If no request has this id.
         """
         return _known(await self._requests.get(_id_of(id)))
 
@@ -69,10 +78,19 @@ class Approvals:
         args: Mapping[str, Any] | None = None,
         note: str | None = None,
     ) -> ApprovalRequest:
-        """Record the one decision of a request, and give the request for an adapter's `answer`.
+        """Approve or reject a request. A request can be decided only once.
 
-        `by`, `args` and `note` are as in `Approval`. Raises `ConfigError` if the request is unknown
-        or no longer pending, or if `args` do not fit the tool.
+        A run that is still waiting continues by itself. To resume a run that has paused, pass the
+        returned request to your adapter's `answer`.
+
+        :param id: The request, or its id.
+        :param approved: Whether the call may run.
+        :param by: Who decided, for the record.
+        :param args: With an approval, new arguments that replace all of the call's arguments.
+        :param note: With a rejection, an explanation for the model.
+        :return: The request, with its `decision`.
+        :raises ConfigError: If the request is unknown or is not pending, or if `args` do not fit
+            the tool.
         """
         answer = approval_from(approved, by=by, args=args, note=note)
         if answer.args is not None:
@@ -92,9 +110,13 @@ class Approvals:
     async def withdraw(
         self, id: ApprovalRequest | str, *, by: str | None = None
     ) -> ApprovalRequest:
-        """Take a request back, so that its call never runs, even if it has been approved.
+        """Cancel a request, so that its call never runs, even if it has been approved.
 
-        Raises `ConfigError` if it is unknown or has expired, or if its run has already resumed.
+        :param id: The request, or its id.
+        :param by: Who withdrew the request, for the record.
+        :return: The request, with the status `"withdrawn"`.
+        :raises ConfigError: If the request is unknown or has expired, or its run has already
+            resumed.
         """
         approval_from(False, by=by)
 
@@ -112,7 +134,7 @@ class Approvals:
 def _id_of(request: object) -> str:
     id = request.id if isinstance(request, ApprovalRequest) else request
     if not (isinstance(id, str) and id):
-        raise ConfigError("This takes a request from bus.approvals.pending(), or its id.")
+        raise ConfigError("Pass a request from bus.approvals.pending(), or its id.")
     return id
 
 

@@ -16,20 +16,20 @@ def name_of(guard: Guard) -> str:
 
 
 def names_of(guards: Sequence[Guard]) -> list[str]:
-    """Namesakes are `Name`, `Name #2` and so on. Shadows count last, so adding one renames none."""
+    """Number equal names as `Name`, `Name #2`. Shadows come last, so they rename no other guard."""
     order = sorted(range(len(guards)), key=lambda at: guards[at].guard_options.shadow)
     numbers = dict(zip(order, _numbers([name_of(guards[at]) for at in order]), strict=True))
     return [_numbered(name_of(guard), numbers[at], " #") for at, guard in enumerate(guards)]
 
 
 def keys_of(guards: Sequence[Guard]) -> list[str]:
-    """How a grant names each guard."""
+    """The key by which a stored approval refers to each guard."""
     names = list(map(name_of, guards))
     return [f"{name}#{number}" for name, number in zip(names, _numbers(names), strict=True)]
 
 
 def fingerprints_of(guards: Sequence[Guard]) -> dict[str, str]:
-    """By key, each enforced guard's name and settings, which stay when the list changes."""
+    """Each enforced guard's name and settings, by key. Reordering the list does not change them."""
     marks = {
         key: f"{name_of(guard)}:{crc32(_settings_of(guard).encode(errors='replace')):x}"
         for key, guard in zip(keys_of(guards), guards, strict=True)
@@ -41,6 +41,7 @@ def fingerprints_of(guards: Sequence[Guard]) -> dict[str, str]:
 
 
 def slots_of(guards: Sequence[Guard]) -> list[Slot]:
+    """Where each guard keeps its state. See `guardbus._guard.state` for the rules."""
     classes = [
         (getattr(source := _source_of(guard), "__code__", source), guard.guard_options.shadow)
         for guard in guards
@@ -57,7 +58,7 @@ def slots_of(guards: Sequence[Guard]) -> list[Slot]:
             continue
         source = _source_of(guard)
         kind = getattr(source, "__qualname__", type(source).__qualname__)
-        # An unnamed guard has no other place for its state, so it comes first.
+        # An unnamed guard can only use the shared value, so no named guard may take that from it.
         claims = number == 1 and not (name and (cls, "") in instances)
         slots.append(Slot(in_run, shadow, kind, own, claims))
     return slots

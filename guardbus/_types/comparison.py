@@ -1,4 +1,4 @@
-"""Tells whether a guard changed a value. `==` cannot: to it, 1, 1.0 and True are the same."""
+"""Tells whether a guard changed a value. `==` is not enough, because 1 == 1.0 == True."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def identical(left: Any, right: Any) -> bool:
         return left.keys() == right.keys() and all(identical(left[k], right[k]) for k in left)
     if isinstance(left, (list, tuple)) and isinstance(right, (list, tuple)):
         return len(left) == len(right) and all(map(identical, left, right))
-    try:  # an array or a table compares cell by cell, or not at all, and so counts as changed
+    try:  # `==` on an array or a DataFrame gives no plain True, so these count as changed
         return type(left) is type(right) and (left == right) is True
     except Exception:
         return False

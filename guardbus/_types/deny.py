@@ -1,4 +1,4 @@
-"""The verdict that refuses. It stands apart from the others because the errors carry it."""
+"""The `Deny` verdict. It has its own module because the errors import it."""
 
 from __future__ import annotations
 
@@ -9,10 +9,16 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class Deny:
-    """Refuse the event.
+    """A verdict: refuse the event. Later guards are not called.
 
-    At a tool the model reads `code` and `message`, and the run goes on unless `halt` is set.
-    Elsewhere the run ends, and the caller gets `message`.
+    If a tool call, a batch of calls or a tool's result is denied, the model reads `code` and
+    `message` in place of the result, and the run continues. Any other denial ends the run, and the
+    caller gets `message` as the reply.
+
+    :ivar code: A short name for the reason.
+    :ivar message: The explanation for the model or the caller.
+    :ivar halt: Whether to end the run even when the denial is about a tool.
+    :ivar details: More facts for the record, such as kinds and counts. Never put content here.
     """
 
     code: str
@@ -22,5 +28,8 @@ class Deny:
     details: Mapping[str, Any] | None = field(default=None, hash=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """What the model reads in place of a tool's result."""
+        """Build what the model reads in place of a tool's result.
+
+        :return: `{"error": {"code": ..., "message": ...}}`.
+        """
         return {"error": {"code": self.code, "message": self.message}}

@@ -1,4 +1,4 @@
-"""What a failed call's exception means: was it billed, may it pass, and how long to wait?"""
+"""Interprets a failed call's exception: was the call billed, and may a retry succeed?"""
 
 from __future__ import annotations
 
@@ -52,27 +52,34 @@ _STATUS_OF = {code: status for status, codes in _CODES_BY_STATUS.items() for cod
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Diagnosis:
-    """What `diagnose` found. It holds none of the error's text."""
+    """What `diagnose` found out about an exception. It holds none of the exception's text.
 
-    #: The HTTP status, 400 or more. For an error inside a stream, the one that its code stands for.
+    :ivar status: The HTTP status, 400 or more, if there is one. For an error inside a stream, it is
+        the status that corresponds to the error's code.
+    :ivar transient: Whether the same request may succeed later.
+    :ivar refused: Whether the request was rejected or never sent, so that a provider does not bill
+        it.
+    :ivar uncertain: Whether a request with a side effect may have taken effect.
+    :ivar retry_after: How many seconds the server asked the client to wait, if it did.
+    :ivar requests: How many requests were made, including the client's own retries.
+    """
+
     status: int | None = None
-    #: Whether the same request may succeed later.
     transient: bool = False
-    #: Whether the request was turned down or never sent, so that a provider does not bill it.
     refused: bool = False
-    #: Whether a request with a side effect may have taken effect.
     uncertain: bool = False
-    #: The seconds that the server asked the client to wait.
     retry_after: float | None = None
-    #: The requests behind this failure, counting those that the client repeated by itself.
     requests: int = 1
 
 
 def diagnose(error: BaseException) -> Diagnosis:
-    """Say what the exception of a failed model or tool call means.
+    """Find out what the exception of a failed model call or tool call means.
 
-    `error` may come from a provider's SDK or an HTTP client, or be a framework's wrapper round
-    one. An exception that says nothing known gives a `Diagnosis` with its defaults.
+    :param error: An exception from a provider's SDK or an HTTP client, or a framework's wrapper
+        around such an exception.
+    :return: The findings. An exception that is not recognised gives a `Diagnosis` with its
+        defaults.
+    :raises TypeError: If `error` is not an exception.
     """
     if not isinstance(error, BaseException):
         raise TypeError("diagnose() takes an exception. Check first that result.error is set.")
@@ -90,7 +97,7 @@ def diagnose(error: BaseException) -> Diagnosis:
 
 
 def _by_kind(chain: list[BaseException]) -> Diagnosis:
-    """By the outermost exception that says anything."""
+    """Diagnose by the outermost exception that is recognised."""
     if any(_names(error) & _MISCONFIGURED for error in chain):
         return Diagnosis(refused=True)
     for position, error in enumerate(chain):

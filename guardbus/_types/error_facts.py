@@ -20,7 +20,7 @@ _KEEP_ONLY_A_MESSAGE = ("ValueError", "ModelBehaviorError")
 
 
 def unwrapped(error: BaseException | None) -> Iterator[BaseException]:
-    """`error` and what it wraps on purpose. `__context__` may be mere coincidence."""
+    """`error` and the exceptions that it wraps. `__context__` is skipped: it may be unrelated."""
     seen: set[int] = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))

@@ -1,4 +1,4 @@
-"""Says as much about a guard's exception as can be said without quoting guarded content."""
+"""Describes a guard's exception without quoting guarded content."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from types import FrameType
 
 from guardbus._types.errors import AdapterFailed, GuardFailed, Overrun
 
-# Python's own complaints that name nothing but functions, parameters and types.
+# Python's own error messages that name only functions, parameters and types.
 _is_about_code = re.compile(
     r"exceptions must derive from BaseException"
     r"|object \w+ can't be used in 'await' expression|'\w+' object can't be awaited"
@@ -26,7 +26,7 @@ def failure_of(
     if isinstance(error, Overrun):
         reason = f"it took over {timeout:g} s. Speed it up, or allow more with .using(timeout=)."
         return GuardFailed(reason, guard=guard, hook=hook)
-    if not isinstance(error, OSError):  # to skip a plain bug is to switch the guard off
+    if not isinstance(error, OSError):  # with a bug, fail_open would switch the guard off
         fix = "Fix it."
     elif could_skip:
         fix = "Remove the cause, or let runs go on without the guard with .using(fail_open=True)."
@@ -38,7 +38,7 @@ def failure_of(
 
 
 def adapter_failure(error: Exception, reader: object) -> AdapterFailed:
-    """For an exception in `reader`, the adapter's function or codec that translates messages."""
+    """Describe an exception in `reader`, the adapter's function or codec for messages."""
     owner = getattr(reader, "__self__", None) or getattr(reader, "func", reader)
     module = getattr(owner, "__module__", None) or "in use"
     failure = AdapterFailed(
@@ -50,7 +50,7 @@ def adapter_failure(error: Exception, reader: object) -> AdapterFailed:
 
 
 def _account_of(error: Exception) -> str:
-    """Its type, and where it was raised."""
+    """The exception's type, and where it was raised."""
     account = type(error).__name__
     frames = list(traceback.walk_tb(error.__traceback__))
     foreign = [(frame, line) for frame, line in frames if not _is_the_cores(frame)]

@@ -1,4 +1,4 @@
-"""Whether arguments fit a tool's JSON schema. Hosts drop an undeclared one unnoticed."""
+"""Checks arguments against a tool's JSON schema. Frameworks silently drop undeclared ones."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def require_fit(tool: str, args: Mapping[str, Any], schema: Schema) -> None:
     from jsonschema.exceptions import best_match
     from referencing import Registry
 
-    # With a registry of its own, it fetches no schema that a tool's refers to.
+    # An empty registry stops the validator from fetching remote schemas.
     error = best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(args))
     if _undeclared(args, schema, schema):
         problem = "one of them is not among its parameters"
@@ -43,11 +43,19 @@ def require_fit(tool: str, args: Mapping[str, Any], schema: Schema) -> None:
 def require_argument(
     tool: Tool, path: Sequence[str], *, by: str, types: Collection[str] = ()
 ) -> None:
-    """Raise `ConfigError` if the schema of `tool` rules an argument out. For `Guard.on_tools`.
+    """Check that a tool can take an argument that a guard depends on.
 
-    `path` has the argument's name, and then a key or an index for each step into it. `by` is what
-    names the argument, for the message. If `types` are given, such as `["number", "integer"]`, the
-    argument must allow one of them. Whatever the schema leaves open passes.
+    Call this from `Guard.on_tools`, to catch a misspelt argument name before any tool runs. The
+    check passes unless the tool's schema rules the argument out, so a tool with no schema always
+    passes.
+
+    :param tool: The tool.
+    :param path: The argument's name, followed by a key or an index for each step into its value,
+        such as `["order", "total"]`.
+    :param by: The name of the guard or option that needs the argument, for the error message.
+    :param types: JSON schema types, such as `["number", "integer"]`. If any are given, the argument
+        must allow one of them.
+    :raises ConfigError: If the tool has no such argument, or the argument has another type.
     """
     root = tool.parameters
     found = _shapes([root], root)
@@ -76,7 +84,7 @@ def _members(shape: Schema, step: str) -> Iterator[Any]:
     if _allows(shape, "object"):
         if step in shape.get("properties", ()):
             yield shape["properties"][step] or {}
-        elif shape.keys() & {"allOf", "anyOf", "oneOf"}:  # which may declare more
+        elif shape.keys() & {"allOf", "anyOf", "oneOf"}:  # these may declare more properties
             yield {}
         elif (others := _others(shape)) is not False:
             yield {} if others is True else others
@@ -96,7 +104,7 @@ def _offer(shapes: Sequence[Schema]) -> str:
 
 def _others(schema: Schema) -> Any:
     """The schema of the keys that are not declared, or False if there can be none."""
-    # JSON Schema allows other keys by default, but a tool that lists its own does not use them.
+    # JSON Schema allows other keys by default, but a tool that lists its parameters ignores them.
     is_open = "properties" not in schema or "patternProperties" in schema
     return schema.get("additionalProperties", is_open)
 

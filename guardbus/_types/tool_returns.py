@@ -1,4 +1,4 @@
-"""What a tool can return to say plainly that it worked, or that it did nothing."""
+"""`Ok` and `Fail`, with which a tool says that it worked or that it had no effect."""
 
 from __future__ import annotations
 
@@ -13,11 +13,18 @@ _serialised: ContextVar[list[Ok[Any] | Fail] | None] = ContextVar("serialised", 
 
 @dataclass(frozen=True, slots=True)
 class Ok(Generic[Value]):
-    """The tool worked, and the model gets `value`."""
+    """A tool's successful result. Returning `Ok(value)` is the same as returning `value`.
+
+    :ivar value: What the model gets.
+    """
 
     value: Value = field(repr=False)
 
     def to_dict(self) -> Any:
+        """Unwrap the result. Frameworks call this when they serialise a tool's return value.
+
+        :return: `value`.
+        """
         _note(self)
         return self.value
 
@@ -27,10 +34,21 @@ class Ok(Generic[Value]):
 
 
 class Fail(Exception):
-    """The tool did nothing, and vouches for that. The model gets `{"error": {...}}`.
+    """A tool's failure that had no effect. A tool can return it or raise it.
 
-    `transient` says whether trying again may help; None is unknown. `exception` is for the
-    application, and never reaches the model.
+    The model reads the message. Because the tool promises that nothing happened, a `SpendCap` does
+    not charge the call's amount.
+
+    :param message: Tells the model what went wrong.
+    :param code: A short name for the failure.
+    :param suggestion: Tells the model what to do next.
+    :param exception: The underlying exception, for your application. The model never sees it.
+    :param transient: Whether trying again may help. `None` means that this is not known.
+    :ivar message: Tells the model what went wrong.
+    :ivar code: A short name for the failure.
+    :ivar suggestion: Tells the model what to do next, or is `None`.
+    :ivar exception: The underlying exception, or `None`.
+    :ivar transient: Whether trying again may help, or `None` if this is not known.
     """
 
     def __init__(
@@ -50,7 +68,11 @@ class Fail(Exception):
         self.transient = transient
 
     def to_dict(self) -> dict[str, Any]:
-        """What the model reads."""
+        """Build what the model reads in place of the tool's result.
+
+        :return: `{"error": {"code": ..., "message": ..., "transient":
+            ...}}`. The error also has `"suggestion"` if one was given.
+        """
         _note(self)
         error = {"code": self.code, "message": self.message, "transient": self.transient}
         if self.suggestion:
@@ -71,10 +93,12 @@ def _note(returned: Ok[Any] | Fail) -> None:
 
 
 class serialised_returns:
-    """Collect each `Ok` and `Fail` on which `to_dict()` or `str()` is called inside the block.
+    """A context manager that collects each `Ok` and `Fail` that is serialised inside its block.
 
-    For hosts that turn a tool's value into text before an adapter can see it. Other code may do
-    the same on the way, so trust one only if the host's text is what it would make of that one.
+    Use it if a framework converts a tool's return value to text before the adapter can see the
+    value. The `with` statement gives a list, and each call of `to_dict()` or `str()` on an `Ok` or
+    a `Fail` appends that object. Other code may serialise such objects too, so trust an entry only
+    if it matches the text that the framework produced.
     """
 
     def __enter__(self) -> list[Ok[Any] | Fail]:

@@ -1,6 +1,7 @@
-"""Containers and text types: how each gives what it holds, and how to make one that holds else.
+"""How to read each container and text type, and how to build a copy with other contents.
 
-Each is read and filled through its built-in base, so a subclass can neither hide nor refuse.
+Each is read and filled through its built-in base class, so that a subclass cannot hide its contents
+or refuse a change.
 """
 
 from __future__ import annotations
@@ -36,7 +37,7 @@ class Contents(NamedTuple):
 
 
 class Fields(dict[Any, Any]):
-    """Values by names that are code, not data."""
+    """A dict whose keys are field names, which guards are not shown as text."""
 
 
 class Members(list[Any]):
@@ -44,7 +45,7 @@ class Members(list[Any]):
 
 
 class Numbers(NamedTuple):
-    """Data that holds no string, so it is fetched only for a walk that offers numbers."""
+    """Data that holds no strings. Only `map_values`, which visits numbers too, fetches it."""
 
     fetch: Callable[[], Any]
 
@@ -57,7 +58,7 @@ def is_native(kind: type) -> bool:
 
 
 def _new(value: Any, *data: Any) -> Any:
-    """An instance of the value's class, for which none of that class's own code is run."""
+    """Create an instance of the value's class without running any of that class's own code."""
     base: Any = next(filter(is_native, type(value).__mro__))
     return base.__new__(type(value), *data)
 
@@ -92,7 +93,7 @@ def _make_bytearray(value: Any, text: str) -> Any:
 
 
 def _read_element(element: Any) -> list[Any]:
-    """The tag labels the text, as a key does its value."""
+    """The element's tag is the label of its text, as a key is the label of its value."""
     return [{element.tag: element.text}, element.attrib, element.tail, [*element]]
 
 

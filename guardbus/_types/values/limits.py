@@ -1,4 +1,4 @@
-"""How much of a value is read, and the refusal of one that cannot be checked or rewritten."""
+"""The limits on reading a value, and the errors for one that cannot be checked or rewritten."""
 
 from __future__ import annotations
 

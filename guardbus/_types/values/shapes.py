@@ -52,10 +52,11 @@ _NAME_ONLY = re.compile(r"<[\w.<> ]+ at 0x[0-9a-fA-F]+>")
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """`opaque` says that an instance may hold more than can be read.
+    """How to read and copy the instances of one class.
 
-    `lazy` names the attributes that are computed on first use, which is left to the holder.
-    `closable` says that an instance is a resource, unless its attributes are all plain data.
+    `opaque` means that an instance may hold more than can be read. `lazy` names the cached
+    properties, which are never computed here. `closable` means that an instance counts as a
+    resource, such as a connection, unless all of its attributes are plain data.
     """
 
     contents: Contents = OBJECT
@@ -83,7 +84,7 @@ class Shape:
         return found
 
     def shown(self, value: Any) -> list[Any]:
-        """What each view gives. One that fails for the guard fails for the holder too."""
+        """The result of each view. A view that raises gives None, as it shows nobody any text."""
         found: list[Any] = []
         for view in self.views:
             try:
@@ -203,7 +204,7 @@ def _slots(kind: type) -> Iterable[Any]:
 
 
 def _public_members(kind: type) -> dict[str, Any]:
-    """Those of the class and its bases, apart from pydantic's and the standard library's."""
+    """The public members of the class, except those from pydantic and the standard library."""
     return {
         name: item
         for base in kind.__mro__[::-1]
@@ -240,7 +241,7 @@ def _field(name: str, value: Any) -> Fields:
 
 
 def _printed(kind: type) -> tuple[View, ...]:
-    """`repr` and `str`, where someone wrote them. A stock one only prints what is read anyway."""
+    """The class's own `repr` and `str`. Generated ones only print attributes, which are read."""
     own_repr = _is_custom(kind.__repr__) or _is_custom(getattr(kind, "__repr_args__", repr))
     return (_repr,) * own_repr + (_str,) * _is_custom(kind.__str__)
 

@@ -1,4 +1,7 @@
-"""The contents of numpy's and pandas' types. Whoever holds one has imported its library."""
+"""How to read and copy numpy and pandas values.
+
+The libraries are taken from `sys.modules`: if such a value exists, its library is imported.
+"""
 
 from __future__ import annotations
 

@@ -291,7 +291,7 @@ class _Walk:
         return copy
 
     def _verify(self, shape: Shape, copy: Any, shown: Any, wanted: Any) -> None:
-        """A view cannot be set, so check that the copy's lacks what `change` took out."""
+        """A view cannot be set, so check that the copy's views lack what `change` removed."""
         before, allowed, after = map(self._tokens_in, (shown, wanted, shape.shown(copy)))
         if any(after[token] > allowed[token] for token in before - allowed):
             raise not_rewritable(copy)
@@ -313,7 +313,7 @@ def _label_of(key: Any) -> str:
 
 
 def _distinct(old: Collection[Any], new: list[Any]) -> list[Any]:
-    """`new` as keys or members of a set. Two that got one placeholder are numbered."""
+    """Keep `new` keys or set members distinct, by numbering any that became equal."""
     taken = set(old)
     for place, (before, after) in enumerate(zip(old, new, strict=True)):
         if after is not before:

@@ -164,8 +164,8 @@ def test_a_shadow_puts_no_question_to_the_user():
 
 def test_explain_says_when_nobody_hears_the_shadows():
     shadow = hooked(on_input=allows).using(shadow=True)
-    assert "unheard" in Bus([shadow]).explain()
-    assert "unheard" not in Bus([shadow], observers=[print]).explain()
+    assert "verdicts are lost" in Bus([shadow]).explain()
+    assert "verdicts are lost" not in Bus([shadow], observers=[print]).explain()
 
 
 def test_a_gate_that_is_used_twice_never_shows_the_first_reply():

@@ -37,7 +37,7 @@ def generator(event, run):
         (lambda: Bus([hooked(on_input=allows, setle=allows)]), "Did you mean settle"),
         (lambda: Bus([hooked(on_input=lambda event: None)]), r"must take \(event, run\)"),
         (lambda: Bus([hooked(on_input=generator)]), "return instead of yield"),
-        (lambda: Bus([hooked(gate=allows, on_input=allows)]), "does not judge replies"),
+        (lambda: Bus([hooked(gate=allows, on_input=allows)]), "does not check replies"),
         (lambda: Bus([OK.using(tools=["refund"])]), "no hook on tools"),
         (lambda: Bus([OK], store=7), "file path"),
         (lambda: Bus([OK], store="no/such/folder/bus.db"), "folder"),
