@@ -15,6 +15,7 @@ import anyio
 
 from guardbus import Bus, ConfigError
 from guardbus._formats.text import counted
+from guardbus._types.printable import printable
 
 from . import _options
 from ._target import add_target, load_bus
@@ -22,6 +23,10 @@ from ._target import add_target, load_bus
 if TYPE_CHECKING:
     from guardbus.replay import Result
 
+_HOW_TO_ACCEPT = (
+    "To accept a difference that you have tested in another way, record new traffic, or compare "
+    "with the approved chain by using --against."
+)
 _QUIET_SECONDS = 2.0
 _SECONDS_BETWEEN_LINES = 10.0  # in a log; a terminal's one line is rewritten more often
 _SECONDS_BETWEEN_UPDATES = 0.2
@@ -31,20 +36,32 @@ def register(subparsers: argparse._SubParsersAction[Any]) -> None:
     parser = subparsers.add_parser(
         "replay",
         help="see what your chain would have done with recorded traffic",
-        description="Play what a Recorder wrote through your chain, and list each verdict that "
-        "would change. No model or tool is called, and your store is not used. The exit status "
-        "is 1 if --max-changes is exceeded or a malformed line was left out.",
+        description="Play the files that a Recorder wrote through your chain, and list each "
+        "verdict that would change. No model or tool is called, and your store is not used. The "
+        "exit status is 1 if a guard fails, a malformed line is skipped, or the check of "
+        "--max-changes fails.",
     )
     add_target(parser)
     option = parser.add_argument
-    option("files", nargs="+", metavar="RECORDING", help="written by Recorder; may be gzipped")
+    option("files", nargs="+", metavar="RECORDING", help="a file from Recorder; may be gzipped")
     option("--against", metavar="MODULE:NAME", help="compare with this bus, not with the recording")
-    option("--seed", type=_options.name, metavar="STORE", help="start from this store's ledgers")
+    option(
+        "--seed",
+        type=_options.name,
+        metavar="STORE",
+        help="start from the spending and state in this store, which is only read",
+    )
     option("--remote", action="store_true", help="include the guards that call a remote service")
-    option("--max-changes", type=_options.count, metavar="N", help="fail if there are more than N")
+    option(
+        "--max-changes",
+        type=_options.count,
+        metavar="N",
+        help="fail if more than N verdicts change, or if the chain differs in a way that the "
+        "recording cannot test",
+    )
     option("--content", action="store_true", help="show the text or arguments of each change")
-    option("--html", metavar="FILE", help="also write one page")
-    option("--json", action="store_true", help="print JSON in place of the summary")
+    option("--html", metavar="FILE", help="also write an HTML page that lists the changes")
+    option("--json", action="store_true", help="print JSON instead of the summary")
     parser.set_defaults(handler=_replay)
 
 
@@ -70,15 +87,16 @@ def _replay(args: argparse.Namespace) -> int:
     else:
         print(result, f"\n\nWrote {args.html}." if args.html is not None else "", sep="")
     sys.stdout.flush()
-    too_many = args.max_changes is not None and len(result.changes) > args.max_changes
-    if too_many:
-        found = counted(len(result.changes), "change")
-        print(f"guardbus: {found}, and --max-changes allows {args.max_changes:,}.", file=sys.stderr)
-    return 1 if too_many or result.malformed else 0
+    breaches = result.breaches(max_changes=args.max_changes)
+    for breach in breaches:
+        print(f"guardbus: {printable(breach)}", file=sys.stderr)
+    if result.untested and args.max_changes is not None:
+        print(f"guardbus: {_HOW_TO_ACCEPT}", file=sys.stderr)
+    return 1 if breaches else 0
 
 
 def _check_page(page: str, files: Sequence[str]) -> None:
-    """Before the replay, which may be long."""
+    """Refuse a bad destination before the replay, which may take long."""
     from guardbus._formats.files import check_output, is_same_file
 
     if Path(page).suffix in (".jsonl", ".gz") or any(is_same_file(page, each) for each in files):
@@ -109,7 +127,7 @@ async def _replayed(
 
 
 class _Progress:
-    """Says nothing during a short replay."""
+    """Shows progress on standard error, once a replay has run for a while."""
 
     def __init__(self) -> None:
         self._due = time.monotonic() + _QUIET_SECONDS

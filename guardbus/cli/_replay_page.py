@@ -7,12 +7,23 @@ from collections.abc import Sequence
 
 from guardbus._formats.text import counted
 from guardbus.replay import Change, Result
-from guardbus.replay._result import TITLES, Effect, when
+from guardbus.replay._result import (
+    FAILURES,
+    NOTES,
+    TITLES,
+    UNTESTED,
+    Effect,
+    causes_of,
+    cells_of,
+    headline,
+    when,
+)
 
 from ._audit.layout import document, table, tiles
 from ._audit.markup import Markup, badge, name, tag
 
 _TONES: dict[Effect, str] = {
+    "failed": "failed",
     "blocked": "deny",
     "let_through": "skipped",
     "sent_to_person": "ask",
@@ -31,17 +42,21 @@ def render(result: Result, target: str, against: str | None, files: Sequence[str
     return document(
         "guardbus replay",
         target,
-        tag("p", result.headline(), " ", compared, damage, class_="note"),
+        tag("p", headline(result), " ", compared, damage, class_="note"),
+        _sentences(FAILURES, result.failures, "alert failed"),
+        _sentences(UNTESTED, result.untested, "alert skipped"),
         _tiles(result),
         *(_causes(result, effect) for effect in TITLES),
         _spending(result) if result.spending else None,
-        _notes(result.notes) if result.notes else None,
+        _sentences(NOTES, result.notes),
         _conversations(result.changes) if result.changes else None,
     )
 
 
 def _tiles(result: Result) -> Markup:
     counts = {effect: result.affected(effect) for effect in TITLES if effect != "other"}
+    if not counts["failed"]:
+        del counts["failed"]
     return tiles(
         [
             ("", f"{result.conversations:,}", "conversation" + "s" * (result.conversations != 1)),
@@ -55,7 +70,7 @@ def _tiles(result: Result) -> Markup:
 
 
 def _causes(result: Result, effect: Effect) -> Markup | None:
-    if not (causes := result.causes(effect)):
+    if not (causes := causes_of(result, effect)):
         return None
     rows = [
         (name(cause.guard), name(cause.code, "code"), *(f"{number:,}" for number in cause[2:]))
@@ -68,23 +83,23 @@ def _causes(result: Result, effect: Effect) -> Markup | None:
 
 
 def _spending(result: Result) -> Markup:
-    rows = [(name(title), *figures) for title, *figures in (s.cells() for s in result.spending)]
+    rows = [(name(title), *figures) for title, *figures in map(cells_of, result.spending)]
     listed = table("spending", ["", "Before", "After", "Difference"], rows)
     return tag("section", tag("h2", "Spending"), listed)
 
 
-def _notes(notes: Sequence[str]) -> Markup:
-    items = tag("ul", *(tag("li", note) for note in notes), class_="card reasons")
-    return tag("section", tag("h2", "What this replay cannot know"), items)
+def _sentences(title: str, sentences: Sequence[str], style: str = "") -> Markup | None:
+    items = tag("ul", *(tag("li", each) for each in sentences), class_=f"card reasons {style}")
+    return tag("section", tag("h2", title), items) if sentences else None
 
 
 def _conversations(changes: Sequence[Change]) -> Markup:
     grouped: defaultdict[str, list[Change]] = defaultdict(list)
     for change in changes:
         grouped[change.conversation].append(change)
-    gravity = list(TITLES).index
-    ranked = sorted(grouped.values(), key=lambda own: min(gravity(each.effect) for each in own))
-    note = "The gravest first. A change is uncertain if an earlier one might have prevented it."
+    severity = list(TITLES).index
+    ranked = sorted(grouped.values(), key=lambda own: min(severity(each.effect) for each in own))
+    note = "Most severe first. A change is uncertain if an earlier change might have prevented it."
     if len(ranked) > _MOST_CONVERSATIONS:
         note += f" These are the first {_MOST_CONVERSATIONS}; --json lists them all."
     return tag(

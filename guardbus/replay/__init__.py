@@ -1,6 +1,7 @@
-"""Plays recorded traffic through a chain, and says what that chain would have done differently."""
+"""Plays recorded traffic through a chain, and reports what that chain would do differently."""
 
+from ._fingerprints import fingerprints
 from ._replay import replay
 from ._result import Change, Result, Spending
 
-__all__ = ["Change", "Result", "Spending", "replay"]
+__all__ = ["Change", "Result", "Spending", "fingerprints", "replay"]

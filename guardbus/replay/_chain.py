@@ -1,28 +1,30 @@
-"""A copy of the user's chain that is fit for recorded events, and reaches nothing real."""
+"""A copy of the user's chain that judges recorded events, and touches no real store or service."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from inspect import isawaitable
 from typing import Any
 
 from guardbus._bus.bus import Bus, config_of
-from guardbus._bus.identity import names_of
 from guardbus._engine.chain import Link, Reserver
 from guardbus._engine.config import Config
+from guardbus._engine.interpret import Raised
+from guardbus._formats.text import counted
 from guardbus._guard.base import Guard, GuardOptions, Proceed
 from guardbus._guard.run import Run
 from guardbus._types.approvals import Approval, ApprovalRequest
 from guardbus._types.errors import GuardFailed
 from guardbus._types.events import ModelCall, Settlement
 from guardbus._types.hooks import CHECKS
-from guardbus._types.records import Record
+from guardbus._types.records import Hop, Record
 from guardbus._types.verdicts import Ask, Deny, Flag, Reask, Rewrite
 from guardbus.stores._views import in_namespace
 
 from . import _format as recorded
+from ._fingerprints import fingerprints, members_of
 from ._outcomes import Said, said
 from ._scene import CallScene, Scene, current
 from ._scratch import ScratchStore
@@ -30,6 +32,7 @@ from ._timeline import Timeline
 
 _OWN_NAMES = ("the replay", "the recording")
 _JUDGING = {*CHECKS.values(), "on_start", "reserve"}
+_MOST_FAILURES = 10
 
 
 class _Outermost(Guard):
@@ -66,7 +69,7 @@ class _Innermost(Guard):
 
 
 class ReplayChain:
-    """The guards of `bus` on `store`. `spend` is told of each attempt, and what caps charged."""
+    """The guards of `bus` on `store`. `spend` gets each attempt, with what the caps charged."""
 
     def __init__(
         self,
@@ -78,13 +81,19 @@ class ReplayChain:
         remote: bool,
     ) -> None:
         self._spend = spend
-        #: Why guards failed.
-        self.failures: Counter[str] = Counter()
+        self._failures: Counter[tuple[str, str]] = Counter()  # by guard and reason
+        #: The guards that asked a person, and those that rewrote an event, during the replay.
+        self.askers: set[str] = set()
+        self.rewriters: set[str] = set()
+        self.fingerprints = fingerprints(bus)
+        named = zip(members_of(bus), bus.guards, strict=True)
+        kept = {member: guard for member, guard in named if not guard.records_traffic}
         # Copies, since a guard may keep what `on_install` gives it.
-        guards = [guard.using() for guard in bus.guards if not guard.records_traffic]
-        self.names = names_of(guards)
-        named = zip(self.names, guards, strict=True)
-        self.left_out = [name for name, guard in named if guard.remote and not remote]
+        guards = [guard.using() for guard in kept.values()]
+        self.members = list(kept)
+        self.names = [member.name for member in kept]
+        self.left_out = [each.name for each, guard in kept.items() if guard.remote and not remote]
+        self._deny_on_failure = {m.name for m, g in kept.items() if g.guard_options.on_failure}
         real = config_of(bus)
         self.can_ask = real.approver is not None
         self._store = store
@@ -101,7 +110,6 @@ class ReplayChain:
         self._fit_links()
         self._configs: dict[tuple[str | None, bool], Config] = {}
         chain = self._config.chain
-        self.named_tools = chain.named_tools
         readers = [each.reserve for each in chain.reservers[ModelCall]]
         self.reads_history = any(
             [*chain.links["on_memory"], *chain.links["before_model"], *readers]
@@ -116,6 +124,13 @@ class ReplayChain:
                 approver=_approve if could_ask or self.can_ask else None,
             )
         return self._configs[key]
+
+    def note_failure(self, guard: str, reason: str) -> None:
+        self._failures[guard, reason] += 1
+
+    def failures(self) -> Iterator[str]:
+        for (guard, reason), count in self._failures.most_common(_MOST_FAILURES):
+            yield f"{guard} failed on {counted(count, 'event')}: {reason}"
 
     def _fit_links(self) -> None:
         chain = self._config.chain
@@ -140,18 +155,32 @@ class ReplayChain:
         if isinstance(subject, Settlement):
             notes = [hop.details for hop in record.hops if hop.details and "charged" in hop.details]
             self._spend(subject, {note.get("ledger", ""): note["charged"] for note in notes})
-        if (scene := current.get()) is None:
-            return
-        scene.hooks.add(record.hook)
-        if record.verdict == "allow":
-            return
+        scene = current.get()
+        if scene is not None:
+            scene.hooks.add(record.hook)
         for hop in record.hops:
-            if hop.shadow or hop.name in _OWN_NAMES or hop.verdict in ("allow", "skipped"):
+            if hop.verdict == "allow" or hop.name in _OWN_NAMES:
+                continue
+            reason = self._failure_in(hop)
+            if reason and not (scene and hop.name in scene.repeated):
+                self.note_failure(hop.name, reason)
+            if scene is None or hop.shadow or hop.verdict == "skipped":
                 continue
             verdict = "reask" if scene.reasked and hop.verdict == "deny" else hop.verdict
             scene.heard.append(Said(verdict, record.hook, hop.name, hop.code))
-            if verdict == "failed" and hop.details:
-                self.failures[f"{hop.name}: {hop.details.get('reason')}"] += 1
+            if verdict == "ask" and record.hook != "approval":
+                self.askers.add(hop.name)
+            elif verdict == "rewrite":
+                self.rewriters.add(hop.name)
+
+    def _failure_in(self, hop: Hop) -> str | None:
+        """Why the guard broke, even if `fail_open`, `on_failure` or `shadow` let the run go on."""
+        details = hop.details or {}
+        if hop.verdict in ("failed", "skipped"):
+            return details.get("reason")
+        if hop.name in self._deny_on_failure and "failure" in details:
+            return f"{details['failure']}. Its on_failure= verdict was used."
+        return None
 
 
 def _approve(request: ApprovalRequest) -> Approval:
@@ -160,7 +189,7 @@ def _approve(request: ApprovalRequest) -> Approval:
 
 
 def _stand_in(link: Link, hook: str) -> Callable[..., Any]:
-    """For a guard that is left out: it says what it said then."""
+    """A hook for a remote guard that is left out. It repeats the recorded verdict."""
 
     def judge(*arguments: object) -> Any:
         scene = current.get()
@@ -174,16 +203,20 @@ def _stand_in(link: Link, hook: str) -> Callable[..., Any]:
 
 
 def _rejudging(link: Link, hook: str) -> Callable[..., Any]:
-    """The guard's hook, with its recorded verdict wherever the file lacks what it saw then."""
+    """Wrap a hook so that its recorded verdict stands wherever the file lacks what it judged."""
     key = hook, link.name
 
     def judge(event: object, run: Run) -> Any:
-        if (scene := current.get()) is None or link.shadow:
-            return link.call(event, run)
-        verdict = scene.verdicts.get(key)
-        if verdict and verdict.basis in ("revealed", "timeout"):
+        scene = None if link.shadow else current.get()
+        verdict = scene.verdicts.get(key) if scene else None
+        if scene and verdict and verdict.basis in ("revealed", "timeout"):
             return _again(scene, verdict)
-        answer = link.call(event, run)
+        try:
+            answer = link.call(event, run)
+        except Exception as error:
+            return _raised(error)
+        if scene is None:
+            return answer
         if answer is not None and isawaitable(answer):
             return awaited(answer, scene, verdict)
         return _fitted(answer, scene, verdict, link)
@@ -191,11 +224,19 @@ def _rejudging(link: Link, hook: str) -> Callable[..., Any]:
     async def awaited(pending: Awaitable[Any], scene: Scene, verdict: Any) -> Any:
         token = current.set(None)
         try:
-            return _fitted(await pending, scene, verdict, link)
+            answer = await pending
+        except Exception as error:
+            return _raised(error)
         finally:
             current.reset(token)
+        return _fitted(answer, scene, verdict, link)
 
     return judge
+
+
+def _raised(error: Exception) -> Raised:
+    """Drop the wrapper's frame from the traceback, so that the guard's own line is blamed."""
+    return Raised(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
 
 
 def _fitted(answer: Any, scene: Scene, verdict: recorded.Verdict | None, link: Link) -> Any:
@@ -214,7 +255,9 @@ def _fitted(answer: Any, scene: Scene, verdict: recorded.Verdict | None, link: L
 
 
 def _again(scene: Scene, verdict: recorded.Verdict) -> Any:
+    """Repeat a recorded verdict."""
     code = verdict.code or "recorded"
+    scene.repeated.add(verdict.guard)
     if verdict.verdict == "failed":
         raise GuardFailed("it failed when this was recorded.")
     if verdict.verdict == "rewrite":

@@ -25,6 +25,8 @@ _LONGEST_LINE = 64_000_000
 Moment: TypeAlias = tuple[
     Annotated[int, Field(ge=0, lt=2**63)], Annotated[float, Field(ge=0, lt=_YEAR_3000)]
 ]
+#: A guard's name, a hash of its settings, and whether it has an around hook.
+Fingerprint: TypeAlias = tuple[str, str, bool]
 _Count: TypeAlias = Annotated[int, Field(ge=0, le=2**30)]
 _Arguments: TypeAlias = Annotated[dict[str, Any], AfterValidator(revived_arguments)]
 # A constraint on its length would refuse a string with a lone surrogate.
@@ -33,7 +35,11 @@ _Amount: TypeAlias = Annotated[Decimal, Field(ge=0, max_digits=200)]
 
 
 class Verdict(BaseModel):
-    """One guard's verdict. `basis` says why the file cannot show what led to it."""
+    """One guard's verdict. `basis` is set if the file lacks what led to the verdict.
+
+    "original" means that the guard saw text which was rewritten before it reached the recorder.
+    "revealed" means that the guard saw or restored real values. "timeout" means that it timed out.
+    """
 
     hook: str
     guard: str
@@ -85,7 +91,7 @@ class Usage(BaseModel):
 
 
 class Attempt(BaseModel):
-    """The status "refused" says that a `reserve` denied it or asked about it."""
+    """The status "refused" means that a `reserve` hook denied the attempt or asked about it."""
 
     status: Literal["refused", "not_started", "done", "failed", "unknown"] = "unknown"
     start: Moment | None = None
@@ -103,7 +109,7 @@ class Attempt(BaseModel):
 class _Step(BaseModel):
     at: Moment
     verdicts: tuple[Verdict, ...] = ()
-    #: It was stopped before it reached the recorder.
+    #: A guard stopped the event before it reached the recorder, so it has no content.
     withheld: bool = False
 
 
@@ -202,6 +208,7 @@ class Turn(BaseModel):
     at: Moment
     end: Moment
     outcome: Outcome
+    chain: tuple[Fingerprint, ...]
     session: _Name = None
     namespace: _Name = None
     tags: dict[str, str] = Field(default_factory=dict)
@@ -212,7 +219,7 @@ class Turn(BaseModel):
     steps: tuple[Annotated[Step, Field(discriminator="kind")], ...]
 
     def attempts(self) -> Iterator[tuple[Turn, ModelStep | ToolStep, Attempt]]:
-        """Those of its sub-agents too."""
+        """Every attempt of this turn and of its sub-agents."""
         for step in self.steps:
             if isinstance(step, ModelStep | ToolStep):
                 for attempt in step.attempts:

@@ -1,7 +1,7 @@
 """What became of a step, in a form in which a recording and a replay can be compared.
 
-A step has two stages: whether the call is made, and what is done with what it gives. The outcome
-of a stage is its gravest verdict, or None where that is not known.
+A call has two stages: whether the call is made, and what happens to its result. The outcome of a
+stage is its most severe verdict, or None if that is not known.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ from guardbus._types.records import WEIGHT
 from . import _format as recorded
 
 STOPS = ("deny", "failed")
+#: These hooks see the history and the instructions, which a recording does not hold.
+HISTORY_HOOKS = ("on_memory", "before_model")
 
 _STAGES = {
     "start": ({"on_start"},),
@@ -27,8 +29,9 @@ _STAGES = {
     ),
     "halt": ({"halt", "after_batch", "on_error"},),
 }
-# On these, what is milder than a deny depends on history or timing, which a replay does not have.
-_ONLY_STOPS = {"on_memory", "before_model", "around_model", "around_tool", "settle", "before_batch"}
+# On these hooks, only a deny or a failure is compared. A milder verdict depends on history or
+# timing, which a replay does not have.
+_ONLY_STOPS = {*HISTORY_HOOKS, "around_model", "around_tool", "settle", "before_batch"}
 _ONLY_STOPS |= {"after_batch", "on_error"}
 
 
@@ -78,7 +81,7 @@ def is_stop(stage: Said | None) -> bool:
 
 
 def difference(before: Outcome, after: Outcome) -> tuple[Said, Said] | None:
-    """The stage that is known on both sides and differs; of two, the one that matters more."""
+    """The stage that is known on both sides and differs. If both do, the more severe one."""
     pairs = zip(before, after, strict=True)
     differing = [(old, new) for old, new in pairs if old and new and old.verdict != new.verdict]
     return max(

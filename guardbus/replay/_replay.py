@@ -1,4 +1,4 @@
-"""Reads the recording, plays it through one chain or two, and sums up."""
+"""Reads a recording, plays it through one chain or two, and builds the result."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ from ._scratch import Conversation, Pasts, ScratchStore
 from ._spool import Spool, conversation_of
 from ._tally import Changes, Deviations, Totals
 from ._timeline import Job, Timeline
+from ._untested import Comparison
 
 Progress: TypeAlias = Callable[[int, int | None], object]
 
@@ -43,20 +44,26 @@ async def replay(
     content: bool = False,
     progress: Progress | None = None,
 ) -> Result:
-    """Play what a `Recorder` wrote through the guards of `bus`, and give what would change.
+    """Play recorded traffic through the guards of a bus, and report what would change.
 
-    No model or tool is called. The store, approver, observers, listeners and recorders of `bus`
-    are not used.
+    No model or tool is called. The store, approver, observers, listeners and recorders of the bus
+    are not used. A damaged line is skipped, and named in `Result.damage`. A guard that crashes does
+    not make this function raise: call `Result.breaches` to learn whether the chain passed.
 
-    - `path` is a file, a pattern such as "traffic.jsonl*", or a list of them.
-    - `against` is a bus to compare with, in place of the recorded verdicts.
-    - `seed` is a store whose ledgers and state the replay starts from. It is only read.
-    - Guards that call a remote service are left out unless `remote` is set.
-    - With `content`, each change has the text or the arguments that it is about.
-    - `progress(done, total)` is told of the turns. `total` is None while the files are read.
-
-    A damaged line is left out, and named in `result.damage`. Raises `ConfigError` if a file cannot
-    be read or is of a newer format, or if there is no turn at all.
+    :param bus: the bus whose guards judge the traffic
+    :param path: a file that `Recorder` wrote, a pattern such as `"traffic.jsonl*"`, or a list of
+        files and patterns
+    :param against: a bus to compare with, instead of the recorded verdicts
+    :param seed: a store, or its path or URL, whose ledgers and state the replay starts from. The
+        store is only read
+    :param remote: whether to run the guards that call a remote service. If false, these guards
+        repeat their recorded verdicts
+    :param content: whether each change includes the text or the arguments that it is about
+    :param progress: called as `progress(done, total)` with numbers of turns. `total` is `None`
+        while the files are being read
+    :return: the changed verdicts, the spending, and what the replay could not test
+    :raises ConfigError: if a file or the seed cannot be read, a file is in a newer format, or the
+        files hold no turn
     """
     for given in (bus, against or bus):
         if not isinstance(given, Bus):
@@ -71,8 +78,7 @@ async def replay(
         await spool.read(files, lambda done: report(done, None))
         player = _Player(spool, store, remote, report, spool.turns * (2 if against else 1))
         before, after, old = Totals(bus.guards), Totals(bus.guards), Deviations()
-        if against:
-            await player.play(against, old, before)
+        old_chain = await player.play(against, old, before) if against else None
         found = Changes(old.baseline, content=content)
         chain = await player.play(bus, found, after, None if against else before)
         keys = {*before.amounts, *after.amounts}
@@ -81,14 +87,23 @@ async def replay(
             for key in sorted(keys, key=lambda key: (_KINDS.index(key[0]), key[1]))
         ]
         has_caps = any(each.kind == "ledger" for each in spending)
+        comparison = Comparison(spool.evidence, chain, old_chain, found.changes)
+        notes = notes_on(
+            found, comparison, sample=spool.sample, empty_ledgers=has_caps and seed is None
+        )
+        failures = list(chain.failures())
+        if old_chain:
+            failures += [f"In the chain to compare with, {each}" for each in old_chain.failures()]
         return Result(
             changes=found.changes,
+            untested=list(comparison.untested()),
+            failures=failures,
             spending=spending,
             turns=spool.turns,
             conversations=spool.conversations(),
             since=spool.since or 0,
             until=spool.until or 0,
-            notes=[*notes_on(found, chain, spool, seeded=seed is not None, has_caps=has_caps)],
+            notes=list(notes),
             unknown=dict(+found.unknowns),
             damage=list(spool.damage.messages()),
             torn=spool.damage.torn,
@@ -117,7 +132,7 @@ class _Player:
     async def play(
         self, bus: Bus, tally: Tally, spent: Totals, spent_then: Totals | None = None
     ) -> ReplayChain:
-        """Every turn through `bus`. The recorded attempts are added to `spent_then`."""
+        """Play every turn through `bus`. The recorded attempts are added to `spent_then`."""
         timeline, pasts = Timeline(), Pasts()
         store = ScratchStore(lambda: timeline.real_time)
         if self.seed is not None:

@@ -1,4 +1,4 @@
-"""What a replay found."""
+"""What a replay found, and its summary as text."""
 
 from __future__ import annotations
 
@@ -11,31 +11,44 @@ from textwrap import indent
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from guardbus._formats.text import counted, shortened, table
+from guardbus._types.errors import ConfigError
 
-Effect: TypeAlias = Literal["blocked", "let_through", "sent_to_person", "other"]
+Effect: TypeAlias = Literal["failed", "blocked", "let_through", "sent_to_person", "other"]
 
 TITLES: dict[Effect, str] = {
+    "failed": "Newly failing",
     "blocked": "Newly blocked",
     "let_through": "Newly let through",
     "sent_to_person": "Newly sent to a person",
     "other": "Rewritten or flagged differently",
 }
+FAILURES, UNTESTED, NOTES = "Guards that failed", "Could not be tested", "Limits of this replay"
 
 _VERSION = 1
-_BLOCKS = ("deny", "failed", "reask")
+_BLOCKS = ("deny", "reask")
 _MOST_ROWS = 20
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Change:
-    """An input, a reply or a tool call whose outcome is not what it was.
+    """An input, a reply or a tool call whose verdict is different in the replay.
 
-    `before` and `after` are verdicts, as in a `Record`. `guard`, `code` and `hook` are those of the
-    guard that objects now, or else of the one that objected before. `run_id` and `time` are the
-    recorded ones. `conversation` is the same for all changes of one conversation.
-
-    `uncertain` says that an earlier verdict in the conversation changed too, so the model might
-    never have got here. `content` is None unless it was asked for.
+    :ivar event: the kind of event: `"input"`, `"reply"` or `"tool_call"`
+    :ivar before: the most severe verdict in the recording, or from the `against` bus, written as
+        in `Record.verdict`. An approved call is `"ask"`, and a rejected call is `"deny"`
+    :ivar after: the most severe verdict in the replay
+    :ivar guard: the guard that objects in the replay, or else the guard that objected before
+    :ivar code: the code of that guard's verdict
+    :ivar hook: the hook on which that guard gave the verdict
+    :ivar tool: the name of the tool, for a tool call
+    :ivar call_id: the id of the call, for a tool call that has one
+    :ivar session_id: the recorded session id, if the run had one
+    :ivar run_id: the recorded run id, which is also the id in the audit file
+    :ivar conversation: a key that all changes of one conversation share, even without a session
+    :ivar time: when the event was recorded, in Unix time
+    :ivar uncertain: whether an earlier verdict in the conversation also changed, so that the model
+        might never have reached this event
+    :ivar content: the text or the arguments of the event, if `replay` was given `content=True`
     """
 
     event: Literal["input", "reply", "tool_call"]
@@ -55,36 +68,40 @@ class Change:
 
     @property
     def effect(self) -> Effect:
-        """What the change means for the user."""
+        """What the change means for the person who uses the agent.
+
+        The value is `"blocked"`, `"let_through"`, `"sent_to_person"`, `"failed"` if a guard crashed
+        or timed out, or `"other"` for a rewrite or a flag.
+        """
+        if self.after == "failed":
+            return "failed"
         if self.after in _BLOCKS:
             return "blocked"
         if self.after == "ask":
             return "sent_to_person"
-        return "let_through" if self.before in (*_BLOCKS, "ask") else "other"
+        return "let_through" if self.before in (*_BLOCKS, "failed", "ask") else "other"
 
 
 @dataclass(frozen=True, slots=True)
 class Spending:
-    """One total. `name` is that of a cap's ledger or of a tool, and is otherwise empty."""
+    """One total of the traffic, before and after the change to the chain.
+
+    :ivar kind: what is counted: `"ledger"` for the charges of a spend cap, `"tool_calls"`,
+        `"model_calls"` or `"tokens"`
+    :ivar name: the name of the ledger or the tool. It is empty for the other kinds
+    :ivar before: the total in the recording, or from the `against` bus. For a new cap, this is what
+        the cap would have charged for those calls
+    :ivar after: the total in the replay
+    """
 
     kind: Literal["ledger", "tool_calls", "model_calls", "tokens"]
     name: str
     before: Decimal
     after: Decimal
 
-    def cells(self) -> list[str]:
-        """Its title, and its figures as text: before, after and the difference."""
-        title = {"ledger": f"ledger {self.name}", "tool_calls": f"calls of {self.name}"}
-        difference = self.after - self.before
-        return [
-            title.get(self.kind, self.kind.replace("_", " ")),
-            *(f"{each.normalize():,f}" for each in (self.before, self.after)),
-            f"{difference.normalize():+,f}" if difference else "0",
-        ]
-
 
 class Cause(NamedTuple):
-    """The changes that have one effect, guard and code."""
+    """Counts the changes that have the same effect, guard and code."""
 
     guard: str | None
     code: str | None
@@ -95,15 +112,32 @@ class Cause(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
-    """What `replay` gives. `str(result)` is the summary.
+    """What a replay found. `str(result)` is the summary that `guardbus replay` prints.
 
-    - `changes` are in the order in which they happened.
-    - `turns` and `conversations` count what was replayed, from `since` to `until` in Unix time.
-    - `notes` say what the replay could not know, and `unknown` counts such events by cause.
-    - `damage` names the first few lines that were left out. `torn` and `malformed` count them all.
+    An empty `changes` does not by itself mean that the chain behaves as before. Use `breaches`,
+    which also takes `untested` and `failures` into account.
+
+    :ivar changes: each event whose verdict changed, in the order in which the events happened
+    :ivar untested: one sentence for each difference between the chains whose effect the recording
+        cannot show, such as a removed `PII` guard
+    :ivar failures: one sentence for each of the commonest ways in which a guard crashed or timed
+        out during the replay, in either chain
+    :ivar spending: the totals of calls, tokens and charges
+    :ivar turns: the number of turns that were replayed
+    :ivar conversations: the number of conversations. A run with no session counts as one
+    :ivar since: when the first turn began, in Unix time
+    :ivar until: when the last turn began, in Unix time
+    :ivar notes: sentences that describe the limits of this replay
+    :ivar unknown: the number of events that could not be fully replayed, by cause: `"later"`,
+        `"unreached"`, `"no_result"`, `"withheld"`, `"altered"` or `"history"`
+    :ivar damage: messages that name the first few lines that were skipped
+    :ivar torn: the number of skipped lines that were cut short, as by a crash
+    :ivar malformed: the number of other skipped lines
     """
 
     changes: list[Change] = field(repr=False)
+    untested: list[str]
+    failures: list[str]
     spending: list[Spending]
     turns: int
     conversations: int
@@ -116,39 +150,53 @@ class Result:
     malformed: int
 
     def affected(self, effect: Effect) -> int:
-        """The number of conversations that have a change with this `effect`."""
+        """Count the conversations in which a change has the given effect.
+
+        :param effect: a value of `Change.effect`, such as `"blocked"`
+        :return: the number of conversations
+        :raises ConfigError: if there is no such effect
+        """
+        if effect not in TITLES:
+            raise ConfigError(f"There is no effect {effect!r}. Use one of: {', '.join(TITLES)}.")
         return len({each.conversation for each in self.changes if each.effect == effect})
 
-    def causes(self, effect: Effect) -> list[Cause]:
-        """The changes with this `effect` by guard and code, the most widespread first."""
-        groups: defaultdict[tuple[str | None, str | None], list[Change]] = defaultdict(list)
-        for change in self.changes:
-            if change.effect == effect:
-                groups[change.guard, change.code].append(change)
-        causes = [
-            Cause(*key, len({c.conversation for c in own}), len(own), sum(c.uncertain for c in own))
-            for key, own in groups.items()
-        ]
-        return sorted(causes, key=lambda cause: (-cause.conversations, -cause.events))
+    def breaches(self, *, max_changes: int | None = 0) -> list[str]:
+        """List the reasons why this replay should fail a test.
 
-    def headline(self) -> str:
-        """What was replayed, in one sentence."""
-        return (
-            f"{counted(self.turns, 'turn')} in {counted(self.conversations, 'conversation')}, "
-            f"from {when(self.since)} to {when(self.until)} UTC."
-        )
+        A guard that failed and a malformed line are always reasons. `guardbus replay` exits with
+        status 1 if the list is not empty.
+
+        :param max_changes: how many changes to accept. With any number, each entry of `untested`
+            is also a reason. `None` accepts all changes and all untested differences
+        :return: one sentence for each reason. The list is empty if the chain passed
+        """
+        found = list(self.failures)
+        if self.malformed:
+            found.append(f"The replay skipped {counted(self.malformed, 'malformed line')}.")
+        if max_changes is not None:
+            found += [f"{UNTESTED}: {each}" for each in self.untested]
+            if len(self.changes) > max_changes:
+                changes = counted(len(self.changes), "change")
+                found.append(f"The replay found {changes}, and the limit is {max_changes:,}.")
+        return found
 
     def to_dict(self) -> dict[str, Any]:
-        """All of it as JSON data, with a `version`. Amounts are strings, which keep them exact."""
+        """Convert the result to the JSON data that `guardbus replay --json` prints.
+
+        :return: the fields of the result, a `version`, and a `summary` that counts the changes by
+            effect, guard and code. Amounts are strings, so that they stay exact
+        """
         counts = Counter(change.effect for change in self.changes)
         return {
             "version": _VERSION,
             **{name: getattr(self, name) for name in ("turns", "conversations", "since", "until")},
+            "failures": self.failures,
+            "untested": self.untested,
             "summary": {
                 effect: {
                     "conversations": self.affected(effect),
                     "events": counts[effect],
-                    "causes": [cause._asdict() for cause in self.causes(effect)],
+                    "causes": [cause._asdict() for cause in causes_of(self, effect)],
                 }
                 for effect in TITLES
             },
@@ -163,21 +211,52 @@ class Result:
         }
 
     def __str__(self) -> str:
-        found = counted(len(self.changes), "change") if self.changes else "No change"
-        parts = [f"Replayed {self.headline()} {found}."]
+        parts = [headline(self), _list(FAILURES, self.failures), _list(UNTESTED, self.untested)]
         for effect, title in TITLES.items():
-            if causes := self.causes(effect):
+            if causes := causes_of(self, effect):
                 share = counted(self.affected(effect), "conversation")
                 parts.append(f"{title}: {share}\n{_causes(causes)}")
         if self.spending:
-            rows = [each.cells() for each in self.spending]
+            rows = list(map(cells_of, self.spending))
             parts.append(f"Spending\n{_table(['', 'before', 'after', 'difference'], rows, '<>>>')}")
         if self.changes:
             parts.append(f"Changes\n{_changes(self.changes)}")
-        if self.notes:
-            notes = [shortened(note, 400) for note in self.notes]
-            parts.append("\n  - ".join(["What this replay cannot know", *notes]))
-        return "\n\n".join(parts)
+        return "\n\n".join(filter(None, [*parts, _list(NOTES, self.notes)]))
+
+
+def headline(result: Result) -> str:
+    found = counted(len(result.changes), "change") if result.changes else "No change"
+    if result.failures or result.untested:
+        found = f"{counted(len(result.changes), 'change')} found, but the result is incomplete"
+    return (
+        f"Replayed {counted(result.turns, 'turn')} in "
+        f"{counted(result.conversations, 'conversation')}, from {when(result.since)} to "
+        f"{when(result.until)} UTC. {found}."
+    )
+
+
+def causes_of(result: Result, effect: Effect) -> list[Cause]:
+    """The changes with this `effect` by guard and code, the most widespread first."""
+    groups: defaultdict[tuple[str | None, str | None], list[Change]] = defaultdict(list)
+    for change in result.changes:
+        if change.effect == effect:
+            groups[change.guard, change.code].append(change)
+    causes = [
+        Cause(*key, len({c.conversation for c in own}), len(own), sum(c.uncertain for c in own))
+        for key, own in groups.items()
+    ]
+    return sorted(causes, key=lambda cause: (-cause.conversations, -cause.events))
+
+
+def cells_of(total: Spending) -> list[str]:
+    """A table row: the title, then the figures before and after, and their difference."""
+    title = {"ledger": f"ledger {total.name}", "tool_calls": f"calls of {total.name}"}
+    difference = total.after - total.before
+    return [
+        title.get(total.kind, total.kind.replace("_", " ")),
+        *(f"{each.normalize():,f}" for each in (total.before, total.after)),
+        f"{difference.normalize():+,f}" if difference else "0",
+    ]
 
 
 def when(time: float) -> str:
@@ -188,6 +267,11 @@ def _as_data(change: Change) -> dict[str, Any]:
     hidden = {"conversation"} | ({"content"} if change.content is None else set())
     names = [name for name in (*Change.__dataclass_fields__, "effect") if name not in hidden]
     return {name: getattr(change, name) for name in names}
+
+
+def _list(title: str, sentences: Sequence[str]) -> str:
+    items = [shortened(each, 400) for each in sentences]
+    return "\n  - ".join([title, *items]) if items else ""
 
 
 def _causes(causes: Sequence[Cause]) -> str:

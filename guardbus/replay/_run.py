@@ -114,7 +114,7 @@ class RunReplay:
         await self._guarded(scene, start_run(self._context))
         if isinstance(self._error, ConfigError) and not scene.heard:  # a tag is missing
             scene.heard.append(Said("failed", "on_start", "bus", "ConfigError"))
-            self._stage.chain.failures[str(self._error)] += 1
+            self._stage.chain.note_failure("The bus", str(self._error))
         before = outcome_of("start", map(said, self.turn.verdicts))
         self._conclude(START, before, outcome_of("start", scene.heard))
 

@@ -1,4 +1,4 @@
-"""One step while it is replayed: it stands in for the model or the tool, and for the approver."""
+"""The state of one step during a replay. It stands in for the model, the tool and the approver."""
 
 from __future__ import annotations
 
@@ -26,20 +26,22 @@ UNKNOWN = Deny("not_recorded", "The result of this call is not known.")
 
 _UNRECORDED = recorded.Attempt(status="refused")
 
-#: None inside a guard's own hook, so that a call which the guard makes is its own affair.
+#: None inside a guard's own hook, so that a call which the guard makes is not taken for the step.
 current: ContextVar[Scene | None] = ContextVar("scene", default=None)
 
 
 class Scene:
-    """`verdicts` are the recorded ones, and `heard` those of the replay."""
+    """`verdicts` holds the recorded verdicts, and `heard` holds those of the replay."""
 
     def __init__(self, verdicts: Sequence[recorded.Verdict]) -> None:
         self.verdicts = {(each.hook, each.guard): each for each in verdicts}
         self.heard: list[Said] = []
         self.hooks: set[str] = set()
-        #: How often each guard has had this reply written again. None if it is no model's reply.
+        #: How often each guard has asked for a new reply. None unless the step is a model call.
         self.reasks: dict[str, int] | None = None
         self.reasked = False
+        #: The guards whose recorded verdict was repeated, instead of calling the guard.
+        self.repeated: set[str] = set()
 
 
 class CallScene(Scene):
@@ -65,11 +67,11 @@ class CallScene(Scene):
         self._scope = anyio.CancelScope()
         #: Whether a person was asked, and whether the recording has no answer.
         self.asked = self.pending = False
-        #: Whether an attempt was made, and whether that was one which was not made then.
+        #: Whether the replay made an attempt, and whether the recording lacks that attempt.
         self.made = self.unrecorded = False
 
     def answer(self) -> Approval:
-        """The approver's recorded answer. One who said yes is taken to say so again."""
+        """The approver's recorded answer. If the answers run out, the last one is repeated."""
         step, self.asked = self._step, True
         assert step.kind == "tool"
         if not step.answers or (step.paused and (self._resumes or not self._answers)):
@@ -84,7 +86,7 @@ class CallScene(Scene):
         return Approval(False, note=note if isinstance(note, str) else None)
 
     async def outermost(self, call: Any, proceed: Proceed[Any, Any]) -> Any:
-        """Round the chain's around hooks: lets only a recorded result go on to its checks."""
+        """Runs outside the around hooks, and passes a result on only if it was recorded."""
         step, timeline = self._step, self._timeline
         await timeline.until(self._attempts[0].start if self._attempts else None)
         timeline.may_be_blocked = True
@@ -101,11 +103,11 @@ class CallScene(Scene):
         return result
 
     async def innermost(self, call: Any, proceed: Proceed[Any, Any]) -> Any:
-        """Inside the chain's around hooks: makes the recorded attempts, with no wait between."""
+        """Runs inside the around hooks, and makes the recorded attempts without waiting."""
         step, self._timeline.may_be_blocked = self._step, False
         if step.kind == "tool" and self._still_unapproved(step):
             return UNKNOWN
-        # A time limit that did not pass then must not pass now, while other turns are played.
+        # Other turns are played during this call, which must not make a `Timeout` expire.
         with anyio.CancelScope(shield=True):
             while self._attempts:
                 await self._attempt(call, proceed)
@@ -119,7 +121,7 @@ class CallScene(Scene):
     async def invoke(self, call: ModelCall | ToolCall) -> Any:
         step = self._step
         while len(self._attempts) > 1 and self._attempts[0].status == "refused":
-            del self._attempts[0]  # nobody is asked this time
+            del self._attempts[0]  # the replay did not refuse this attempt
         attempt = self._attempts[0]
         self.unrecorded = attempt.status == "refused"
         if attempt.status == "not_started" or (self.unrecorded and step.kind == "model"):
@@ -164,6 +166,6 @@ class CallScene(Scene):
 
 
 def _is_emptied(given: recorded.Reply | recorded.Returned) -> bool:
-    """Without any of its calls, a reply would pass for the final one."""
+    """Whether all calls of a reply were withheld. It would then look like the final reply."""
     calls = given.calls if isinstance(given, recorded.Reply) else ()
     return bool(calls) and all(call.args is None for call in calls)

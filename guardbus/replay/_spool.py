@@ -1,7 +1,7 @@
 """Sorts the turns of any number of files, in a temporary database rather than in memory.
 
-A turn is written when it ends, and files may come from several machines, so their order is not
-that in which the turns began.
+A turn is written when it ends, and files may come from several machines, so the lines are not in
+the order in which the turns began.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from guardbus._formats.damage import DamageLog
 from guardbus._formats.files import FilePath, place
 from guardbus._types.errors import ConfigError
 
+from ._evidence import Evidence
 from ._format import RECORDING, Line, NewerFormat
 
 _SCHEMA = """
@@ -38,7 +39,7 @@ class Spool:
         self.damage = DamageLog()
         self.turns = 0
         self.sample = 1.0
-        self.tools: set[str] = set()
+        self.evidence = Evidence()
         self.since: float | None = None
         self.until: float | None = None
 
@@ -84,9 +85,7 @@ class Spool:
         added = self._database.execute("INSERT OR IGNORE INTO turns VALUES (?, ?, ?, ?)", row)
         self.turns += added.rowcount
         self.sample = min(self.sample, line.sample)
-        self.tools.update(line.tools)
-        self.tools.update(step.name for step in line.steps if step.kind == "tool")
-        self.tools.update(tool for turn, _, _ in line.attempts() for tool in turn.tools)
+        self.evidence.add(line)
         time = line.at[1]
         self.since = time if self.since is None else min(self.since, time)
         self.until = time if self.until is None else max(self.until, time)

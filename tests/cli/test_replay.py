@@ -54,7 +54,7 @@ def test_the_summary_answers_a_reviewer(replay):
 )
 def test_it_is_a_gate(replay, bus, most, status):
     done = replay(bus, "--max-changes", most)
-    assert (done.status, "4 changes, and --max-changes allows 3" in done.err) == (status, status)
+    assert (done.status, "4 changes, and the limit is 3" in done.err) == (status, status)
 
 
 def test_json_is_all_that_is_printed(replay):

@@ -7,8 +7,9 @@ import pytest
 
 from guardbus import Bus
 from guardbus.bench import measure
-from guardbus.replay import replay
+from guardbus.replay import fingerprints, replay
 from guardbus_guards import PII, SpendCap, ToolAmount
+from tests.replay.support import asks
 
 pytestmark = pytest.mark.anyio
 
@@ -31,6 +32,11 @@ async def test_version_1_replays():
     denied = [each for each in result.changes if each.after == "deny"]
     assert [each.before for each in denied] == ["ask", "ask", "rewrite", "ask"]
     assert (denied[-1].session_id, json.loads(denied[-1].content)) == ("s-1", {"amount": "400.50"})
+
+
+def test_a_guard_keeps_the_hash_that_version_1_stored():
+    stored = json.loads(V1.read_text().splitlines()[-1])["chain"]
+    assert fingerprints(Bus([asks])) == list(map(tuple, stored))
 
 
 async def test_version_1_can_be_benched():

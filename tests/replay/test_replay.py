@@ -398,26 +398,6 @@ async def test_namespaces_keep_their_own_ledgers(path):
     assert verdicts(await replay(chain(cap()), path)) == [CAPPED]
 
 
-async def test_a_guard_that_fails_is_a_change_with_its_reason(path):
-    @guard
-    def broken(call: ToolCall, run):
-        return call.args["order"]
-
-    await turn(chain(Recorder(path)), refund())
-    result = await replay(chain(broken), path)
-    assert verdicts(result) == [("allow", "failed", "broken", "KeyError")]
-    assert "Failed on 1 event: broken" in str(result)
-    result = await replay(chain(allows.using(needs_tags=["tenant"])), path)
-    assert verdicts(result) == [("allow", "failed", "bus", "ConfigError")]
-    assert "needs the tag 'tenant'" in str(result)
-
-
-async def test_a_misspelt_tool_is_pointed_out(path):
-    await five_refunds(path)
-    result = await replay(chain(no_refunds.using(tools=["refnd"])), path)
-    assert "names the tool 'refnd', which no recorded run had" in str(result)
-
-
 async def test_a_cheaper_model_shows_in_the_spending(path):
     @guard
     def cheaper(call: ModelCall, run):

@@ -166,7 +166,8 @@ async def test_the_same_chain_replays_random_conversations_with_no_change(host, 
 
     result = await replay(shop.bus(pauses=shop.pauses), path)
 
-    assert (result.changes, result.damage) == ([], [])
+    assert (result.changes, result.damage, result.breaches()) == ([], [], [])
+    assert "may also differ" not in str(result)
     assert result.turns == recorded.count("\n") >= 4
     assert [each for each in result.spending if each.before != each.after] == []
     assert (path.read_text(), len(shop.paid)) == (recorded, paid)

@@ -8,6 +8,7 @@ import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from guardbus import (
     Bus,
@@ -37,6 +38,8 @@ from ._transcriber import Transcriber
 from ._verdicts import Place
 
 VERSION = 1
+
+_Chain: TypeAlias = tuple[tuple[str, str, bool], ...]  # as from `guardbus.replay.fingerprints`
 
 _encode = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False).encode
 
@@ -70,6 +73,7 @@ class Recorder(Guard):
         self._key = str(self._file.path)
         self._repeats = Repeats(self._file.path)
         self._revealers: set[str] = set()
+        self._chains: list[_Chain] = []  # one entry, which copies of this share
 
     def describe_settings(self) -> Mapping[str, object]:
         sample = f"{self._sample:g} of sessions, so a replay undercounts caps"
@@ -94,6 +98,7 @@ class Recorder(Guard):
             )
         if "hides" in earlier:
             self._revealers.update(_name_of(g) for g in enforced if g.masking == "reveals")
+        self._note_chain(bus)
 
     def on_start(self, run: Run, /) -> None:
         self._transcriber(run)
@@ -155,6 +160,12 @@ class Recorder(Guard):
     def __repr__(self) -> str:
         return f"Recorder({self._key!r})"
 
+    def _note_chain(self, bus: Bus) -> None:
+        from guardbus.replay import fingerprints  # slow to import, since it needs pydantic
+
+        chain = tuple(fingerprints(bus))
+        self._chains[:] = [_merged(self._chains[0], chain) if self._chains else chain]
+
     def _write(self, data: Data, run: Run) -> None:
         session, first = run.session_id, (data["steps"] or [{}])[0]
         written = self._repeats.shorten(session, run.id, first) if session else None
@@ -171,7 +182,7 @@ class Recorder(Guard):
 
     def _begin(self, run: Run) -> Transcriber:
         parent = run.parent and run.parent.state.get(_State).transcribers.get(self._key)
-        data = {"run": run.id, "at": moment(run.now())} | content.given(
+        data = {"run": run.id, "at": moment(run.now()), "chain": self._chains[0]} | content.given(
             session=run.session_id, tags=run.tags, resumed=run.resumed, can_ask=run.can_ask
         )
         turn = Turn(data, parent.turn.calling() if parent else None)
@@ -183,6 +194,18 @@ class Recorder(Guard):
             return True
         name = (run.session_id or run.root.id).encode(errors="surrogatepass")
         return int.from_bytes(hashlib.sha256(name).digest()[:8]) < self._sample * 2**64
+
+
+def _merged(old: _Chain, new: _Chain) -> _Chain:
+    """One description for two buses that share a recorder, which cannot tell their runs apart.
+
+    A guard on which the buses disagree gets no hash, so a replay never takes it for unchanged.
+    """
+    shared = [each for each in old if each in new]
+    if shared != [each for each in new if each in old]:
+        shared = []
+    merged = {each[0]: each if each in shared else (each[0], "", each[2]) for each in (*old, *new)}
+    return tuple(merged.values())
 
 
 def _name_of(guard: Guard) -> str:
