@@ -1,1 +1,1 @@
-"""Reading JSON files and laying out text, for the observers, the bench and the command line."""
+"""Reads JSON files and lays out text, for the observers, the benchmark and the command line."""

@@ -1,4 +1,4 @@
-"""Reads JSON Lines that programs append to. A damaged line costs only itself."""
+"""Reads JSON Lines files that programs append to. A damaged line is reported and skipped."""
 
 from __future__ import annotations
 
@@ -24,7 +24,11 @@ class Damage(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LineFormat(Generic[T]):
-    """Each line is one `noun` from `writer`. It begins with a match of `start`, for `read`."""
+    """One kind of JSON Lines file.
+
+    `read` parses a line. `start` is a pattern for the start of a line, and `longest` is the limit
+    on its length. `noun` and `writer` say in messages what a line holds and what writes it.
+    """
 
     noun: str
     writer: str
@@ -43,7 +47,7 @@ class LineFormat(Generic[T]):
             try:
                 yield self.read(text)
             except NotJSON:
-                # Two share a line where files were joined, or where locks do not work.
+                # Two entries share a line if files were joined, or if file locks do not work.
                 for piece in filter(None, re.split(f"(?={self.start})", text)):
                     try:
                         yield self.read(piece)

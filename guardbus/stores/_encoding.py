@@ -1,11 +1,11 @@
-"""How keys and values are written down, so that every built-in store accepts the same ones."""
+"""Encodes keys and values, so that every built-in store accepts the same ones."""
 
 import json
 from collections.abc import Callable
 from json.encoder import encode_basestring_ascii
 from typing import Any
 
-# An expiry this far off is rounded up to a second, so that setting it again spares its index.
+# A ttl this long is rounded up to a whole second, so that renewing it seldom rewrites the index.
 COARSE_TTL = 3600
 
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
@@ -15,7 +15,7 @@ _decode = json.JSONDecoder().raw_decode
 def apply(change: Callable[[Any], Any], text: str | None) -> tuple[Any, str | None]:
     """Run `change` on stored text. Gives the new value and its text, both None for "absent"."""
     value = change(None if text is None else _decode(text)[0])
-    if type(value) is str:  # As a spend ledger is, on the path of every call.
+    if type(value) is str:  # A fast path for spend ledgers, which every call updates.
         return value, encode_basestring_ascii(value)
     return value, None if value is None else _encode(value)
 
@@ -38,6 +38,6 @@ def key_range(prefix: str) -> tuple[str, str]:
 
 
 def page_range(prefix: str, after: str) -> tuple[str, str]:
-    """As `key_range`, less the keys up to `after`. A space is the first printable character."""
+    """Like `key_range`, but starting after `after`. A space is the first printable character."""
     start, end = key_range(prefix)
     return max(start, escape(after) + " "), end

@@ -1,4 +1,4 @@
-"""Parts of any store: one page of its keys, and the keys under one prefix."""
+"""Helpers that work on any store: paging through keys, and namespaces."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,10 +14,16 @@ _SAMPLE = 200
 
 
 async def keys_after(store: Store, prefix: str, after: str, limit: int) -> list[str]:
-    """In order, the first `limit` keys of `store` that start with `prefix` and sort after `after`.
+    """List one page of a store's keys, in order.
 
-    Keys of printable ASCII with no backslash sort as strings do. Others may sort in an order of
-    the store's own, so page on from the last key that you got.
+    Keys of printable ASCII with no backslash sort as Python strings do. Other keys may sort in an
+    order that depends on the store, so always continue from the last key of the previous page.
+
+    :param store: Any store. If it has no `keys_after` method, all keys with the prefix are read.
+    :param prefix: The literal text that the keys start with.
+    :param after: The last key of the previous page, or `""` for the first page.
+    :param limit: The largest number of keys to return.
+    :return: The keys.
     """
     if (paged := getattr(store, "keys_after", None)) is not None:
         page: list[str] = await paged(prefix, after, limit)
@@ -26,7 +32,7 @@ async def keys_after(store: Store, prefix: str, after: str, limit: int) -> list[
 
 
 async def narrowest(store: Store, prefixes: Sequence[str]) -> str:
-    """The prefix with the fewest keys, as far as a page of each can tell."""
+    """The prefix with the fewest keys, estimated from one page of each."""
     if len(prefixes) == 1:
         return prefixes[0]
     sizes = {each: len(await keys_after(store, each, "", _SAMPLE)) for each in prefixes}
@@ -34,18 +40,22 @@ async def narrowest(store: Store, prefixes: Sequence[str]) -> str:
 
 
 def describe_store(store: Store) -> str:
-    """The name of `store` for a message. Yours is named by its class: its repr may hold a key."""
+    """Name a store for an error message or a log, without revealing a password.
+
+    :param store: Any store.
+    :return: The kind and location of a built-in store, or the class name of any other store.
+    """
     kind = type(store)
     return repr(store) if kind.__module__.startswith("guardbus.") else kind.__name__
 
 
 def key_part(text: str) -> str:
-    """`text` as one step of a key, whatever characters it holds."""
+    """Escape `text` for use as one segment of a key."""
     return quote(text, safe="", errors="surrogatepass")
 
 
 def kind_of(key: str) -> str:
-    """The first step of `key` within its namespace, such as "session" or "spend"."""
+    """The first segment of `key` within its namespace, such as "session" or "spend"."""
     steps = key.split("/", 3)
     return steps[2] if steps[0] == "namespace" and len(steps) > 2 else steps[0]
 

@@ -1,6 +1,7 @@
-"""Tests a guard with no model and no framework.
+"""Test guards with no model and no framework.
 
-In a plain test each function gives its result at once. In an async test, await it.
+In a plain test, `check`, `converse` and `every_chunking` return their result directly. In an async
+test, await them.
 """
 
 from ._check import Checked, check
