@@ -16,7 +16,7 @@ from guardbus.adapter import Options, Tags
 
 from . import _setup as setup
 from ._codec import Json, blocks_of
-from ._context import Conversation, host
+from ._context import HOST, Conversation, limited
 from ._gateway import Gateway, LoopbackServer
 from ._history import check_prompt
 from ._messages import conclude, passed_on
@@ -60,9 +60,9 @@ def guarded(
         raise ConfigError("http_client= is the gateway's client. Pass gateway=True too.")
     if not isinstance(options, sdk.ClaudeAgentOptions):
         raise ConfigError("guarded() takes ClaudeAgentOptions first, and then the bus.")
-    declared = host(gateway=gateway, outside_tools=setup.has_outside_tools(options))
     accepted = other_tools, hosted_tools, service_history
-    ours = Options(bus, on_deny, tags, *accepted, unchecked=unchecked, host=declared)
+    ours = Options(bus, on_deny, tags, *accepted, unchecked=unchecked, host=HOST)
+    ours = limited(ours, gateway=gateway, outside_tools=setup.has_outside_tools(options))
     return GuardedClient(options, ours, gateway, http_client, transport)
 
 
@@ -89,6 +89,7 @@ class GuardedClient(sdk.ClaudeSDKClient):
         self._conversation = Conversation(self._guards, session, gateway, streamed, self._emit)
         if isinstance(options.mcp_servers, dict):
             options.mcp_servers = guarded_servers(options.mcp_servers, self._conversation)
+        self._conversation.require_spelling()
         self.options = ToolHooks(self._conversation).installed(options)
         # Unbounded, so that a run goes on and ends whether or not the caller is reading.
         self._outbox: asyncio.Queue[sdk.Message | Exception | None] = asyncio.Queue()

@@ -22,13 +22,34 @@ _NEED_THE_GATEWAY = ["on_memory", "before_model", "around_model", "after_model",
 _NEED_THE_GATEWAY += ["before_batch", "after_batch"]
 
 
-def host(*, gateway: bool, outside_tools: bool) -> Host:
-    """A tool that runs outside this process can be neither repeated nor cut short."""
+HOST = Host("guardbus_claude_agent", can_pause=False, spawn=asyncio.create_task)
+
+
+def limited(options: Options, *, gateway: bool, outside_tools: bool) -> Options:
+    """`options` for this set-up. Raises `ConfigError` if a guard needs a hook that it lacks.
+
+    A tool that runs outside this process can be neither repeated nor cut short.
+    """
     lacks = [*_NEED_THE_GATEWAY * (not gateway), *["around_tool"] * outside_tools]
-    limits = ["without gateway=True"] * (not gateway)
+    limits = ["without the gateway"] * (not gateway)
     limits += ["with built-in or external tools"] * outside_tools
-    name = f"guardbus_claude_agent {' and '.join(limits)}".strip()
-    return Host(name, lacks=lacks, can_pause=False, spawn=asyncio.create_task)
+    name = f"{HOST.name} {' and '.join(limits)}".strip()
+    try:
+        return replace(options, host=replace(HOST, name=name, lacks=lacks))
+    except ConfigError as error:
+        if gateway:
+            raise
+        fix = "Or pass gateway=True, which enforces every hook except around_tool."
+        raise ConfigError(f"{error} {fix}") from None
+
+
+def _means(name: str, tool: str) -> bool:
+    """Whether `name` is `tool` with or without its server, or a permission rule for `tool`."""
+    name = name.partition("(")[0]  # as in Bash(git:*)
+    if tool.startswith("mcp__"):
+        server, _, bare = tool.removeprefix("mcp__").partition("__")
+        return name in (bare, f"mcp__{server}")
+    return tool == ("Agent" if name == "Task" else name)
 
 
 class RunEnded(Exception):
@@ -45,6 +66,8 @@ class RunContext:
     tools_known: asyncio.Event = field(default_factory=asyncio.Event)
     #: The calls that wait for the hook after the tool, by id.
     pending: dict[str, PendingTool] = field(default_factory=dict)
+    #: All tools by Claude Code's own list, which includes those that it defers.
+    listed: asyncio.Future[list[Tool]] = field(default_factory=asyncio.Future)
     #: The start of each request, and what the guards made of it when the run began.
     start: tuple[list[Json], list[Json]] | None = None
     #: Why the last model call failed.
@@ -113,6 +136,8 @@ class Conversation:
     names: dict[str, str] = field(default_factory=dict)
     #: The tools whose schemas are known, by the names that guards see.
     tools: dict[str, Tool] = field(default_factory=dict)
+    #: The names of all tools that Claude Code has reported so far.
+    met: set[str] = field(default_factory=set)
     run: RunContext | None = None
     #: The runs of sub-agents, by the id of the call that started each, and by Claude Code's id.
     delegated: dict[str, RunContext] = field(default_factory=dict)
@@ -149,6 +174,18 @@ class Conversation:
             self.agents[agent] = root.child(self.options)
         return self.agents[agent]
 
+    def require_spelling(self, tools: Iterable[str] = ()) -> None:
+        """Refuse a guard that names one of this process's tools, or of `tools`, in another way."""
+        full_names = {name: full for full, name in self.names.items()}
+
+        def means(name: str, tool: str) -> bool:
+            full = full_names.get(tool, tool)
+            may_be_built_in = name[:1].isupper() and not self.met
+            return not may_be_built_in and (name == full or _means(name, full))
+
+        self.met.update(tools)
+        self.options.require_spelling({*full_names, *self.met}, means)
+
     def require_tools(
         self, run: RunContext, tools: Sequence[Tool], hosted: Iterable[str] = ()
     ) -> None:
@@ -156,9 +193,10 @@ class Conversation:
         first = not run.tools_known.is_set()
         run.tools_known.set()
         self.tools |= {tool.name: tool for tool in tools if tool.parameters}
-        if first and not {*tools} <= {*self.names.values()}:  # settings and plugins add tools
-            try:
-                replace(self.options, host=host(gateway=self.gateway, outside_tools=True))
-            except ConfigError as error:
-                raise run.turn.fail(error) from None
+        try:
+            self.require_spelling(tools)
+            if first and not {*tools} <= {*self.names.values()}:  # settings and plugins add tools
+                limited(self.options, gateway=self.gateway, outside_tools=True)
+        except ConfigError as error:
+            raise run.turn.fail(error) from None
         run.turn.require_tools(tools if first else None, hosted=list(hosted))

@@ -44,13 +44,15 @@ def passed_on(
         if child := conversation.delegated.get(message.tool_use_id or ""):
             conversation.agents[message.task_id] = child
     elif isinstance(message, sdk.SystemMessage):
-        if message.subtype == "init" and not conversation.gateway:
+        if message.subtype == "init" and not run.listed.done():
             names = (conversation.names.get(name, name) for name in message.data["tools"])
             tools = [
                 conversation.tools.get(n) or Tool("Agent" if n == "Task" else n) for n in names
             ]
-            with suppress(ConfigError):  # it has stopped the run
-                conversation.require_tools(run, tools)
+            run.listed.set_result(tools)
+            if not conversation.gateway:
+                with suppress(ConfigError):  # the error has stopped the run
+                    conversation.require_tools(run, tools)
     elif isinstance(message, sdk.AssistantMessage) and conversation.gateway:
         if (message.message_id or "").startswith(STOPPED):
             return None

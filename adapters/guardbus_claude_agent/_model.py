@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -22,6 +23,8 @@ STOPPED = "msg_guardbus_"
 
 # Claude Code opens the system prompt with these, and the provider expects them there.
 _PREAMBLES = ("x-anthropic-billing-header:", "You are a Claude agent, ", "You are Claude Code, ")
+# A request has this in place of the tools that the model has yet to load with ToolSearch.
+_PLACEHOLDER = "DeferredToolPlaceholder"
 _FINISH_REASONS = {
     **dict.fromkeys(("end_turn", "stop_sequence"), "stop"),
     **dict.fromkeys(("max_tokens", "model_context_window_exceeded"), "length"),
@@ -97,10 +100,14 @@ class _Request:
         # Claude Code sorts them by name. Guards get them as the application declared them.
         places = {name: place for place, name in enumerate(conversation.names)}
         offered = sorted(body.get("tools", []), key=lambda tool: places.get(tool["name"], -1))
+        placeholders = [tool for tool in offered if tool["name"] == _PLACEHOLDER]
+        offered = [tool for tool in offered if tool["name"] != _PLACEHOLDER]
         tools = [self._read_tool(tool) for tool in offered]
+        listed = await asyncio.shield(run.listed) if placeholders and not run.parent else []
+        deferred = [tool for tool in listed if tool not in tools]
         # WebSearch makes its call on the side, and its own call and result are checked.
         hosted = [t["name"] for t in offered if "input_schema" not in t and not self._aside]
-        conversation.require_tools(run, tools, hosted)
+        conversation.require_tools(run, tools + deferred, hosted)
         system = blocks_of(body.get("system"))
         preamble = [block for block in system[:2] if _is_preamble(block["text"])]
         instructions = [block for block in system if block not in preamble]
@@ -114,7 +121,9 @@ class _Request:
         )
 
         async def invoke(checked: ModelCall) -> ModelResult:
-            sent = body | request_changes(call, checked, offered, _described)
+            sent = body | (changes := request_changes(call, checked, offered, _described))
+            if changes.get("tools"):
+                sent["tools"] = [*changes["tools"], *placeholders]
             if (text := sent.pop("instructions", None)) is not None:
                 last = instructions[-1] if instructions else {}  # it has the mark for the cache
                 sent["system"] = preamble + [last | text_block(text)] * bool(text)

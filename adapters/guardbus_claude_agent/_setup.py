@@ -80,7 +80,8 @@ def base_url(options: ClaudeAgentOptions) -> str:
 def http_client(options: ClaudeAgentOptions) -> httpx2.AsyncClient:
     """It follows this process's proxy settings, unless `options.env` has its own."""
     proxy = options.env.get("HTTPS_PROXY") or options.env.get("https_proxy") or None
-    return httpx2.AsyncClient(proxy=proxy, timeout=httpx2.Timeout(600, connect=30))
+    direct = {"all://127.0.0.1": None}  # a proxy cannot reach this machine's loopback
+    return httpx2.AsyncClient(proxy=proxy, mounts=direct, timeout=httpx2.Timeout(600, connect=30))
 
 
 def through_gateway(options: ClaudeAgentOptions, url: str, token: str) -> ClaudeAgentOptions:

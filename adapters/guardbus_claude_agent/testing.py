@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -42,12 +43,14 @@ class ScriptedModel:
 
         The SDK hands Claude Code this process's environment, so that is empty inside the block.
         """
-        server, saved = LoopbackServer(self), dict(os.environ)
+        server = LoopbackServer(self)
         url = await server.start()
         try:
             with tempfile.TemporaryDirectory() as home:
-                os.environ.clear()
                 env = {
+                    # The SDK passes on all of this process's variables, and cannot unset one.
+                    **dict.fromkeys(os.environ.keys() - {"CLAUDE_CODE_ENTRYPOINT"}, ""),
+                    "CLAUDE_CONFIG_DIR": str(Path(options.env.get("HOME", home), ".claude")),
                     **dict.fromkeys(("HOME", "TMPDIR"), home),
                     "PATH": os.defpath,
                     "ANTHROPIC_API_KEY": "dummy",
@@ -61,7 +64,6 @@ class ScriptedModel:
                     setting_sources=options.setting_sources or [],
                 )
         finally:
-            os.environ.update(saved)
             await server.close()
 
     async def __call__(self, scope: Any, receive: Receive, send: Send) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NoReturn, cast
 
-from crewai import Crew, CrewOutput
+from crewai import Agent, Crew, CrewOutput
 from pydantic import PrivateAttr
 
 from guardbus import Bus, ConfigError, Denied
@@ -41,8 +41,18 @@ def guarded(
 
     Raises `ConfigError` for a wrong option, and for a crew that could get past the guards.
     """
-    if not isinstance(crew, Crew) or isinstance(crew, GuardedCrew):
-        raise ConfigError("guarded() takes a Crew that is not guarded yet. Use one bus for it all.")
+    if isinstance(crew, Agent):
+        raise ConfigError(
+            "guarded() takes a Crew, not an Agent. Give the agent a task, and guard the crew: "
+            "guarded(Crew(agents=[agent], tasks=[task]), bus)."
+        )
+    if not isinstance(crew, Crew):
+        raise ConfigError(
+            "guarded() takes a Crew first and then the bus, but its first argument is a "
+            f"{type(crew).__name__}."
+        )
+    if isinstance(crew, GuardedCrew):
+        raise ConfigError("This crew is guarded already. Put all guards in one Bus.")
     accepted = other_tools, hosted_tools, service_history
     options = Options(bus, on_deny, tags, *accepted, unchecked=unchecked, host=HOST)
     return GuardedCrew.of(crew, type(crew), options)

@@ -19,7 +19,7 @@ from guardbus.adapter import with_fields
 from ._codec import MESSAGES, Item
 from ._context import Aborted, TaskContext, calling
 from ._model import GuardedLLM
-from ._tools import guarded_tool
+from ._tools import guarded_tool, require_spelling
 
 _SETTINGS = (
     *("task", "agent", "crew", "prompt", "stop_words", "max_iter", "tools_names", "callbacks"),
@@ -102,6 +102,7 @@ async def _checked(task: TaskContext, executor: Any, inputs: Item) -> Item:
 
 def _require_reach(task: TaskContext, executor: Any) -> None:
     names = [sanitize_tool_name(tool.name) for tool in executor.original_tools]
+    require_spelling(task.turn, task.run.options, names)  # CrewAI has added its MCP tools by now
     if twice := sorted({name for name in names if names.count(name) > 1}):
         problem = f"Two tools are both called {twice[0]}, so guards cannot tell them apart."
         raise task.turn.fail(ConfigError(f"{problem} Rename one."))

@@ -8,7 +8,7 @@ from crewai import CrewOutput, TaskOutput
 from crewai.types.streaming import CrewStreamingOutput
 from pydantic import Field
 
-from guardbus import Deny
+from guardbus import ConfigError, Deny
 from guardbus.adapter import Turn
 
 from ._context import RunContext
@@ -23,6 +23,8 @@ def denial(result: CrewOutput | CrewStreamingOutput) -> Deny | None:
 
     A stream must have been read to its end, or CrewAI raises `RuntimeError`.
     """
+    if not isinstance(result, CrewOutput | CrewStreamingOutput):
+        raise ConfigError("denial() takes the result of a kickoff, as in: result = crew.kickoff().")
     output = result.result if isinstance(result, CrewStreamingOutput) else result
     return output.verdict if isinstance(output, DeniedOutput) else None
 

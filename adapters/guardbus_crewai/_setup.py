@@ -22,6 +22,7 @@ from guardbus.adapter import Options, Turn
 from ._context import RunContext
 from ._executor import GuardedExecutor
 from ._model import GuardedLLM
+from ._tools import require_spelling
 
 C = TypeVar("C", bound=Crew)
 M = TypeVar("M", bound=BaseModel)
@@ -102,6 +103,7 @@ class Copier:
         described = [Tool(n, t.description, _schema_of(t.args_schema)) for n, t in tools.items()]
         delegates = crew.manager_agent or any(a.allow_delegation for a in self._agents.values())
         added = DELEGATION_TOOL_NAMES if delegates else ()
+        require_spelling(turn, self._options, [*tools, *added])
         turn.require_tools(described, elsewhere=added, hosted=set(self._hosted))
 
     def _task(self, task: Task, earlier: dict[int, Task]) -> Task:

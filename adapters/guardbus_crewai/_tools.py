@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 from uuid import uuid4
@@ -15,7 +16,16 @@ from crewai.utilities.string_utils import sanitize_tool_name
 from pydantic import Field, ValidationError
 
 from guardbus import ConfigError, Denied, Fail, Ok, Output, ToolCall, ToolResult
-from guardbus.adapter import Arguments, NotStarted, as_text, identical, in_thread, thaw
+from guardbus.adapter import (
+    Arguments,
+    NotStarted,
+    Options,
+    Turn,
+    as_text,
+    identical,
+    in_thread,
+    thaw,
+)
 
 from ._codec import Item
 from ._context import TaskContext, calling
@@ -110,6 +120,14 @@ class GuardedTool(BaseTool):
             return value
         value = value.value if isinstance(value, Ok) else value
         return format_native_tool_output_for_agent(self.inner, value)
+
+
+def require_spelling(turn: Turn, options: Options, names: Collection[str]) -> None:
+    """Refuse a guard that names "Issue Refund", which guards see as `issue_refund`."""
+    try:
+        options.require_spelling(names, lambda name, tool: sanitize_tool_name(name) == tool)
+    except ConfigError as error:
+        raise turn.fail(error) from None
 
 
 def guarded_tool(tool: BaseTool, task: TaskContext, cache: object) -> GuardedTool:

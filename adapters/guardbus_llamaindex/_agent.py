@@ -54,6 +54,7 @@ def guarded(
 
     Raises `ConfigError` for a wrong option, and for an agent that cannot be guarded.
     """
+    _require_kind(agent)
     accepted = other_tools, hosted_tools, service_history
     options = Options(bus, on_deny, tags, *accepted, unchecked=unchecked, host=HOST)
     if isinstance(agent, Guarded):
@@ -81,11 +82,7 @@ def _plain(agent: Any, options: Options) -> Any:
                 "its AgentWorkflow. Give the workflow plain agents, and guard only the workflow."
             )
         agent = as_class(agent, type(agent).__bases__[1])
-    if not isinstance(agent, FunctionAgent | ReActAgent | AgentWorkflow):
-        raise ConfigError(
-            "guarded() takes a FunctionAgent, a ReActAgent or an AgentWorkflow of those, not "
-            f"{type(agent).__name__}."
-        )
+    _require_kind(agent)
     if added := _added_steps(type(agent)):
         raise ConfigError(
             f"{type(agent).__name__} adds the steps {', '.join(added)}, which no guard would see. "
@@ -95,6 +92,14 @@ def _plain(agent: Any, options: Options) -> Any:
         agent = as_class(agent, type(agent))
         agent.agents = {name: _plain(each, options) for name, each in agent.agents.items()}
     return agent
+
+
+def _require_kind(agent: object) -> None:
+    if not isinstance(agent, FunctionAgent | ReActAgent | AgentWorkflow):
+        raise ConfigError(
+            "guarded() takes a FunctionAgent, a ReActAgent or an AgentWorkflow of those as its "
+            f"first argument, not {type(agent).__name__}."
+        )
 
 
 @cache

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import asynccontextmanager
+from copy import copy
 from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 import anyio
 from semantic_kernel import Kernel
 from semantic_kernel import contents as sk
 from semantic_kernel.agents import (
+    Agent,
     AgentResponseItem,
     AgentThread,
     ChatCompletionAgent,
@@ -22,9 +24,10 @@ from guardbus.adapter import Options, Tags, Turn, with_fields
 
 from ._context import HOST, RunContext
 from ._history import checked_answer, closed, last_words
-from ._kernel import guarded_kernel
+from ._kernel import GuardedKernel, guarded_kernel
 from ._setup import Guarded, guarded_copy, require_reach
 from ._stream import Chunk, chunk
+from ._variables import variables_of
 
 A = TypeVar("A", bound=ChatCompletionAgent)
 Said: TypeAlias = str | sk.ChatMessageContent | list[str | sk.ChatMessageContent] | None
@@ -54,6 +57,11 @@ def guarded(
     Raises `ConfigError` for a wrong option, for `approver="pause"`, for any other kind of agent,
     for one that is guarded already, and for a sub-agent that is not.
     """
+    if not isinstance(agent, Agent):
+        raise ConfigError(
+            f"guarded() takes a ChatCompletionAgent first and then the bus, but its first argument "
+            f"is a {type(agent).__name__}."
+        )
     accepted = other_tools, hosted_tools, service_history
     options = Options(bus, on_deny, tags, *accepted, unchecked=unchecked, host=HOST)
     if not isinstance(agent, ChatCompletionAgent):
@@ -69,6 +77,15 @@ def guarded(
 
 
 class GuardedAgent(Guarded, ChatCompletionAgent):
+    async def format_instructions(
+        self, kernel: Kernel, arguments: KernelArguments | None = None
+    ) -> str | None:
+        # Only the template gets the checked values. Tools get the arguments as they were passed.
+        if arguments and isinstance(kernel, GuardedKernel) and kernel.guardbus_run:
+            arguments = copy(arguments)
+            arguments.update(kernel.guardbus_run.variables)
+        return await super().format_instructions(kernel, arguments)
+
     async def get_response(
         self, messages: Said = None, *, thread: AgentThread | None = None, **named: Any
     ) -> Response:
@@ -131,15 +148,17 @@ class _AgentRun(RunContext):
                 f"thread= takes a ChatHistoryAgentThread, not {type(thread).__name__}."
             )
         options, own = agent.guardbus, ("arguments", "kernel", "on_intermediate_message")
+        passed = dict(named.get("arguments") or {})
+        passed |= {name: value for name, value in named.items() if name not in own}
         arguments = KernelArguments()
-        arguments.update({**(agent.arguments or {}), **(named.get("arguments") or {})})
-        arguments.update({name: value for name, value in named.items() if name not in own})
+        arguments.update({**(agent.arguments or {}), **passed})
         super().__init__(
             options, Turn(options, session=thread.id, tags=options.tags_for(arguments))
         )
         self._kernel: Kernel = guarded_kernel(named.get("kernel") or agent.kernel, options, self)
         named["kernel"] = self._kernel
         self._name = agent.name
+        self._variables = variables_of(agent, passed)
         self._history = sk.ChatHistory()
         self._remembered = 0
         self.thread = thread
@@ -155,7 +174,7 @@ class _AgentRun(RunContext):
             for each in listed
         ]
         stored = [message async for message in self.thread.get_messages()]
-        said, memory = await self.begin(self._kernel, new, stored)
+        said, memory = await self.begin(self._kernel, new, stored, self._variables)
         self._history.messages += memory
         self._remembered = len(memory)
         return [*said]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 from semantic_kernel import Kernel
@@ -17,6 +17,7 @@ from guardbus.adapter import Host, Options, Turn
 
 from ._codec import MESSAGES
 from ._setup import require_tools
+from ._variables import INPUTS, Variable
 
 T = TypeVar("T")
 
@@ -33,7 +34,9 @@ class RunContext:
         self.turn = turn
         #: The checked memory and input. A message before them holds the instructions.
         self.given: list[ChatMessageContent] = []
-        #: One for each call of the model's that is in progress.
+        #: The checked values of the variables in the instructions.
+        self.variables: dict[str, Any] = {}
+        #: A future for each tool call that the model asked for and that has not ended.
         self.calls: set[asyncio.Future[None]] = set()
         self.abandoned = False
         self.over = False
@@ -61,10 +64,15 @@ class RunContext:
         kernel: Kernel,
         new: Sequence[ChatMessageContent],
         stored: Sequence[ChatMessageContent] = (),
+        variables: Sequence[Variable] = (),
     ) -> tuple[list[ChatMessageContent], list[ChatMessageContent]]:
-        """The `new` and the `stored` messages, as the guards leave them."""
+        """Check the input and the memory, and return the checked `new` and `stored` messages."""
         require_tools(self.turn, self.options, kernel)
-        said = await self.turn.check_input(new, MESSAGES)
+        checked = await self.turn.check_input([*variables, *new], INPUTS)
+        # A variable that the guards removed is rendered empty.
+        self.variables = dict.fromkeys((each.name for each in variables), "")
+        self.variables |= {each.name: each.value for each in checked if isinstance(each, Variable)}
+        said = [each for each in checked if not isinstance(each, Variable)]
         memory = await self.turn.check_memory(stored, MESSAGES)
         self.given = [*memory, *said]
         return said, memory

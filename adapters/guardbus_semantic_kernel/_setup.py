@@ -72,18 +72,21 @@ def require_reach(options: Options, kernel: Kernel) -> list[str]:
     """The names of the functions of `kernel` and of its sub-agents, if all are within reach."""
     functions = list(_functions(kernel, set()))
     for function in functions:
-        agent, name = agent_of(function), function.fully_qualified_name
+        agent = agent_of(function)
         if not (agent is None or isinstance(agent, Guarded) or options.hosted_tools):
             raise ConfigError(
                 f"The sub-agent {agent.name} is not guarded, so its calls would pass no guard. "
                 "Add guarded(agent, bus) as the plugin, or accept that with hosted_tools=True."
             )
-        if function.name in options.other_tools and function.name != name:
-            raise ConfigError(
-                f"other_tools= lists {function.name!r}, but guards know that tool as {name!r}. "
-                "Give guards the full name, and leave it out of other_tools=."
-            )
-    return [function.fully_qualified_name for function in functions]
+    names = [function.fully_qualified_name for function in functions]
+    options.require_spelling(names, _means)
+    return names
+
+
+def _means(name: str, tool: str) -> bool:
+    """Templates write `shop-refund` as `shop.refund` or `shop_refund`, and Gemini with `__`."""
+    plugin, _, function = tool.rpartition("-")
+    return name == function or name in (plugin + mark + function for mark in (".", "_", "__"))
 
 
 def _functions(kernel: Kernel, seen: set[int]) -> Iterator[KernelFunction]:

@@ -1,8 +1,11 @@
-from importlib.util import find_spec
-
 import pytest
 
-collect_ignore_glob = [] if find_spec("claude_agent_sdk") else ["test_*.py"]
+
+def pytest_pycollect_makemodule():
+    pytest.importorskip(
+        "claude_agent_sdk",
+        reason="The Claude Agent SDK is not installed. Its nox session runs these tests.",
+    )
 
 
 @pytest.fixture

@@ -11,14 +11,14 @@ from pathlib import Path
 import claude_agent_sdk as sdk
 import pytest
 
-from guardbus import Bus, ConfigError, GuardFailed
+from guardbus import Bus, ConfigError, GuardFailed, ToolCall
 from guardbus_claude_agent import _setup, denial, guarded
 from guardbus_claude_agent.testing import ScriptedModel
 from guardbus_contract.leaks import holds
 from guardbus_contract.support import NO, SECRET, allows, blocks_secret, crashes, hooked
-from guardbus_guards import PII, SpendCap, Timeout, ToolAmount
+from guardbus_guards import PII, SpendCap, Timeout, ToolAmount, ToolPolicy
 
-from .support import ADDRESS, ask, bash, hook, options, refund, shop, talking
+from .support import ADDRESS, ask, bash, hook, options, refund, results, shop, talking
 
 pytestmark = pytest.mark.anyio
 TOOLS = Bus([hooked(before_tool=allows)])
@@ -61,7 +61,7 @@ def test_a_file_of_settings_that_moves_the_base_url_is_refused_if_it_is_loaded(t
 
 
 def test_hooks_that_cannot_be_enforced_are_named_with_the_reason():
-    with pytest.raises(ConfigError, match=r"without gateway=True.*after_model of PII"):
+    with pytest.raises(ConfigError, match=r"after_model of PII.*pass gateway=True"):
         guarded(options(), Bus([PII()]))
     with pytest.raises(ConfigError, match=r"built-in or external tools.*around_tool of Timeout"):
         guarded(options(tools=["Bash"]), Bus([Timeout(tool=9)]), gateway=True)
@@ -88,9 +88,73 @@ async def test_the_callers_options_and_server_are_left_as_they_were():
 async def test_a_tool_whose_name_two_servers_share_goes_by_its_full_name():
     servers = {"shop": shop()[0]["shop"], "old.shop": shop()[0]["shop"]}
     cap = SpendCap(500, ToolAmount("refund", "amount"), per="run")
-    async with talking([cap], ["Hi."], options(mcp_servers=servers)) as chat:
-        with pytest.raises(ConfigError, match="has mcp__old_shop__refund, mcp__shop__refund"):
+    with pytest.raises(ConfigError, match="'mcp__old_shop__refund' or 'mcp__shop__refund'"):
+        guarded(options(mcp_servers=servers), Bus([cap]), other_tools=["refund"])
+
+
+@pytest.mark.parametrize("excused", [False, True])
+@pytest.mark.parametrize("name", ["mcp__shop__refund", "mcp__shop"])
+def test_a_guard_must_name_an_in_process_tool_without_its_server(name, excused):
+    cap = SpendCap(500, ToolAmount(name, "amount"), per="run")
+    with pytest.raises(ConfigError, match="know it as 'refund'"):
+        guarded(options(mcp_servers=shop()[0]), Bus([cap]), other_tools=[name] * excused)
+
+
+def test_the_same_name_on_another_agents_server_is_no_misspelling():
+    name = "mcp__bank__refund"
+    cap = SpendCap(500, ToolAmount(name, "amount"), per="run")
+    client = guarded(options(mcp_servers=shop()[0]), Bus([cap]), other_tools=[name])
+    assert isinstance(client, sdk.ClaudeSDKClient)
+
+
+async def test_a_guard_may_name_a_built_in_tool_whose_name_an_in_process_tool_shares(tmp_path):
+    servers = {"shop": sdk.create_sdk_mcp_server("shop", tools=[sdk.tool("Bash", "", {})(ask)])}
+    guard = hooked(before_tool=lambda call, run: NO).using(tools=["Bash"])
+    script, given = [bash(f"touch {tmp_path}/ran"), "Done."], options(mcp_servers=servers)
+    async with talking([guard], script, replace(given, tools=["Bash"])) as chat:
+        assert ((await chat.ask())[-1].result, (tmp_path / "ran").exists()) == ("Done.", False)
+    async with talking([guard], script, given, other_tools=["Bash"]) as chat:
+        with pytest.raises(ConfigError, match="know it as 'mcp__shop__Bash'"):
             await chat.ask()
+
+
+@pytest.mark.parametrize("gateway", [False, True])
+@pytest.mark.parametrize(("name", "tool"), [("Task", "Agent"), ("Bash(touch:*)", "Bash")])
+async def test_a_guard_must_name_a_built_in_tool_as_its_calls_do(tmp_path, name, tool, gateway):
+    guard = hooked(before_tool=lambda call, run: NO).using(tools=[name])
+    script, given = [bash(f"touch {tmp_path}/ran"), "Done."], options(tools=["Agent", "Bash"])
+    async with talking([guard], script, given, gateway=gateway, other_tools=[name]) as chat:
+        with pytest.raises(ConfigError, match=f"know it as '{tool}'"):
+            await chat.ask()
+    assert not (tmp_path / "ran").exists()
+
+
+async def test_a_tool_that_claude_code_defers_is_known_and_capped():
+    (servers, paid), offered = shop(), []
+    script = [ToolCall("ToolSearch", {"query": "select:mcp__shop__refund"})]
+    script += [refund(840), refund(420), "Done."]
+    guards = [
+        hooked(before_model=lambda call, run: offered.append([*call.tools, *run.tools])),
+        ToolPolicy(allow=["ToolSearch", "WebFetch", "refund"]),
+        SpendCap(500, ToolAmount("refund", "amount"), per="run"),
+    ]
+    given = options(tools=None, mcp_servers=servers)
+    async with talking(guards, script, given, gateway=True) as chat:
+        assert ((await chat.ask())[-1].result, paid) == ("Done.", [420])
+    assert not holds(offered, "DeferredToolPlaceholder")
+    first = [tool["name"] for tool in chat.requests[0]["tools"]]
+    assert first == ["ToolSearch", "DeferredToolPlaceholder"]
+
+
+async def test_a_scripted_model_hides_the_environment_and_leaves_it_as_it_is(monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", SECRET)
+    monkeypatch.setenv("CLAUDE_CODE_USE_BEDROCK", "1")
+    monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:1")
+    before, script = dict(os.environ), [bash('echo "key: $SHOP_KEY."'), "Done."]
+    async with talking(TOOLS, script, options(tools=["Bash"]), gateway=True) as chat:
+        assert dict(os.environ) == before
+        await chat.ask()
+    assert "key: ." in results(chat.requests[-1])[0]
 
 
 async def test_prompts_are_checked_before_claude_code_gets_them(tmp_path):

@@ -4,17 +4,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from guardbus import Bus, ConfigError
+from guardbus import Bus, ConfigError, ToolCall
 from guardbus_guards import PII, SpendCap, ToolAmount
+from tests.providers.replies import Reply
 
-from .support import agent, cap, crew_of, llm, task, till
+from .support import agent, calls, cap, crew_of, llm, task, till
 
 # isort: split
 from crewai import Crew
 from crewai.agents.agent_executor import AgentExecutor
 from crewai.llm_overlay import llm_overlay
 
-from guardbus_crewai import guarded
+from guardbus_crewai import denial, guarded
 
 
 class OwnExecutor(AgentExecutor):
@@ -26,8 +27,9 @@ REFUSED = {
     "executor_class": lambda s: crew_of(agent(llm(s), executor_class=OwnExecutor)),
     "checkpoint": lambda s: crew_of(agent(llm(s)), checkpoint=True),
     "service_history": lambda s: crew_of(agent(llm(s, api="responses", auto_chain=True))),
-    "not guarded yet": lambda s: guarded(crew_of(agent(llm(s))), Bus([PII()])),
-    "takes a Crew": lambda s: agent(llm(s)),
+    "guarded already": lambda s: guarded(crew_of(agent(llm(s))), Bus([PII()])),
+    "Give the agent a task": lambda s: agent(llm(s)),
+    "Crew first and then the bus": lambda s: Bus([PII()]),
 }
 
 
@@ -53,12 +55,41 @@ def test_a_hosted_tool_is_refused_unless_it_is_accepted(server):
     assert server.requests == []
 
 
-def test_a_guard_must_use_the_name_that_the_model_sees(server):
-    refund, _ = till()
+@pytest.mark.parametrize("excused", [False, True])
+@pytest.mark.parametrize("name", ["Issue Refund", "IssueRefund"])
+def test_a_guard_must_use_the_name_that_the_model_sees(server, name, excused):
+    refund, paid = till()
     refund.name = "Issue Refund"
-    bus = Bus([SpendCap(500, ToolAmount("Issue Refund", "amount"), per="run")])
-    with pytest.raises(ConfigError, match="issue_refund"):
-        guarded(crew_of(agent(llm(server), tools=[refund])), bus).kickoff()
+    server.answers = [calls(ToolCall("issue_refund", {"amount": 840})), Reply()]
+    bus = Bus([SpendCap(500, ToolAmount(name, "amount"), per="run")])
+    crew = guarded(crew_of(agent(llm(server), tools=[refund])), bus, other_tools=[name] * excused)
+    with pytest.raises(ConfigError, match="know it as 'issue_refund'"):
+        crew.kickoff()
+    assert (paid, server.requests) == ([], [])
+
+
+def test_so_must_a_guard_on_a_tool_that_crewai_adds_when_the_task_starts(server):
+    refund, paid = till()
+    refund.name = "Issue Refund"
+
+    class Adding(Crew):
+        def _prepare_tools(self, agent, task, tools):
+            return [*tools, refund]
+
+    server.answers = [calls(ToolCall("issue_refund", {"amount": 840})), Reply()]
+    bus, clerk = (
+        Bus([SpendCap(500, ToolAmount(refund.name, "amount"), per="run")]),
+        agent(llm(server)),
+    )
+    crew = guarded(Adding(agents=[clerk], tasks=[task(clerk)]), bus, other_tools=[refund.name])
+    with pytest.raises(ConfigError, match="know it as 'issue_refund'"):
+        crew.kickoff()
+    assert (paid, server.requests) == ([], [])
+
+
+def test_denial_refuses_the_text_of_a_result():
+    with pytest.raises(ConfigError, match="result of a kickoff"):
+        denial("Done.")
 
 
 def test_two_tools_with_one_name_are_refused(server):

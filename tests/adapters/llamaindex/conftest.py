@@ -1,10 +1,10 @@
-import os
-from importlib.util import find_spec
-
 import pytest
 
-if not (find_spec("llama_index") or "llamaindex" in os.environ.get("GUARDBUS_HOSTS", "")):
-    collect_ignore_glob = ["test_*.py"]  # its nox session runs them
+
+def pytest_pycollect_makemodule():
+    pytest.importorskip(
+        "llama_index", reason="LlamaIndex is not installed. Its nox session runs these tests."
+    )
 
 
 @pytest.fixture

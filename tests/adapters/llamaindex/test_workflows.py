@@ -112,3 +112,8 @@ async def test_a_run_that_paused_after_a_handoff_resumes_with_the_same_agent(kin
     assert (str(result), tools.ran) == ("Paid.", [("refund", 420)])
     assert texts(model.requests[-1], "user")[0] == "Refund me."
     assert "refunded 420" in model.requests[-1][-1].text
+
+
+def test_swapped_arguments_are_named_as_the_mistake():
+    with pytest.raises(ConfigError, match="as its first argument, not Bus"):
+        guarded(Bus([PII()]), scripted([])[0])

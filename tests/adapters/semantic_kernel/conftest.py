@@ -1,8 +1,11 @@
-from importlib.util import find_spec
-
 import pytest
 
-collect_ignore_glob = [] if find_spec("semantic_kernel") else ["test_*.py"]
+
+def pytest_pycollect_makemodule():
+    pytest.importorskip(
+        "semantic_kernel",
+        reason="Semantic Kernel is not installed. Its nox session runs these tests.",
+    )
 
 
 @pytest.fixture

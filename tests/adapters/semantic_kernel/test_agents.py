@@ -176,3 +176,8 @@ def test_the_example_caps_and_redacts(capsys):
         "agent: Sorry, that is over your refund limit.",
         "kernel.invoke: spend_cap",
     ]
+
+
+def test_swapped_arguments_are_named_as_the_mistake():
+    with pytest.raises(ConfigError, match="ChatCompletionAgent first and then the bus"):
+        guarded(Bus([PII()]), Shop().agent())

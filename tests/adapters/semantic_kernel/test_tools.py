@@ -20,28 +20,35 @@ from .support import Shop, capped, refund, stored
 pytestmark = pytest.mark.anyio
 
 
-def bare_cap():
-    return Bus([SpendCap(500, ToolAmount("refund", "amount"), per="run")])
+def cap_on(name):
+    return Bus([SpendCap(500, ToolAmount(name, "amount"), per="run")])
 
 
-async def test_a_cap_on_the_bare_name_raises(run):
+@pytest.mark.parametrize("excused", [False, True])
+@pytest.mark.parametrize("name", ["refund", "shop.refund", "shop_refund", "shop__refund"])
+def test_a_cap_on_another_spelling_of_a_name_is_refused(name, excused):
+    with pytest.raises(ConfigError, match="know it as 'shop-refund'"):
+        guarded(Shop().agent(), cap_on(name), other_tools=[name] * excused)
+
+
+async def test_so_is_one_on_a_function_that_is_added_later(run):
     shop = Shop(refund(840), "Done.")
-    agent = guarded(shop.agent(), bare_cap())
-    with pytest.raises(ConfigError, match=r"'refund'.*has shop-refund"):
+    plugin = shop.kernel.plugins.pop("shop")
+    agent = guarded(shop.agent(), cap_on("refund"), other_tools=["refund"])
+    shop.kernel.add_plugin(plugin)
+    with pytest.raises(ConfigError, match="know it as 'shop-refund'"):
         await run(agent, "Pay.")
-    with pytest.raises(ConfigError, match=r"'refund'.*has shop-refund"):
+    with pytest.raises(ConfigError, match="know it as 'shop-refund'"):
         await agent.kernel.invoke(plugin_name="shop", function_name="refund", amount=840)
     assert (shop.paid, shop.model.requests) == ([], [])
 
 
-@pytest.mark.parametrize("owner", ["agent", "sub-agent"])
-def test_other_tools_cannot_excuse_the_bare_name(owner):
-    shop, bus = Shop(), bare_cap()
-    if owner == "sub-agent":
-        del shop.kernel.plugins["shop"]
-        shop.kernel.add_plugin(guarded(Shop().agent(name="payer"), bus))
-    with pytest.raises(ConfigError, match="'shop-refund'"):
-        guarded(shop.agent(), bus, other_tools=["refund"])
+def test_so_is_one_on_a_function_of_a_sub_agent():
+    shop = Shop()
+    del shop.kernel.plugins["shop"]
+    shop.kernel.add_plugin(guarded(Shop().agent(name="payer"), Bus([PII()])))
+    with pytest.raises(ConfigError, match="know it as 'shop-refund'"):
+        guarded(shop.agent(), cap_on("refund"), other_tools=["refund"])
 
 
 async def test_a_model_that_leaves_out_the_plugin_is_capped_under_the_full_name(run):
