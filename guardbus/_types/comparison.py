@@ -9,7 +9,13 @@ from guardbus._types.messages import ToolCall
 
 
 def identical(left: Any, right: Any) -> bool:
-    """Whether two values or tool calls are equal, with the same types at every depth."""
+    """Compare two values or tool calls. Unlike `==`, this tells 1, 1.0 and `True` apart.
+
+    :param left: One value.
+    :param right: The other value.
+    :return: Whether they are equal, with the same types of scalar at every depth. Two arrays or
+        DataFrames count as equal only if they are the same object.
+    """
     if left is right:
         return True
     if isinstance(left, ToolCall) and isinstance(right, ToolCall):

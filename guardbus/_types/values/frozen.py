@@ -46,7 +46,11 @@ def freeze(value: Any) -> Any:
 
 
 def thaw(value: Any) -> Any:
-    """A copy of an event's `args` or `value` that is made of plain dicts and lists."""
+    """Make a changeable copy of an event's read-only `args` or `value`.
+
+    :param value: The value.
+    :return: A copy that is made of plain dicts and lists. Other objects are not copied.
+    """
     return _copy(value, _THAWED, {}, 0) if type(value) in _THAWED else value
 
 

@@ -41,10 +41,13 @@ _OPEN = object()  # stands for the result of a part that the walk is still insid
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    """A copy of `value` with `change` applied to every string, or `value` itself if none changed.
+    """Apply a function to every string in a value of any type.
 
-    Raises `Refused` if `value` is past the limits of depth and size, or if its type cannot hold
-    a change. Inside a guard, that denies the event.
+    :param value: The value, which is not changed.
+    :param change: Takes one string and returns its replacement.
+    :return: A copy of the same type, or `value` itself if no string changed.
+    :raises RuntimeError: If the value is too large or too deeply nested to read, or if its type
+        cannot hold the change. In a guard, let the error pass, and the bus denies the event.
     """
     if type(value) is str:
         return value if (new := change(value)) == value else _checked(new)
@@ -54,10 +57,15 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def map_values(value: Any, change: Callable[[str, str], str]) -> Any:
-    """As `map_strings`, but calls `change(label, text)`, and for whole numbers and decimals too.
+    """Apply a function to every string, whole number and `Decimal` in a value, with its label.
 
-    `label` is the name of the field that holds the text, or "". Keys are offered as text unless
-    they are one short word. A number that is changed becomes its new text.
+    Keys count as text too, unless they are one short word. A changed number becomes a string.
+
+    :param value: The value, which is not changed.
+    :param change: Takes a label and a text, and returns the replacement for the text. The label is
+        the name of the field that holds the text, or `""`.
+    :return: A copy of the same type, or `value` itself if nothing changed.
+    :raises RuntimeError: In the same cases as `map_strings`.
     """
     if type(value) is str:
         return value if (new := change("", value)) == value else _checked(new)
