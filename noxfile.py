@@ -31,6 +31,7 @@ def adapter(session: nox.Session, extra: str) -> None:
         f"tests/adapters/{host}",
         "tests/contract/test_contract.py",
         "tests/compatibility/test_api.py",
+        *map(str, Path("tests/compatibility").glob(f"test_{host}.py")),
         f"tests/test_docs.py::test_the_examples_of_a_page_run[{extra}.md]",
         *session.posargs,
         env={"GUARDBUS_HOSTS": host},  # so that a missing framework is a failure

@@ -1,4 +1,4 @@
-"""Writes the stored files of a new format version: `python -m tests.compatibility.write v2`."""
+"""Writes a new set of stored files: `python -m tests.compatibility.write v3`."""
 
 import asyncio
 import json
@@ -23,7 +23,9 @@ from guardbus.stores import open_store
 from guardbus_guards import PII
 from guardbus_maf import tag
 
+from .pauses import FRAMEWORKS
 from .shop import DECADES, THREAD, Shop
+from .write_desk import write_desk
 
 PROMPT = "Refund me, ana@example.org."
 
@@ -100,6 +102,15 @@ async def write(folder, scratch):
         await keep_store_in_mid_call(shop, folder, scratch)
     await dump_as_postgres(folder, scratch)
     (await measure(Bus([PII()]), rounds=3)).save(folder / "baseline.json")
+
+    (desk := folder / "desk").mkdir()
+    with closing(open_store(scratch / "desk")) as store:
+        await write_desk(desk, store, lambda: back_up(scratch / "desk", desk / "store.sqlite3"))
+    await dump_as_postgres(desk, scratch)
+
+    (folder / "pauses").mkdir()
+    for framework in FRAMEWORKS:
+        await framework(folder / "pauses").pause()
 
 
 if __name__ == "__main__":
