@@ -1,4 +1,7 @@
-"""The built-in guards. Each is imported on first use."""
+"""The built-in guards.
+
+Each guard is imported on first use, so you pay only for the guards that you use.
+"""
 
 from __future__ import annotations
 

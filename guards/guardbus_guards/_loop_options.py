@@ -1,4 +1,4 @@
-"""Checks of the options that the retry, timeout and loop guards have in common."""
+"""Validates the options that several guards have in common."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Names of tools, each of which may be a pattern such as "github_*"."""
+"""Lists of tool names, in which a name may be a pattern such as "github_*"."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ._loop_options import tool_names
 
 
 class ToolPatterns:
-    """`option` is the argument that `names` came in, for the error if they are no list of names."""
+    """Tool names and patterns. `option` names the argument they came from, for error messages."""
 
     def __init__(self, names: Iterable[str], option: str) -> None:
         self.names = sorted(tool_names(names, option))
@@ -17,7 +17,7 @@ class ToolPatterns:
         self.exact = frozenset(self.names).difference(self._patterns)
 
     def matching(self, tool: str) -> list[str]:
-        """Those of the names and patterns that stand for `tool`."""
+        """The names and patterns that match `tool`."""
         patterns = [pattern for pattern in self._patterns if fnmatchcase(tool, pattern)]
         return [tool, *patterns] if tool in self.exact else patterns
 

@@ -1,4 +1,4 @@
-"""Ends a run that goes round in circles."""
+"""Stops a run that keeps making the same tool calls."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _Step: TypeAlias = tuple[tuple[str, Mapping[str, Any]], ...]
 class _Trail:
     #: The latest steps, newest first.
     steps: tuple[_Step, ...] = ()
-    #: For each length of cycle from 1: how many steps in a row equalled the one that far back.
+    #: Item n counts the latest consecutive steps that equal the step n + 1 places before them.
     echoes: tuple[int, ...] = ()
 
     def then(self, step: _Step, longest: int) -> Self:
@@ -31,11 +31,12 @@ class _Trail:
         return replace(self, steps=(step, *self.steps)[:longest], echoes=echoes)
 
     def cycle_beyond(self, repeats: int) -> int | None:
-        """The length of a cycle that has begun again after going round `repeats` times."""
+        """The length of a cycle that has run `repeats` times and started again, or None."""
         cycles = enumerate(self.echoes, start=1)
         return next((length for length, echo in cycles if echo > (repeats - 1) * length), None)
 
 
+# Run state is stored by type, so each trail needs its own class.
 class _Calls(_Trail):
     __slots__ = ()
 
@@ -45,15 +46,21 @@ class _Replies(_Trail):
 
 
 def _same(one: _Step, other: _Step) -> bool:
-    """Equal but for their order."""
+    """Whether two steps have the same calls, in any order."""
     return len(one) == len(other) and all(one.count(call) == other.count(call) for call in one)
 
 
 class CircuitBreaker(Guard):
-    """Ends the run rather than make the same call more than `repeats` times in a row.
+    """Stops a run that keeps making the same tool calls.
 
-    The same goes for a cycle of up to `longest_cycle` calls or replies. It does not see the
-    `exempt` tools, such as those that poll.
+    Two calls are the same if they have the same tool and equal arguments. The guard also detects a
+    repeated cycle of calls, and repeated model replies. The call that would exceed `repeats` does
+    not run, and the run ends with a denial whose code is `repeated_call`.
+
+    :param repeats: How many times in a row a call or a cycle may run.
+    :param longest_cycle: The longest cycle to detect, counted in calls or in model replies.
+    :param exempt: The names of tools to ignore, such as tools that poll.
+    :raises ConfigError: If an option is invalid.
     """
 
     def __init__(
@@ -71,7 +78,7 @@ class CircuitBreaker(Guard):
         return self._exempt
 
     def before_batch(self, batch: ToolBatch, run: Run, /) -> Deny | None:
-        # Call by call, a repeated reply would go unseen if it were long, or in another order.
+        # Comparing single calls would miss a repeated reply that is long or reordered.
         return self._follow(_Replies, batch.calls, run)
 
     def before_tool(self, call: ToolCall, run: Run, /) -> Deny | None:

@@ -1,4 +1,4 @@
-"""Ends a run that keeps failing."""
+"""Stops a run in which calls keep failing."""
 
 from __future__ import annotations
 
@@ -25,9 +25,16 @@ class _Tally:
 
 
 class ErrorLimit(Guard):
-    """Ends the run after `limit` failed calls in a row, or `total` in all.
+    """Stops a run in which calls keep failing.
 
-    The row ends when every call of a batch succeeds. A denied call is neither failure nor success.
+    Failed model calls and failed tool calls both count, once each however often they were retried.
+    A denied call is neither a failure nor a success. When a limit is reached, the current batch of
+    tool calls finishes, and the run ends with a denial whose code is `error_limit`.
+
+    :param limit: Stop after this many failed calls in a row. The count goes back to zero when every
+        call of a batch succeeds.
+    :param total: Stop after this many failed calls in the whole run. `None` sets no such limit.
+    :raises ConfigError: If an option is not a whole number of 1 or more.
     """
 
     def __init__(self, limit: int = 3, *, total: int | None = None) -> None:
@@ -51,7 +58,7 @@ class ErrorLimit(Guard):
         tally = run.state.update(
             _Tally, lambda tally: replace(tally.plus(1), reported=tally.reported + of_tool)
         )
-        # A deny now would cut off this call's siblings.
+        # Denying now would interrupt the other calls of the batch, so `after_batch` decides.
         return None if of_tool and tally.in_batch else self._verdict(tally)
 
     def after_batch(self, batch: BatchResult, run: Run, /) -> Deny | None:

@@ -26,25 +26,32 @@ def _by_type(error: Exception) -> str:
 
 
 class SafeErrors(Guard):
-    """Gives the model `{"error": {...}}` in place of an exception that a tool did not handle.
+    """Keeps the text of a tool's exception from the model.
 
-    `formatter(error)` returns the message, or a `Fail`. The default names only the error's type.
-    The exception itself stays in `result.error`, and goes to every `on_error` hook.
+    When a tool raises an exception, the model receives `{"error": {...}}` with the code
+    `tool_error`. The original exception stays in `result.error`, and is passed to every `on_error`
+    hook.
+
+    :param formatter: A synchronous function that takes the exception and returns the message for
+        the model, or a `Fail`. By default the message names only the exception's type.
+    :raises ConfigError: If `formatter` is not a synchronous function.
     """
 
     def __init__(self, *, formatter: Callable[[Exception], Fail | str] = _by_type) -> None:
         if not callable(formatter) or inspect.iscoroutinefunction(formatter):
-            raise ConfigError("formatter= takes a plain function from an exception to a message.")
+            raise ConfigError(
+                "formatter= takes a synchronous function that turns an exception into a message."
+            )
         self._formatter = formatter
 
     async def around_tool(
         self, call: ToolCall, proceed: Proceed[ToolCall, ToolResult], run: Run, /
     ) -> ToolResult:
-        # Here, so that no check reads the exception's text, wherever this guard is in the list.
+        # Around hooks finish before any `after_tool` check, so no check sees the exception's text.
         return self._safe(await proceed(call))
 
     def after_tool(self, result: ToolResult, run: Run, /) -> Rewrite | None:
-        # And here, for a failure that an outer around hook or an earlier check made.
+        # An outer around hook or an earlier check may have produced a failure since then.
         safe = self._safe(result)
         return None if safe is result else Rewrite(safe)
 
@@ -56,5 +63,7 @@ class SafeErrors(Guard):
         if isinstance(told, str):
             told = Fail(told, code="tool_error")
         if not isinstance(told, Fail):
-            raise GuardFailed(f"its formatter gave {type(told).__name__}. Return a str or a Fail.")
+            raise GuardFailed(
+                f"its formatter returned {type(told).__name__}. Return a str or a Fail."
+            )
         return replace(result, value=told.to_dict(), extras=())

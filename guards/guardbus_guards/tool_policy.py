@@ -17,18 +17,22 @@ __all__ = ["ToolPolicy"]
 _Condition: TypeAlias = Callable[[ToolCall, Run], object | Awaitable[object]]
 
 # What a condition raises when an argument that the model wrote is missing or of the wrong type.
-_TRIPPED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+_ARGUMENT_ERRORS = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 
 
 class ToolPolicy(Guard):
-    """Lets only the tools that it names run. Any other is hidden from the model, and denied.
+    """An allow list for tools.
 
-    - The tools in `allow` run.
-    - Those in `ask` need approval, even if `allow` names them too.
-    - `when` maps a tool to a function of `(call, run)`, plain or async. The call is denied unless
-      that returns `True`, and also if it trips on a missing or ill-typed argument.
+    A tool that no option names is hidden from the model, and a call to it is denied with the code
+    `tool_not_allowed`. A name may be a pattern with `*`, `?` and `[abc]`, such as `"github_*"`.
 
-    A name may be a pattern, such as `"github_*"`. Raises `ConfigError` for a wrong option.
+    :param allow: Tools that run freely.
+    :param ask: Tools that need approval for each call, even if another option names them too.
+    :param when: A mapping from a tool to a condition, which is a function of `(call, run)` and may
+        be async. Unless the condition returns `True` or a regular expression's match, the call is
+        denied with the code `call_not_allowed`. The call is also denied if the condition raises
+        `LookupError`, `TypeError`, `ValueError`, `AttributeError` or `ArithmeticError`.
+    :raises ConfigError: If an option is invalid.
     """
 
     def __init__(
@@ -41,7 +45,10 @@ class ToolPolicy(Guard):
         if not isinstance(when, Mapping | None) or not all(
             map(_is_condition, (when or {}).values())
         ):
-            raise ConfigError('when= maps tools to functions: {"refund": lambda call, run: ...}.')
+            raise ConfigError(
+                "when= maps each tool to a function of the call and the run, as in "
+                'when={"refund": lambda call, run: ...}.'
+            )
         self._conditions = dict(when or {})
         self._allow, self._ask = ToolPatterns(allow, "allow"), ToolPatterns(ask, "ask")
         self._when = ToolPatterns(self._conditions, "when")
@@ -54,22 +61,22 @@ class ToolPolicy(Guard):
 
     def before_model(self, call: ModelCall, run: Run, /) -> Rewrite | None:
         governed = self.guard_options.tools
-        shown = [t for t in call.tools if self._names(t) or (governed and t not in governed)]
+        shown = [t for t in call.tools if self._is_listed(t) or (governed and t not in governed)]
         if not (hidden := len(call.tools) - len(shown)):
             return None
         return Rewrite(replace(call, tools=shown), code="tools_hidden", details={"tools": hidden})
 
     async def before_tool(self, call: ToolCall, run: Run, /) -> Ask | Deny | None:
-        if not self._names(call.name):
+        if not self._is_listed(call.name):
             return Deny("tool_not_allowed", "This tool is not allowed.")
         for name in self._when.matching(call.name):
             try:
                 answer = self._conditions[name](call, run)
                 answer = await answer if inspect.isawaitable(answer) else answer
-                # Not any true value: a `Deny` is one, and so is "no".
+                # Truthiness is not enough, because a `Deny` and the string "no" are both truthy.
                 holds = isinstance(answer, re.Match) or bool(answer == True)  # noqa: E712
-            except _TRIPPED as error:
-                message = "This call is not allowed. An argument may be missing or ill-typed."
+            except _ARGUMENT_ERRORS as error:
+                message = "This call is not allowed. An argument may be missing or of a wrong type."
                 return Deny("call_not_allowed", message, details={"error": type(error).__name__})
             if not holds:
                 return Deny("call_not_allowed", "This call is not allowed.")
@@ -77,12 +84,15 @@ class ToolPolicy(Guard):
             return Ask("tool_needs_approval", f"Each call of {call.name} needs approval.")
         return None
 
-    def _names(self, tool: str) -> bool:
+    def _is_listed(self, tool: str) -> bool:
         return tool in self._allow or tool in self._ask or tool in self._when
 
 
 def _is_condition(function: _Condition) -> bool:
-    """Otherwise its TypeError would pass for the model's mistake, and deny every call."""
+    """Whether `function` can be called as a condition.
+
+    A wrong signature would raise TypeError at each call, which would look like the model's mistake.
+    """
     try:
         inspect.signature(function).bind(None, None)
     except (TypeError, ValueError):

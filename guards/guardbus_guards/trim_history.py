@@ -1,8 +1,8 @@
-"""Shortens the conversation that is sent to the model. The stored history stays whole.
+"""Shortens the conversation that is sent to the model. The stored history is not changed.
 
-A summary is kept under `summaries/<session>/<digest>` as `{"version": 1, "count": ..., "digest":
-..., "text": ...}`: the number of messages that it covers, and their digest. One that is found under
-`summary/<digest>`, where `bus.forget` cannot tell whose it is, is moved.
+A summary is stored under `summaries/<session>/<digest>` as `{"version": 1, "count": ..., "digest":
+..., "text": ...}`. `count` and `digest` identify the messages that it covers. Version 0.1 used the
+key `summary/<digest>`, which `bus.forget` cannot link to a session, so such entries are moved.
 """
 
 from __future__ import annotations
@@ -40,10 +40,18 @@ _DAY = 24 * 3600
 
 
 class TrimHistory(Guard):
-    """Sends the last `keep` exchanges, counting the current one, and every system message.
+    """Sends the model only the most recent exchanges of a conversation.
 
-    An exchange is what the user said and all that followed. Older ones are dropped `step` at a
-    time, or folded into one message by `summarize(messages)`, which may be async.
+    An exchange is a user's message and everything that follows it. System and developer messages
+    are always sent, and a tool call is never separated from its result. The stored history is not
+    changed.
+
+    :param keep: How many exchanges to send, including the current exchange.
+    :param step: How many exchanges to drop at a time. A larger step needs fewer summaries.
+    :param summarize: A function that takes the dropped messages and returns a summary, which is
+        sent in their place as a user message. It may be async, and has 60 seconds. Summaries are
+        cached in the bus's store, or in memory if there is no store.
+    :raises ConfigError: If an option is invalid.
     """
 
     def __init__(
@@ -77,7 +85,7 @@ class TrimHistory(Guard):
 
 
 def _exchange_starts(messages: Iterable[Message]) -> list[int]:
-    """Where the user begins to speak, unless that is between a tool call and its result."""
+    """The index of each exchange's first message. None starts between a call and its result."""
     starts: list[int] = []
     called_at: dict[str, int] = {}
     answered = True
@@ -99,7 +107,7 @@ def _exchange_starts(messages: Iterable[Message]) -> list[int]:
 class _Summaries:
     """Summarises each message once, by folding the new ones into the last summary.
 
-    A summary is reused only for the very messages that it was made from.
+    A cached summary is used only if the messages that it covers are unchanged.
     """
 
     def __init__(self, summarize: _Summarize) -> None:
@@ -138,13 +146,15 @@ class _Summaries:
         answer = self._summarize(messages)
         text = await answer if isawaitable(answer) else answer
         if not isinstance(text, str):
-            raise GuardFailed(f"summarize gave {type(text).__name__}. Return the summary as a str.")
+            raise GuardFailed(
+                f"summarize returned {type(text).__name__}. Return the summary as a str."
+            )
         return text
 
     def _store_for(self, run: Run) -> tuple[Store, float]:
         try:
             return run.store, 30 * _DAY
-        except ConfigError:  # the bus has none
+        except ConfigError:  # the bus has no store
             return self._in_memory, _DAY
 
 

@@ -1,4 +1,4 @@
-"""For each event, the context that interceptors are shown and the way back from its transform."""
+"""Converts each event to an agent-hooks context, and a transformed context back to an event."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_INSTRUCTIONS = object()  # the source of the message that stands for them
+_INSTRUCTIONS = object()  # the `source` of the message that carries the instructions
 _SHUTDOWN_REASONS = {"completed": "completed", "paused": "completed", "cancelled": "cancelled"}
 
 
 @dataclass(frozen=True, slots=True)
 class Shown(Generic[T]):
-    """`read` takes the context's target as the interceptors left it, and gives the new event."""
+    """A context, and `read`, which turns its transformed target into the new event."""
 
     context: AgentContext
     read: Callable[[Any], T]
@@ -154,7 +154,7 @@ class Contexts:
         return self._builder.agent_shutdown(reason=_SHUTDOWN_REASONS.get(outcome, "error"))
 
     def _with_side_texts(self, context: AgentContext, *contents: object) -> AgentContext:
-        """This target has no place for them, but an interceptor may want to deny on them."""
+        """Add the texts that the target has no field for, so that an interceptor can deny them."""
         about = dict(context["extensions"]["guardbus"])
         for content in contents:
             for name, texts in side_texts(content).items():

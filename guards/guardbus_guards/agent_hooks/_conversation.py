@@ -1,4 +1,4 @@
-"""Messages as the contract's entries, and a transformed list of entries as messages again.
+"""Converts messages to agent-hooks entries, and transformed entries back to messages.
 
 An entry has `role` and `content`, which is always a string. A message that calls tools also has
 `tool_calls`, and each tool result is an entry of its own, with `tool_call_id`. A message's first
@@ -21,7 +21,7 @@ Entry: TypeAlias = dict[str, Any]
 
 
 def side_texts(content: object) -> dict[str, list[str]]:
-    """The strings beside the text of a message or an event."""
+    """The reasoning, extras and references of a message or an event."""
     names = ("reasoning", "extras", "references")
     return {name: list(texts) for name in names if (texts := getattr(content, name, ()))}
 
@@ -56,13 +56,13 @@ def read_calls(originals: Sequence[ToolCall], holder: Any) -> list[ToolCall]:
 
 
 def rewritten(message: Message, entries: Sequence[Entry]) -> Message:
-    """`message` saying what `entries` say. What they do not show, such as images, stays."""
+    """`message` with the content of `entries`. Content that entries omit, such as images, stays."""
     shown = entries_of(message)
     if fingerprint(entries) == fingerprint(shown):
         return message
     own = [entry for entry in entries if "tool_call_id" not in entry]
     text = "\n".join(member(entry, "content", str, default="") for entry in own)
-    # Those that are not set here are dropped with the old text, which they may quote.
+    # Unchanged reasoning and extras are dropped with the old text, because they may quote it.
     beside: dict[str, Any] = {
         name: [shaped(each, str, name) for each in member(entry, name, list, default=[])]
         for name, texts in side_texts(message).items()
@@ -84,7 +84,7 @@ def rewritten(message: Message, entries: Sequence[Entry]) -> Message:
 
 
 def read_messages(originals: Sequence[Message], wanted: Any) -> list[Message]:
-    """The transformed list `wanted`, which may have changed, dropped and added entries."""
+    """The messages for the transformed list `wanted`, whose entries may differ in any way."""
     for entry in shaped(wanted, list, "messages"):
         member(entry, "role", str)
     owned = [(index, entry) for index, m in enumerate(originals) for entry in entries_of(m)]
@@ -103,7 +103,7 @@ def read_messages(originals: Sequence[Message], wanted: Any) -> list[Message]:
 
 
 def _aligned(shown: list[Entry], wanted: list[Entry]) -> Iterator[tuple[int, int]]:
-    """Each place in `wanted` with the place in `shown` that it came from, where that is clear.
+    """Pairs each index in `wanted` with its original index in `shown`, if that is unambiguous.
 
     A wrong guess would hand the images of a dropped message to its neighbour.
     """

@@ -21,7 +21,7 @@ RecordSink: TypeAlias = Callable[[InterceptionRecord], None]
 
 
 class Emitters:
-    """Either the user's own emitter, or a fresh one for each emission, which keeps no records."""
+    """Supplies the user's emitter, or a new one for each emission so that no records pile up."""
 
     def __init__(self, interceptors: Any, record_sink: Any, resolver: Any, mode: Any) -> None:
         self.record_sink = _checked_sink(record_sink)
@@ -43,7 +43,7 @@ class Emitters:
 
     @property
     def names(self) -> list[str]:
-        """Those of the interceptors. An emitter tells its own only in its records."""
+        """The interceptors' names. A user's emitter reveals them only in its records."""
         return [] if self._own else [name for name, _ in self._interceptors]
 
     @property
@@ -65,7 +65,7 @@ class Emitters:
             mode=EnforcementMode.EVALUATE_ONLY if shadow else self._mode,
             resolver=self._resolver,
             composition=composition,
-            timeout=None,  # the bus keeps the time; the SDK's own clock needs asyncio
+            timeout=None,  # the bus enforces the time limit; the SDK's timer needs asyncio
         )
         for name, interceptor in self._interceptors:
             emitter.register(interceptor, name)
@@ -116,8 +116,8 @@ def _checked_sink(sink: Any) -> RecordSink | None:
         return None
     if not callable(sink) or any(map(iscoroutinefunction, (sink, type(sink).__call__))):
         raise ConfigError(
-            "record_sink= takes a plain function, such as records.append. It is called inline, "
-            "so it cannot be async: have it put the record on a queue."
+            "record_sink= takes a synchronous function, such as records.append. For async work, "
+            "have the function put the record on a queue."
         )
     checked: RecordSink = sink
     return checked

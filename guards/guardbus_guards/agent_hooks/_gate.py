@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable
 class SegmentGate:
     """Shows interceptors the reply as it grows, and releases each chunk that they allow.
 
-    It stays one chunk behind, since the last one belongs to the verdict on the whole reply.
+    The gate stays one chunk behind, so that the last chunk waits for the whole reply's verdict.
     """
 
     def __init__(self, permits: Callable[[str], Awaitable[bool]]) -> None:
         self._permits = permits
-        #: Whether any of the reply has come through it.
+        #: Whether the gate has received any text.
         self.fed = False
         self._released = ""
         self._held = ""

@@ -1,4 +1,4 @@
-"""The guard: which hook of the bus is which point of the contract."""
+"""Maps each guardbus hook to its agent-hooks interception point."""
 
 from __future__ import annotations
 
@@ -41,13 +41,23 @@ class _Sessions:
 
 
 class AgentHooks(Guard):
-    """Runs agent-hooks interceptors, through that contract's SDK, as one guard.
+    """Runs interceptors written for Microsoft's agent-hooks contract as one guard.
 
-    `interceptors` is a list, a mapping from names, or an `InterceptionEmitter` that is set up
-    already. `record_sink` gets the SDK's record of each emission. An escalation goes to
-    `resolver`, or for a tool call to the bus's approver. With `incremental`, interceptors judge a
-    streamed reply as it grows, and it flows; otherwise it is buffered. `agent_id` is what
-    contexts call the agent.
+    The agent-hooks SDK calls the interceptors, combines their verdicts and writes their records.
+    Each guardbus run is one agent-hooks session. This guard needs the `agent-hooks` extra.
+
+    :param interceptors: A list of interceptors, a mapping from names to interceptors, or an
+        `InterceptionEmitter` that you have configured.
+    :param record_sink: A synchronous function that receives each of the SDK's records.
+    :param resolver: An agent-hooks resolver that decides escalations. Without a resolver, an
+        escalated tool call goes to the bus's approver, and any other escalation is denied.
+    :param mode: `"enforce"`, the default, or `"evaluate_only"` to record verdicts without applying
+        them.
+    :param incremental: Whether interceptors judge a streamed reply chunk by chunk, so that the
+        reply can be shown before it is complete.
+    :param agent_id: The value of `agent.id` in each context.
+    :raises ConfigError: If the SDK is not installed, an option is invalid, or `resolver` or `mode`
+        is passed together with an emitter.
     """
 
     def __init__(
@@ -116,7 +126,7 @@ class AgentHooks(Guard):
         return await session.check(session.contexts.output(event))
 
     async def on_end(self, outcome: Outcome, run: Run, /) -> None:
-        # There is none if an earlier guard refused the start.
+        # There is no session if an earlier guard denied the start of the run.
         if session := run.state.get(_Sessions).by_guard.pop(id(self), None):
             await session.end(outcome)
 

@@ -1,4 +1,4 @@
-"""Python values as the JSON that interceptors are shown, and a transformed copy back again."""
+"""Converts Python values to the JSON that interceptors see, and transformed JSON back."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _as_json(value: Any) -> Any:
 
 
 def _as_strings(value: Any) -> str | list[str]:
-    """An object of any other type: its `str()` if that says it all, or else every string in it."""
+    """The object's `str()` if that is its only text, or else every string in the object."""
     strings = _strings_in(value)
     with suppress(Exception):  # its `__str__` may raise
         if {printed := str(value)}.issuperset(strings):
@@ -88,8 +88,8 @@ def _is_strings(value: Any) -> bool:
 
 
 def member(holder: Any, name: str, kind: type, *, default: Any = None) -> Any:
-    """A member of a transformed object. `default`, if given, stands in for null or absence."""
-    value = shaped(holder, dict, f"what holds {name}").get(name)
+    """A member of a transformed object. `default` replaces a null or missing value."""
+    value = shaped(holder, dict, f"the value that contains {name}").get(name)
     return shaped(default if value is None else value, kind, name)
 
 

@@ -33,7 +33,7 @@ class SourceLabels:
 
 @dataclass
 class Labels:
-    """Those of one run. It shares them with its sub-agents, and with its session's later runs."""
+    """The labels of one run, shared with its sub-agents and with its session's later runs."""
 
     run: Run
     _namespaces: dict[str, None] = field(default_factory=lambda: {"guardbus": None})
@@ -79,7 +79,7 @@ class Labels:
             await self.run.session.update(SourceLabels, lambda stored: stored.plus(labels))
         elif self.run.session_id is not None:
             logging.getLogger("guardbus").warning(
-                "An interceptor has labelled data, and the conversation's next run will not know. "
+                "An interceptor labelled some data, but the labels will be lost when the run ends. "
                 'To keep labels, give the bus a store, as in Bus(..., store="guardbus.db").'
             )
         state.update(SourceLabels, lambda known: known.plus(labels))

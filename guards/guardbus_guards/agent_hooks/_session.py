@@ -51,9 +51,9 @@ class Session:
         self._options = options
         self._labels = Labels(run)
         self._labels.name(emitters.names)
-        self._made_up_ids: dict[int, str] = {}  # by task: a call and its result share one
+        self._made_up_ids: dict[int, str] = {}  # by task, so a call and its result share an id
         self._segment_deny: Deny | None = None
-        self._gate: SegmentGate | None = None  # that of the current reply
+        self._gate: SegmentGate | None = None  # the gate of the current reply
 
     async def start(self, run: Run) -> Verdict:
         await self._labels.load()
@@ -113,7 +113,7 @@ class Session:
         return self._gate
 
     async def _permits_so_far(self, text: str) -> bool:
-        """Whether this start of a reply may be shown as it is. A deny holds for the whole reply."""
+        """Whether the reply so far may be shown unchanged. A deny applies to the whole reply."""
         if self._segment_deny:
             return False
         record = await self._emit(self.contexts.reply_so_far(text))
@@ -141,13 +141,13 @@ class Session:
 
     def _deny(self, record: InterceptionRecord) -> Deny:
         if self._skips(record):
-            raise GuardFailed(f"an interceptor broke ({record.verdict.reason}).")
+            raise GuardFailed(f"an interceptor failed ({record.verdict.reason}).")
         at_a_tool = record.interception_point in _TOOL_POINTS
         halt = at_a_tool and self._emitters.halts_on_fault and _verdicts.is_fault(record)
         return _verdicts.deny_of(record, halt=halt)
 
     def _refuse_cut_stream(self) -> Deny:
-        """The contract asks for this record, and the SDK's emitter has no way to make it."""
+        """Deny a stream that was cut off, and build the record that the SDK's emitter cannot."""
         context = self.contexts.reply_so_far("")
         emitter = self._emitters.emitter(shadow=False)
         record = InterceptionRecord(

@@ -1,4 +1,4 @@
-"""What a record of the SDK's means to the bus."""
+"""Converts the SDK's records to guardbus verdicts."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def is_fault(record: InterceptionRecord) -> bool:
 
 
 def only_broke(record: InterceptionRecord) -> bool:
-    """Whether an interceptor broke, and no other one had an objection that would be lost."""
+    """Whether an interceptor failed, and no other interceptor objected."""
     return (
         record.verdict.reason in _BROKEN_INTERCEPTOR
         and record.resolved_by is None
@@ -34,7 +34,7 @@ def only_broke(record: InterceptionRecord) -> bool:
 
 
 def awaits_approval(record: InterceptionRecord) -> bool:
-    """Whether it is an escalation that no resolver has seen, and every interceptor has."""
+    """Whether this is an escalation that every interceptor has seen and no resolver has."""
     return record.verdict.is_liftable and record.resolved_by is None and not record.fold_truncated
 
 
@@ -54,7 +54,7 @@ def ask_of(record: InterceptionRecord) -> Ask:
 
 
 def flag_of(record: InterceptionRecord) -> Flag | None:
-    """The trace of a verdict that changes nothing: a warning, a label, or an evaluation."""
+    """The flag for a verdict that changes nothing: a warning, a label or an evaluation."""
     verdict = record.verdict
     if verdict.decision is not Decision.ALLOW:
         details = {**details_of(record), "decision": verdict.decision.value}

@@ -1,4 +1,4 @@
-"""What becomes of a value that was found."""
+"""The actions that replace or block a value that was found."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _SIGNS = re.compile(r"[^\w .@()+:-]|_")
 
 # A mask keeps a value's layout.
 _STARS = bytes(byte if byte in b" .@()+:-" else ord("*") for byte in range(256))
-# Two of Base64's signs to each of Base32's, whose own encoder is slow. 16 of them hold 80 bits.
+# Maps Base64 onto the Base32 alphabet, as the Base32 encoder is slow. 16 characters hold 80 bits.
 _CASELESS = bytes.maketrans(
     f"{ascii_uppercase}{ascii_lowercase}{digits}+/".encode(),
     f"{ascii_lowercase}234567".encode() * 2,
@@ -61,7 +61,7 @@ class Actions:
         return action == self.default or action in self.by_kind.values()
 
     def strictness(self) -> dict[str, int]:
-        """Each kind's rank against the default action, whose own is 0."""
+        """How much stricter each kind's action is than the default action."""
         usual = ACTIONS.index(self.default)
         return {kind: ACTIONS.index(action) - usual for kind, action in self.by_kind.items()}
 

@@ -43,7 +43,9 @@ def by_kind(values: Mapping[str, T] | None, option: str) -> dict[str, T]:
 def require_known(names: Iterable[object], known: Collection[str], option: str) -> None:
     for name in names:
         if not isinstance(name, str) or name not in known:
-            raise ConfigError(f"{option}= does not know {name!r}. Choose from: {', '.join(known)}.")
+            raise ConfigError(
+                f"{option}= does not accept {name!r}. Choose from: {', '.join(known)}."
+            )
 
 
 def require_positive(value: object, option: str, unit: str) -> None:
@@ -85,7 +87,11 @@ def scanner(
     detected: list[str],
     has_detectors: bool,
 ) -> Scanner:
-    """`detected` are the kinds of `Names`, and `has_detectors` tells of any other detector."""
+    """Build the scanner.
+
+    `detected` lists the kinds that `Names` finds. `has_detectors` is true if there is any other
+    detector.
+    """
     compiled = [compile_pattern(*entry) for entry in by_kind(patterns, "patterns").items()]
     custom = [pattern.kind for pattern in compiled] + detected
     kinds = listed(kinds, "kinds")
@@ -107,15 +113,15 @@ def scanner(
 def _require_sought(
     names: Iterable[str], sought: list[str], option: str, *, has_detectors: bool
 ) -> None:
-    """A detector's kinds are known only when it runs, so with one only a misspelling is refused."""
+    """Reject a kind that nothing finds. With a custom detector, reject only misspellings."""
     spellings = {_letters(kind): kind for kind in sought}
     for name in names:
         if name in sought:
             continue
         if meant := spellings.get(_letters(name)):
-            raise ConfigError(f"{option}= does not know {name!r}. Write {meant!r}.")
+            raise ConfigError(f"{option}= does not accept {name!r}. Write {meant!r}.")
         if name in KINDS and not has_detectors:
-            raise ConfigError(f"{option}= names {name}, which kinds= leaves out. Add it there.")
+            raise ConfigError(f"{option}= names {name}, which kinds= leaves out. Add it to kinds=.")
         if not has_detectors:
             require_known([name], sought, option)
 
@@ -135,13 +141,13 @@ def _takes_one_argument(function: Any) -> bool:
 
 
 def detectors(given: Iterable[T]) -> tuple[list[T], list[Names]]:
-    """Functions of a whole text, and apart from them `Names`, which can read a stream."""
+    """Split detectors into custom functions and `Names` instances, which can read a stream."""
     functions = listed(given, "detectors")
     if any(function is Names for function in functions):
-        raise ConfigError("detectors= takes Names(), with its brackets.")
+        raise ConfigError("detectors= takes an instance of Names. Write Names().")
     if not all(map(_takes_one_argument, functions)):
         raise ConfigError(
-            "detectors= takes functions of one argument, a text, that give its spans."
+            "detectors= takes functions of one argument. Each gets a text and returns its spans."
         )
     names: list[Names] = [function for function in functions if isinstance(function, Names)]
     return [function for function in functions if not isinstance(function, Names)], names
@@ -152,8 +158,8 @@ def _validators(given: Mapping[str, Any] | None) -> dict[str, Callable[[str], bo
     for kind, validator in validators.items():
         if not _takes_one_argument(validator) or is_async(validator):
             raise ConfigError(
-                f"The validator for {kind} must be a plain function of the value. For async "
-                "work, use detectors=."
+                f"The validator for {kind} must be a synchronous function of the value. For "
+                "async work, use detectors=."
             )
     return validators
 

@@ -28,7 +28,7 @@ _edit = partial(tuple.__new__, Edit)  # a third of the cost of Edit(...)
 
 
 def _backslashes_before(text: str, start: int) -> int:
-    """For an address that seems to follow an escape, as in `CORP\\tom@example.org`."""
+    """The backslashes before an address that seems to start in an escape: `CORP\\tom@x.org`."""
     if text[start - 2 : start - 1] != "\\" or text[start - 1] == "n":
         return 0
     escape = _ESCAPED_LETTER.search(text, max(start - 17, 0), start)

@@ -114,7 +114,7 @@ class Finder:
 
 
 async def _decoded(find: Callable[[str], Awaitable[list[Match]]], text: str) -> list[Match]:
-    """What `find` gives for the text, which it reads without its escapes if that is JSON."""
+    """Call `find` on the text. JSON is decoded first, and the offsets are mapped back."""
     if not _json.is_json(text):
         return await find(text)
     view = View(text, exact=True)
@@ -142,6 +142,6 @@ def _checked(span: object, length: int) -> Match:
         case (int(start), int(end), str(kind)) if 0 <= start < end <= length and is_kind(kind):
             return start, end, kind
     raise GuardFailed(
-        'a detector gave a bad span. Give (start, end, "KIND"), with offsets inside the text, and '
-        "a kind of letters, digits and underscores."
+        'a detector returned a bad span. Return (start, end, "KIND"), with offsets inside the '
+        "text, and a kind of letters, digits and underscores."
     )

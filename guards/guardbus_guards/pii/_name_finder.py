@@ -30,7 +30,7 @@ _LIMITER = RunVar[CapacityLimiter]("guardbus.names")
 
 
 def _limiter() -> CapacityLimiter:
-    """A thread for each core. More would be no faster, and would crowd out stores and tools."""
+    """Allow one thread for each core. More would be no faster, and would delay stores and tools."""
     limiter = _LIMITER.get(None)
     if limiter is None:
         _LIMITER.set(limiter := CapacityLimiter(os.cpu_count() or 1))
@@ -54,7 +54,7 @@ class NameFinder:
         self._memo = Memo()
 
     async def in_field(self, label: str, text: str) -> list[Match]:
-        """A label such as "last_name" is read with the text."""
+        """The matches in one field. A label such as "last_name" is shown to the model too."""
         if not _LETTER.search(text):
             return []
         lead = f"{label[-40:]}: " if _TELLING_LABEL.search(label) else ""
@@ -94,7 +94,7 @@ class NameFinder:
         return [Edit(*match, quotes.get(match[:2], "")) for match in merged]
 
     def _read(self, passage: str) -> list[Edit]:
-        """What lies inside an allowed phrase is dropped, as "Jordan" in "Air Jordan" is."""
+        """Find the names in a passage, except inside an allowed phrase such as "Air Jordan"."""
         spans = [span for detector in self._detectors for span in detector(passage)]
         allowed = [found.span() for found in self._allowed.finditer(passage)] if spans else []
         return [

@@ -126,7 +126,7 @@ def compile_pattern(kind: str, source: str | re.Pattern[str]) -> Pattern:
         ) from None
     shortest, longest = reader.tree.getwidth()
     if shortest == 0:
-        raise ConfigError(f"{where} can match empty text. Make it need a character: + for *.")
+        raise ConfigError(f"{where} can match empty text. Make it match at least one character.")
     if not any(atom.accepts & _WHITESPACE for atom in atoms):
         return Pattern(kind, regex, 0)
     reach = longest + reader.looks

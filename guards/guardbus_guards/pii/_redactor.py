@@ -59,13 +59,17 @@ class Redactor:
         reply: Walk | None = None,
         attachments: bool = True,
     ) -> Judgement:
-        """The verdict on what `walk` reaches, apart from the fields that are `done` already.
+        """The verdict on the fields that `walk` visits, except the fields in `done`.
 
-        `history` holds the clean fields of the run's last history, and is kept up to date.
-        For a model's reply, `reply` reaches its words. Only a blocked value there denies it.
-        `recall` is off for what a model wrote, as it knows no value that could come back.
-        `attachments` is off where `walk` leaves out the messages that would have them.
-        Most events hold nothing, and get their answer without a coroutine or its deadline.
+        - `history` caches the clean fields of the run's last history, and is updated.
+        - `reply` visits the text of a model's reply. Only a blocked value in that text denies the
+          reply.
+        - `recall` also replaces known values that have no cue word. It is off for the model's
+          output, because the model has not seen the real values.
+        - `attachments` is off if `walk` skips the messages that could have attachments.
+
+        Most events contain no values. Their verdict is returned directly, which avoids the cost of
+        a coroutine and its deadline.
         """
         unread = event.unread if attachments else ()
         if unread and self.denies_unread:

@@ -52,7 +52,7 @@ class Reveal(Guard):
     ) -> None:
         names = _config.listed(tools, "tools")
         if not all(isinstance(name, str) for name in names) or not isinstance(caller, bool):
-            raise ConfigError("reveal() takes tools=, a list of names, and caller=, a bool.")
+            raise ConfigError("reveal() takes a list of names as tools=, and a bool as caller=.")
         if not (names or caller):
             raise ConfigError('reveal() needs tools=["send_mail"], caller=True, or both.')
         self._reader = reader

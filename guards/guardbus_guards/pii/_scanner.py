@@ -1,4 +1,4 @@
-"""Runs the built-in rules and the user's patterns over a text, less what the user allows."""
+"""Runs the built-in rules and the user's patterns over a text, and drops the allowed values."""
 
 from __future__ import annotations
 
@@ -54,11 +54,11 @@ class Scanner:
         return self.settle(text, matches) if matches else matches
 
     def built_in(self, view: View) -> list[Match]:
-        """Unsettled matches, in the raw text's offsets."""
+        """The built-in rules' matches, in the raw text's offsets and before `settle`."""
         return view.in_raw(_rules.find(view, self.kinds))
 
     def custom(self, text: str, start: int = 0) -> list[Match]:
-        """Unsettled matches, for text that is not JSON."""
+        """The user's patterns' matches in a text that is not JSON, before `settle`."""
         return [
             (*span, pattern.kind)
             for pattern in self.patterns

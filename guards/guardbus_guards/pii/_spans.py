@@ -10,7 +10,14 @@ Match: TypeAlias = tuple[int, int, str]  # a Span that is cheaper to make
 
 
 class Span(NamedTuple):
-    """`text[start:end]` is a value of this kind. Offsets count code points."""
+    """The position and the kind of a value that was found in a text.
+
+    The value is `text[start:end]`. Offsets count code points.
+
+    :ivar start: The offset of the value's first character.
+    :ivar end: The offset just after the value's last character.
+    :ivar kind: The kind of value, such as `"EMAIL"`.
+    """
 
     start: int
     end: int
@@ -18,7 +25,7 @@ class Span(NamedTuple):
 
 
 def merge(matches: list[Match], strictness: Mapping[str, int]) -> list[Match]:
-    """Sort, and join what overlaps under the strictest kind, or else that of the longest."""
+    """Sort matches and join overlapping ones. The strictest kind wins, and then the longest."""
     if len(matches) < 2:
         return matches
     merged: list[Match] = []

@@ -11,7 +11,9 @@ from guardbus import Deny, Flag, Rewrite, Verdict
 
 def denial(unread: Sequence[str]) -> Deny:
     counts = dict(Counter(unread))
-    message = f"This was blocked because it holds what cannot be checked: {', '.join(counts)}."
+    message = (
+        f"This was blocked because it contains content that cannot be checked: {', '.join(counts)}."
+    )
     return Deny("unread", message, details={"unread": counts})
 
 

@@ -59,7 +59,7 @@ def _identity(kind: str, value: str) -> tuple[str, str]:
 
 
 class Vault:
-    """One run's access to them. A placeholder never changes its value, so they can be cached."""
+    """One run's access to a session's pseudonyms. They never change, so they are cached."""
 
     def __init__(self, store: Store, session_id: str, ttl: float) -> None:
         self._store = store
@@ -69,7 +69,7 @@ class Vault:
         self._values: dict[str, str] = {}
         self._placeholders: dict[tuple[str, str], str] = {}
         self._recent: dict[str, str] = {}  # oldest first
-        self._page = 0  # all before it are full, and cached
+        self._page = 0  # all earlier pages are full and cached
 
     async def open(self) -> None:
         """Load the values, and restart their expiry."""
@@ -112,7 +112,7 @@ class Vault:
         return {key: known[identity] for key, identity in identities.items() if identity in known}
 
     async def recall(self, text: str) -> list[Edit]:
-        """Recent values that stand in `text` again, where no cue word may give them away."""
+        """Find recent values that appear in `text` again, even without a cue word."""
         if not self._recent:
             return []
         if len(text) <= INLINE:

@@ -1,4 +1,4 @@
-"""Holds a call whose target may have come from text that an outsider wrote."""
+"""Requires approval for a call whose destination may have come from a prompt injection."""
 
 from ._guard import Provenance
 

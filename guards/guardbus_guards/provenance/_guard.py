@@ -1,4 +1,4 @@
-"""Follows where a conversation's values came from, and asks about those that nobody vouches for."""
+"""Tracks where a conversation's values came from, and asks about values of unknown origin."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ from guardbus import (
 )
 
 from .._tool_patterns import ToolPatterns
-from ._knowledge import CAPACITY, Knowledge
+from ._knowledge import CAPACITY, Knowledge, State
 from ._values import require_targets, spellings, values_at
 from ._words import Echoes, links, words
 
 T = TypeVar("T")
 
 _RETRIEVED = "retrieved context"
-_MOST_CHARACTERS = 25 * CAPACITY  # more than that many words could not be remembered anyway
+_MOST_CHARACTERS = 25 * CAPACITY  # a longer text has more words than can be remembered
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _Tree:
 
 @dataclass(frozen=True)
 class _Seen:
-    """Says that the guard has been in this conversation, and so knows its history."""
+    """Marks a conversation whose earlier history this guard has already examined."""
 
     __module__ = "guardbus_guards.provenance"  # part of its key in the store
 
@@ -54,7 +54,7 @@ class _Seen:
 
 
 class _RunState:
-    """Stands for `run.session` in a run that has no session."""
+    """Takes the place of `run.session` in a run that has no session."""
 
     def __init__(self, run: Run) -> None:
         self._state = run.root.state
@@ -67,16 +67,21 @@ class _RunState:
 
 
 class Provenance(Guard):
-    """Asks before a call that untrusted text in the conversation may have led to.
+    """Requires approval for a call whose destination may have come from a prompt injection.
 
-    - `reads` are tools with no side effect. Their results taint the conversation.
-    - `trusted` are tools with no side effect whose results no outsider can write.
-    - `targets` maps a tool to the arguments that say where its effect goes, such as `"to"` or
-      `"message.to"`. In a tainted conversation it runs unasked only if those values, and every link
-      in the call, appear whole in the user's own words or in a trusted result.
+    A conversation becomes tainted when a tool that is not in `trusted` returns a result. From then
+    on, a tool in `targets` runs freely only if its target values, and every link in the call,
+    appear whole in a user's message or in a trusted tool's result. Tools in `reads` and `trusted`
+    always run. Every other call needs approval, with the code `tainted`.
 
-    The result of any tool that is not trusted taints, and any other tool asks once the conversation
-    is tainted. A name may be a pattern. Raises `ConfigError` for a wrong option.
+    Taint lasts for the session, so the bus needs a store. A tool's name may be a pattern such as
+    `"github_*"`.
+
+    :param reads: Tools that have no side effect, and whose results an outsider may have written.
+    :param trusted: Tools that have no side effect, and whose results no outsider can write.
+    :param targets: A mapping from a tool with a side effect to the arguments that say where the
+        effect goes, as in `{"send_mail": ["to", "message.cc"]}`.
+    :raises ConfigError: If an option is invalid, or a tool is listed in two options.
     """
 
     def __init__(
@@ -94,9 +99,13 @@ class Provenance(Guard):
                 raise ConfigError(f"{min(both)} is in both {one}= and {other}=. Choose one.")
 
     async def clear(self, bus: Bus, session: str) -> None:
-        """Declare a conversation clean again. Its history is not changed.
+        """Declare a session clean again, so that its calls run without approval.
 
-        Raises `ConfigError` if this guard is not on `bus`.
+        The session's history is not changed. The next untrusted result taints the session again.
+
+        :param bus: The bus that this guard is on.
+        :param session: The session's id.
+        :raises ConfigError: If this guard is not on `bus`.
         """
         copies = [each for each in getattr(bus, "guards", ()) if isinstance(each, Provenance)]
         for guard in [each for each in copies if each._kinds is self._kinds] or [self]:
@@ -104,7 +113,10 @@ class Provenance(Guard):
 
     def on_install(self, bus: Bus, /) -> None:
         if bus.store is None:
-            raise ConfigError('Provenance keeps taint in a store. Pass Bus(..., store="bus.db").')
+            raise ConfigError(
+                "Provenance needs a store to remember which sessions have read untrusted text. "
+                'Pass Bus(..., store="guardbus.db").'
+            )
         place = bus.guards.index(self)
         for at, guard in enumerate(bus.guards):
             misplaced = guard.masking == ("reveals" if at < place else "hides")
@@ -114,13 +126,15 @@ class Provenance(Guard):
                     "reveal, as in Bus([pii, Provenance(...), pii.reveal(...)])."
                 )
         if self.guard_options.tools is not None:
-            raise ConfigError("Provenance must see every tool's result. Remove tools= from it.")
+            raise ConfigError(
+                "Provenance must see every tool's result. Remove tools= from its .using(...)."
+            )
 
     def on_tools(self, tools: Sequence[Tool], /) -> None:
         for tool in tools:
             if tool in self._kinds["targets"].exact:
                 for path in require_targets(tool, self._paths[tool]):
-                    _warn(f"Provenance checks the argument {path!r} of {tool}, which has none.")
+                    _warn(f"Provenance checks {path!r}, but the tool {tool} has no such argument.")
 
     def named_tools(self) -> Iterable[str]:
         return [name for patterns in self._kinds.values() for name in patterns.exact]
@@ -148,7 +162,7 @@ class Provenance(Guard):
         source = knowledge.tainted_by or tree.get(_Tree).tainted_by
         kind = self._kind_of(call.name)
         if source or kind == "trusted":
-            # Here, since a later guard may reveal values that the result then has as pseudonyms.
+            # Note the arguments now, before a later guard replaces pseudonyms with real values.
             passed = _texts(call.args) if kind == "trusted" else []
             tree.update(_Tree, lambda old: _Tree(old.tainted_by or source, (*old.passed, *passed)))
         if source is None or kind in ("reads", "trusted"):
@@ -174,13 +188,13 @@ class Provenance(Guard):
             await (await _knowledge(run)).vouch(own)
 
     def _kind_of(self, tool: str) -> str | None:
-        """An exact name decides before any pattern."""
+        """The option that lists `tool`. An exact name wins over a pattern."""
         exact = (kind for kind, patterns in self._kinds.items() if tool in patterns.exact)
         matched = (kind for kind, patterns in self._kinds.items() if tool in patterns)
         return next(exact, None) or next(matched, None)
 
     def _source_among(self, messages: Iterable[Message]) -> str | None:
-        """What taints in a history that this guard did not see being made."""
+        """The first source of taint in messages that this guard did not see being added."""
         tools: dict[str, str] = {}
         for message in messages:
             if message.retrieved:
@@ -199,7 +213,7 @@ class Provenance(Guard):
             await (await _knowledge(run)).taint(source)
 
     async def _unaccounted(self, call: ToolCall, known: Knowledge) -> tuple[str | None, str | None]:
-        """The argument that nobody vouches for, if it is one, and what the approver is told."""
+        """The argument of unknown origin, if any, and the reason to ask. No reason means allow."""
         paths = [
             p for name in self._kinds["targets"].matching(call.name) for p in self._paths[name]
         ]
@@ -207,7 +221,7 @@ class Provenance(Guard):
             (path, value) for path in paths for value in values_at(call.args, path.split("."))
         ]
         if not values:
-            return None, f"this call of {call.name} has no target that could be accounted for"
+            return None, f"this call of {call.name} has no target whose origin can be checked"
         whence = "neither from the user nor from a trusted tool"
         for path, value in values:
             if not await _is_known(known, spellings(value)):
@@ -222,11 +236,11 @@ class Provenance(Guard):
 
 @cache
 def _warn(message: str) -> None:
-    """Once. The name may be a mistake for another argument, which then goes unchecked."""
-    logging.getLogger("guardbus").warning("%s Correct targets=, or remove it.", message)
+    """Log each message once. A wrong target name may leave the real argument unchecked."""
+    logging.getLogger("guardbus").warning("%s Correct or remove that name in targets=.", message)
 
 
-def _state(run: Run) -> Any:
+def _state(run: Run) -> State:
     return _RunState(run) if run.session_id is None else run.session
 
 
@@ -261,7 +275,7 @@ def _last(texts: Sequence[str]) -> Iterator[str]:
 
 
 def _last_words(text: str) -> list[str]:
-    if len(text) > _MOST_CHARACTERS:  # the cut may fall inside a value, so that one goes too
+    if len(text) > _MOST_CHARACTERS:  # the cut may split a value, so drop the first word too
         text = "".join(text[-_MOST_CHARACTERS:].split(maxsplit=1)[1:])
     return words(text)
 

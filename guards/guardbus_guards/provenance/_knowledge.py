@@ -1,8 +1,8 @@
-"""What a conversation has vouched for, and what has tainted it.
+"""Stores a conversation's known words, and the source of its taint.
 
-Vouched text is kept as a salted digest of each word, in order. The newest are in a small record
-that each check reads. Older ones move to an archive, which a process reads again only when it has
-changed, so a check costs the same however much has been vouched for.
+Known text is stored as a salted digest of each word, in order. The newest digests are in a small
+record that every check reads. Older digests move to an archive, which a process reads again only
+when it has changed. So the cost of a check does not grow with the amount of known text.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ T = TypeVar("T")
 CAPACITY = 16_384
 _RECENT = 128
 _WIDTH = 12  # characters of base64, which are 72 bits
-_BREAK = "." * _WIDTH  # no value reaches across it
+_BREAK = "." * _WIDTH  # ends a passage, so that no value matches across two
 _CACHED_ARCHIVES = 32
 
 
@@ -53,7 +53,7 @@ _archives: OrderedDict[str, tuple[str, frozenset[str]]] = OrderedDict()  # by re
 
 
 class Knowledge:
-    """One conversation, as it was when it was loaded."""
+    """A snapshot of one conversation's known words and taint."""
 
     def __init__(self, state: State, head: Head) -> None:
         self._state = state
@@ -75,7 +75,7 @@ class Knowledge:
         await self._change(lambda head: replace(head, tainted_by=None))
 
     async def vouch(self, passages: Iterable[Sequence[str]]) -> None:
-        """Remember each passage, which is a row of words. The oldest make room."""
+        """Remember each passage, which is a sequence of words. The oldest words are forgotten."""
         words = [word for passage in passages if passage for word in (*passage, "")][-CAPACITY:]
         if not words:
             return
@@ -93,7 +93,7 @@ class Knowledge:
         )
 
     async def has(self, words: Sequence[str]) -> bool:
-        """Whether `words` stood in a row in one passage."""
+        """Whether `words` appeared consecutively in one passage."""
         if not self._head.salt or len(words) > CAPACITY:
             return False
         digests = self._digests(words)

@@ -22,14 +22,13 @@ def values_at(value: Any, path: Sequence[str]) -> Iterator[Any]:
     elif isinstance(value, Mapping):
         for key, item in value.items():
             if not path:
-                if not (isinstance(key, str) and key.isidentifier()):  # then it is no field's name
+                if not (isinstance(key, str) and key.isidentifier()):  # the key is data
                     yield key
                 yield from values_at(item, ())
             elif str(key) in (path[0], ".".join(path)):
                 yield from values_at(item, path[1:] if str(key) == path[0] else ())
-    elif (
-        value is not None and value != ""
-    ):  # also where the model gave less structure than it should
+    elif value is not None and value != "":
+        # Even if `path` goes deeper: the model may have given a string in place of an object.
         yield value
 
 
@@ -43,9 +42,9 @@ def spellings(value: Any) -> list[str]:
 
 
 def require_targets(tool: Tool, paths: Sequence[str]) -> list[str]:
-    """Refuse a misspelt target, which would leave the real one unchecked.
+    """Raise `ConfigError` for a misspelt target, which would leave the real argument unchecked.
 
-    Gives the targets that the tool simply lacks, as a tool with no `cc` may.
+    Returns the targets that the tool simply lacks, such as `cc` on a tool that only has `to`.
     """
     errors = {path: error for path in paths if (error := _misfit(tool, path.split(".")))}
     named = {path.split(".")[-1] for path in paths if path not in errors}

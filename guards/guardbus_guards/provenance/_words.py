@@ -1,7 +1,7 @@
 """Splits text into words, so that a value counts only where it appears whole.
 
-An address, a link, a path or a number is one word. Each other mark is a word of its own, so a
-value appears whole in a text exactly if its words stand in a row among the text's.
+An address, a link, a path or a number is one word, and any other punctuation mark is a word of its
+own. A value appears whole in a text if its words appear consecutively among the text's words.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ _RUNS = re.compile(r"[^\W_]+")
 
 
 def words(text: str) -> list[str]:
-    """In lower case, and without `http://` or `https://`."""
+    """The words of `text`, in lower case and without `http://` or `https://`."""
     return [word for found in _WORDS.findall(text.lower()) if (word := "".join(found))]
 
 
@@ -62,7 +62,7 @@ def links(text: str) -> Iterator[str]:
 
 
 class Echoes:
-    """Knows a word that was made from what the model passed: copied, cut or put together."""
+    """Recognises a word that was copied, cut or assembled from the model's own arguments."""
 
     def __init__(self, passed: Iterable[str]) -> None:
         runs = [run for text in passed for run in _RUNS.findall(text.lower())]

@@ -1,4 +1,4 @@
-"""Repeats calls that failed for a passing reason."""
+"""Repeats calls that failed for a temporary reason."""
 
 from ._guard import Retry, Retrying
 

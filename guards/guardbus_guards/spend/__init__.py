@@ -1,4 +1,4 @@
-"""A ceiling on what agents spend, which holds across calls, processes, machines and crashes."""
+"""Spending limits that are enforced across calls, processes, machines and crashes."""
 
 from ._account import Account, Balance, Hold, accounts
 from ._cap import SpendCap

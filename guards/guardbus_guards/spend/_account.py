@@ -1,4 +1,4 @@
-"""What an operator can see and change."""
+"""Lets an operator read and change accounts."""
 
 import time
 from collections.abc import Callable
@@ -15,13 +15,18 @@ from ._books import Books
 from ._ledger import PREFIX, Ledger, split_key, subject_of
 from ._tally import Tally
 
-#: Whose account it is: one value, or one for each name in `per`.
+#: The owner of an account: one value for each name in `per`.
 Subject: TypeAlias = str | int | tuple[str | int, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """An amount set aside for a call that is running, or whose process died."""
+    """An amount that is set aside for a call in progress, or for a call whose process crashed.
+
+    :ivar id: The hold's id, which `Account.release` takes.
+    :ivar amount: The amount that is set aside.
+    :ivar made: When the hold was made, in UTC.
+    """
 
     id: str
     amount: Decimal
@@ -30,10 +35,16 @@ class Hold:
 
 @dataclass(frozen=True, slots=True)
 class Balance:
-    """`used` is settled, `held` is not yet, and both count against `limit`.
+    """The state of an account at one moment.
 
-    `limit` is the one from `Account.set_limit`, or else the cap's. It and `remaining` are None for
-    an account from `accounts()` that has no limit set, and that no cap has written to.
+    Both `used` and `held` count against `limit`.
+
+    :ivar limit: The account's own limit, or else the cap's limit. An account from `accounts()` has
+        the limit that applied to its last allowed call, or `None` if there was no such call.
+    :ivar used: The total of the charges that still count.
+    :ivar held: The total of the open holds.
+    :ivar remaining: How much can still be spent, never below 0. It is `None` if `limit` is `None`.
+    :ivar holds: The open holds, oldest first.
     """
 
     limit: Decimal | None
@@ -44,7 +55,11 @@ class Balance:
 
 
 class Account:
-    """One subject's spending in one ledger. It comes from `SpendCap.account` or `accounts`."""
+    """The spending of one subject, such as a customer, in one ledger.
+
+    Get an account from `SpendCap.account` or `accounts`. Every method reads or writes the store, so
+    a change applies to all processes.
+    """
 
     def __init__(
         self,
@@ -67,24 +82,26 @@ class Account:
 
     @property
     def subject(self) -> str:
-        """The tag's value or the session's id. Empty in a ledger for everyone.
+        """The account's owner: a tag's value, a session's id or a run's id.
 
-        Several values are joined by `/`, with `%` and `/` inside one written `%25` and `%2F`.
+        The subject is empty if the cap has `per=None`. Several values are joined by `/`, and a `%`
+        or `/` inside one of them is written as `%25` or `%2F`.
         """
         return self._subject
 
     async def balance(self) -> Balance:
-        """What the account stands at now, with its holds oldest first."""
+        """Read the account's current state.
+
+        :return: The limit, the amounts used and held, and the open holds.
+        """
         tally = await self._books().read()
         known = (
             tally.own_limit(),
             self._limit,
             Decimal(tally.code_limit) if tally.code_limit else None,
         )
-        limit, committed = (
-            next((each for each in known if each is not None), None),
-            tally.committed(),
-        )
+        limit = next((each for each in known if each is not None), None)
+        committed = tally.committed()
         return Balance(
             limit=limit,
             used=_tidy(tally.used),
@@ -97,7 +114,12 @@ class Account:
         )
 
     async def adjust(self, by: Number) -> None:
-        """Charge `by` now, even past the limit; or, if it is negative, give that much back."""
+        """Add a charge, or take an amount back.
+
+        :param by: The amount to charge, which may take the account over its limit. A negative
+            amount is taken off the oldest charges.
+        :raises ConfigError: If `by` is not a number, or would take back more than is used.
+        """
         amount = setting(by, "An adjustment", signed=True)
 
         def edit(tally: Tally) -> None:
@@ -114,23 +136,34 @@ class Account:
         await self._books().edit(edit)
 
     async def release(self, hold_id: str) -> None:
-        """Drop a hold whose call is known to have cost nothing."""
+        """Remove a hold without charging it.
+
+        Use this after a crash, when you know that the hold's call cost nothing.
+
+        :param hold_id: The id of one of the holds in `Balance.holds`.
+        :raises ConfigError: If the account has no such hold.
+        """
 
         def edit(tally: Tally) -> None:
             if tally.holds.release(hold_id) is None:
-                raise ConfigError(f"There is no hold {hold_id!r}: it may have been settled.")
+                raise ConfigError(f"There is no hold {hold_id!r}. Its call may have ended already.")
 
         await self._books().edit(edit)
 
     async def reset(self) -> None:
-        """Forget all that is used and held, but not a set limit. Running calls go uncharged."""
+        """Remove all of the account's charges and holds.
+
+        A limit from `set_limit` stays. Calls that are in progress will not be charged.
+        """
         await self._books().edit(Tally.clear)
 
     async def set_limit(self, limit: Number | None) -> None:
-        """Give this account a limit of its own, in every process. None restores the cap's.
+        """Give this account its own limit, in place of the cap's limit.
 
-        It applies from the next call, and stays until it is changed. Raises `ConfigError` if
-        `limit` is not an amount.
+        The limit applies from the next call, in every process, until it is changed again.
+
+        :param limit: The new limit, or `None` to restore the cap's limit.
+        :raises ConfigError: If `limit` is not a number of 0 or more.
         """
         amount = None if limit is None else setting(limit, "The limit")
 
@@ -151,11 +184,14 @@ class Account:
 async def accounts(
     store: Store, *, subject: Subject | None = None, clock: Callable[[], float] | None = None
 ) -> list[Account]:
-    """Every account that has spending or a set limit in `store`.
+    """List the accounts that have spending or their own limit.
 
-    With `subject`, that subject's account in each ledger instead, whether it has spending or not.
-    Several values are given as a tuple, or as `Account.subject` joins them. For a bus that has a
-    clock of its own, pass `clock=bus.now`. Raises `ConfigError` if `store` is not a store.
+    :param store: The store to read, such as `bus.store`.
+    :param subject: If given, return this subject's account in each ledger, even if the account is
+        empty. For a cap with several names in `per`, pass a tuple or the form of `Account.subject`.
+    :param clock: A function that returns Unix time. Pass `bus.now` if the bus has its own clock.
+    :return: The accounts, sorted by ledger and subject.
+    :raises ConfigError: If `store` is not a store.
     """
     found = {split_key(key) for key in await checked_store(store).keys(PREFIX)}
     ledger = cache(Ledger.named)

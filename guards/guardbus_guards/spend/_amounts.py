@@ -22,13 +22,13 @@ multiply = _EXACT.multiply
 
 
 class Amount(Decimal):
-    """What `to_amount` gives, so that it need not be checked again."""
+    """A `Decimal` that `to_amount` has validated, so that it need not be checked again."""
 
     __slots__ = ()
 
 
 def to_amount(value: object, *, signed: bool = False) -> Amount | None:
-    """The amount that `value` spells, or None if it is none. Finer parts than 1e-18 round up."""
+    """`value` as an amount, or None if it is not valid. Digits beyond 18 places round up."""
     if isinstance(value, float):
         numeral = float.__repr__(value)  # The 0.1 as written, not its binary neighbour.
         if 0.1 <= value < 1e23:  # Its 17 digits need no rounding.
@@ -48,7 +48,7 @@ def to_amount(value: object, *, signed: bool = False) -> Amount | None:
 
 
 def setting(value: object, what: str, *, signed: bool = False) -> Decimal:
-    """As `to_amount`, for a number that the developer or the operator gave."""
+    """Like `to_amount`, but for a configured number, so an invalid value raises `ConfigError`."""
     amount = to_amount(value, signed=signed)
     if amount is None:
         size = "under 1e24 in size" if signed else "from 0 to under 1e24"
@@ -57,5 +57,5 @@ def setting(value: object, what: str, *, signed: bool = False) -> Decimal:
 
 
 def plain(amount: Decimal) -> str:
-    """With no exponent and no trailing zeros."""
+    """Format `amount` with no exponent and no trailing zeros."""
     return format(_EXACT.normalize(amount), "f")

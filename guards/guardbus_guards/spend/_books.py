@@ -1,4 +1,4 @@
-"""Reads and writes one account: at once if the store can, and otherwise through its queue."""
+"""Reads and writes one account, immediately if the store allows and otherwise through a queue."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from ._entries import Charge, Entry, Reservation
 from ._holds import LONGEST_CALL, Holds, Move, PagesNeeded
 from ._ledger import Ledger
 from ._pages import Shelf, delete_pages, write_page
-from ._queue import Work, attempt, take_turn
+from ._queue import Work, run_limited, take_turn
 from ._tally import Tally
 
-_FOR_GOOD = 200 * 366 * 86400  # seconds. A store cannot take an expiry back.
+_FOR_GOOD = 200 * 366 * 86400  # seconds. Means "never", since a store cannot remove an expiry.
 _READS = 3
 
-# How many holds an account keeps in itself. Moving them is dearer where it takes round trips.
+# Holds kept inline before they move to a page. Moving costs more if the store needs round trips.
 _CROWD_AT_ONCE = 24
 _CROWD = 64
 
@@ -31,15 +31,15 @@ Pending: TypeAlias = Awaitable[object]
 
 
 class _Unchanged(Exception):
-    """Leaves the key as it is, with its expiry."""
+    """Aborts an update, so that the key keeps its value and its expiry."""
 
 
 class _MustLast(Exception):
-    """The account may not expire when its charges do."""
+    """Aborts an update, because the account has a note that must outlive its charges."""
 
 
 class Books:
-    """One use of one account. `clock` gives Unix time."""
+    """Access to one account, for one operation. `clock` returns Unix time."""
 
     __slots__ = ("_at_once", "_clock", "_key", "_ledger", "_nowait", "_shelf", "_store")
 
@@ -49,7 +49,7 @@ class Books:
         self._store, self._ledger, self._clock = store, ledger, clock
         self._key = ledger.key(subject)
         self._shelf = Shelf()
-        # Looked up on the class, so that a wrapper which forwards attributes is not gone round.
+        # Looked up on the class, so that a wrapper which forwards attributes is not bypassed.
         self._nowait: Any = getattr(type(store), "update_nowait", None)
         self._at_once = False
 
@@ -66,7 +66,7 @@ class Books:
         return take_turn(self._store, self._key, entry, self, settles=settles, patience=patience)
 
     async def read(self) -> Tally:
-        """With its pages at hand, unless they are replaced faster than they can be read."""
+        """Read the account and load its pages, unless they are replaced too fast to be read."""
         for _ in range(_READS):
             stored = await self._store.update(self._key, lambda same: same)
             tally = Tally(stored, self._ledger.window, self._now(), self._shelf)
@@ -76,12 +76,12 @@ class Books:
         return tally
 
     async def edit(self, edit: Callable[[Tally], None]) -> None:
-        """For operators. If `edit` raises, nothing is written."""
+        """Apply an operator's change. If `edit` raises, nothing is written."""
         tally = await self._write([edit], self._lifetime())
         with suppress(OSError):
             await delete_pages(self._update, tally.holds.dropped)
 
-    # The queue asks these two of the call that is first in line.
+    # The queue calls the next two methods on the `Books` of the first call in line.
 
     async def prepare(self, entries: Sequence[Reservation | Charge], /) -> None:
         for entry in entries:
@@ -103,7 +103,7 @@ class Books:
         return self._tidying(holds, crowded) if crowded or holds.dropped else None
 
     def _commit_at_once(self, entry: Entry, ttl: float | None) -> Work | None:
-        """As `commit`, without its coroutines, which would add a tenth to the cost of a call."""
+        """Like `commit`, but without coroutines, which would add a tenth to the cost of a call."""
         holds: Holds
 
         def change(stored: Any) -> Any:
@@ -125,7 +125,7 @@ class Books:
         return self._tidying(holds, crowded) if crowded or holds.dropped else None
 
     def _tidying(self, holds: Holds, crowded: bool) -> Work:
-        """Moves a crowd of holds to a page and deletes old pages. Resumes after `WouldBlock`."""
+        """Work that moves excess holds to a page and deletes old pages. It can be resumed."""
         move: Move | None = None
 
         async def tidy() -> None:
@@ -148,13 +148,13 @@ class Books:
         try:
             self._without_waiting(tidy())
         except WouldBlock:
-            return attempt(tidy, patience)
+            return run_limited(tidy, patience)
         except Exception:  # The entry is written, and a later call will tidy up.
             pass
         return None
 
     def _without_waiting(self, steps: Coroutine[Any, Any, None]) -> None:
-        """Takes `steps`, which wait only in `_update`, to their end or to a `WouldBlock`."""
+        """Run `steps` synchronously. They may wait only in `_update`, which raises `WouldBlock`."""
         self._at_once = True
         try:
             steps.send(None)
@@ -174,7 +174,7 @@ class Books:
         return await self._store.update(key, change, ttl=ttl)
 
     async def _write(self, entries: Sequence[Entry], ttl: float | None) -> Tally:
-        """Gives what was written. Raises `_Unchanged`."""
+        """Apply `entries` and return the tally that was written. Raises `_Unchanged`."""
         tallies: list[Tally] = []
 
         def change(stored: Any) -> Any:

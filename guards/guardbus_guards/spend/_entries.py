@@ -1,4 +1,4 @@
-"""What a call does to its account, before it and after it."""
+"""The two changes that a call makes to its account: a hold before it, and a charge after it."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ from ._tally import Tally
 
 @dataclass(slots=True)
 class Reservation:
-    """Holds `most`, or else all that is left if that is `least` or more.
+    """Holds as much as is left, up to `most`. It holds nothing if less than `least` is left.
 
-    Afterwards `held` is the amount, or None for a refusal, with `committed` and `limit` as it found
-    them. `first` is awaited before it is written.
+    Afterwards `held` is the amount held, or None if the call was refused. `committed` and `limit`
+    are the account's figures before the hold. `first` is awaited before the hold is written.
     """
 
     hold_id: str
@@ -27,7 +27,7 @@ class Reservation:
     committed: Decimal = ZERO
     limit: Decimal = ZERO
     needs_approval: bool = False
-    #: When the ledger took it: microseconds of real time, and the bus's clock.
+    #: When the entry was written, in microseconds of real time and by the bus's clock.
     written: tuple[int, float] | None = None
 
     def __call__(self, tally: Tally) -> bool:
@@ -47,7 +47,7 @@ class Reservation:
 
 @dataclass(slots=True)
 class Charge:
-    """Turns a hold into a charge of `cost`, or of its own amount. A repeat changes nothing."""
+    """Replaces a hold with a charge of `cost`, or of the amount held. It is safe to repeat."""
 
     hold_id: str
     cost: Decimal | None
@@ -62,5 +62,5 @@ class Charge:
         return True
 
 
-#: Changes a tally, or gives False if it did not. It may be called again, on a fresh one.
+#: Changes a tally, and returns False if nothing changed. It may be retried on a fresh tally.
 Entry: TypeAlias = Callable[[Tally], bool | None]

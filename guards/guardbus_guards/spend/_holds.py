@@ -1,13 +1,13 @@
 """The open holds of one account, with no I/O.
 
-Each is `id:amount:made:lapses`. Once there are many, they move to a page (see `_pages`), and one
-item, `@page.size.mask:total:made:lapses`, stands for them all. Bit n of the mask is set once the
-page's nth hold has ended, so settling one is still a single update of the account, and safe to
-repeat.
+A hold is stored as `id:amount:made:lapses`. When there are many holds, they move to a page (see
+`_pages`) and are replaced by one item, `@page.size.mask:total:made:lapses`. Bit n of the mask is
+set when the page's nth hold ends. So settling a hold is still a single update of the account, and
+is safe to repeat.
 
-The first release reads that item as one large hold, so it counts right during a rolling deploy. It
-cannot settle a hold that has moved, and so its own stay until they are an hour old. They are those
-with no `+` before `made`.
+Version 0.1 reads a page's item as one large hold, so its totals are right during a rolling deploy.
+It cannot settle a hold that has moved to a page, so its own holds stay inline until they are an
+hour old. A hold from version 0.1 has no `+` before `made`.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ _MINUTE = 60_000  # A page lapses as a whole, so its holds must lapse within thi
 
 
 class PagesNeeded(Exception):
-    """The answer lies in these pages. Load them, and ask again."""
+    """The operation needs these pages. Load them and try again."""
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
@@ -46,10 +46,10 @@ class Move(NamedTuple):
 
 
 class Holds:
-    """`dropped` has the pages that the account has stopped referring to.
+    """An account's holds. `dropped` lists the pages that the account no longer refers to.
 
-    The items stay text, pages first and each kind soonest to lapse first, since parsing them all
-    would cost more than the rest of a call.
+    The items are kept as text, because parsing them all would cost more than the rest of a call.
+    Pages come before inline holds, and each group is sorted by the time when it lapses.
     """
 
     __slots__ = ("_inline", "_now", "_pages", "_shelf", "_total", "dropped")
@@ -72,7 +72,7 @@ class Holds:
         return f"@{' @'.join(self._pages)} {self._inline}".rstrip() if self._pages else self._inline
 
     def __iter__(self) -> Iterator[tuple[str, Decimal, int]]:
-        """The id and amount of each, and when it was made. A page not at hand is one hold."""
+        """Each hold's id, amount and creation time. A page that is not loaded is one hold."""
         for item in self._pages:
             whole = f"@{_name(item)}:{item.partition(':')[2]}"
             yield from map(_fields, self._open_in(item) or [whole])
@@ -122,14 +122,14 @@ class Holds:
         self._pages, self._inline, self._total = [], "", None
 
     def crowded(self, most: int) -> bool:
-        """Whether the account itself has over `most` holds, and it is time to move some."""
+        """Whether more than `most` holds are inline, and some of them can move to a page."""
         inline = self._inline
         if inline.count(" ") < most:
             return False
         return inline.count(":+") > most or self._is_old(inline.partition(" ")[0])
 
     def next_to_move(self) -> list[str]:
-        """Of a crowded account, the holds for a new page."""
+        """The inline holds to put on a new page."""
         groups = defaultdict(list)
         for hold in self._inline.split():
             if ":+" in hold or self._is_old(hold):
@@ -137,7 +137,7 @@ class Holds:
         return max(groups.values(), key=len)[:_HOLDS_PER_PAGE]
 
     def small_pages(self, holds: list[str]) -> list[str]:
-        """Those that should join `holds` in their page, so that an account keeps few pages."""
+        """The pages to merge into the new page of `holds`, so that there are few pages."""
         if len(self._pages) < _MANY_PAGES:
             return []
         count, minute, names = len(holds), _lapses(holds[0]) // _MINUTE, []
@@ -149,7 +149,7 @@ class Holds:
         return names
 
     def plan_move(self, holds: list[str], small_pages: list[str]) -> Move:
-        """`small_pages` have been loaded. One that the store lacks stays as it is."""
+        """Plan a new page. `small_pages` must be loaded. A page that the store lacks is kept."""
         chosen = (item for item in self._pages if _name(item) in small_pages)
         others = {_name(item): found for item in chosen if (found := self._open_in(item))}
         lapses = [*holds, *(item for item in self._pages if _name(item) in others)]
@@ -157,7 +157,7 @@ class Holds:
         return Move(page, list(others), max(map(_lapses, lapses)) or None)
 
     def move(self, move: Move) -> None:
-        """Carry out a plan, for those of its holds that are still open and where they were."""
+        """Carry out a plan, skipping any hold that has ended or moved since it was made."""
         page, inline = move.page, self._inline.split()
         found = set(inline)
         for item in [item for item in self._pages if _name(item) in move.replaces]:
@@ -217,5 +217,5 @@ def _open_slots(item: str) -> int:
 
 
 def _lapses(item: str) -> int:
-    """0 for never."""
+    """When `item` lapses, or 0 for never."""
     return int(item.rpartition(":")[2] or 0)

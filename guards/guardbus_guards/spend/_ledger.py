@@ -17,7 +17,7 @@ PREFIX = "spend/"
 
 @dataclass(frozen=True, slots=True)
 class Ledger:
-    """`name` is a stored format: a cap whose ledger got another name would start again from 0."""
+    """A ledger's identity. `name` is part of the stored keys, so its format must not change."""
 
     name: str
     meter: str
@@ -37,7 +37,7 @@ class Ledger:
 
     @classmethod
     def named(cls, name: str, *, shadow: bool = False) -> Self:
-        """The ledger that is listed as `name`, or with `shadow`, its shadow."""
+        """Parse a ledger's name. With `shadow`, return the ledger of the cap in shadow mode."""
         meter, *rest = str(name).split(",")
         parts = dict(part.partition("=")[::2] for part in rest)
         per = tuple(map(unquote, parts["per"].split("+"))) if "per" in parts else ()
@@ -54,7 +54,7 @@ class Ledger:
         return f"{PREFIX}{self.name}|{subject}"
 
     def meter_prefix(self) -> str:
-        """What the keys of every ledger of this meter start with, among others."""
+        """A prefix of the keys of all this meter's ledgers. Other meters' keys may match too."""
         return PREFIX + _quote(self.meter)
 
     def lifetime(self, start: int) -> float | None:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _GATEWAY = re.compile(r"^((gateway|litellm|litellm_proxy)[/:])+|:(nitro|floor|exacto)$")
 _PREFIX = re.compile(r"(huggingface/[^/]+|[^/:]+)[/:](.+)")
 
-# Hosts come first: "azure.ai.openai" and "anthropic-bedrock" also name the model's maker.
+# These are matched first, as "azure.ai.openai" and "anthropic-bedrock" also name the model's maker.
 _HOSTS = {
     "azure": "azure",
     "bedrock|^arn$": "aws",
@@ -46,7 +46,7 @@ def find_listing(call: ModelCall, answered: str | None = None) -> Listing | None
 
 
 def dearest(rate: Any, prompt: float) -> Decimal:
-    """A rate's dearest tier up to a prompt of that size. A few models get cheaper with length."""
+    """A rate's highest tier up to a prompt of that size. A few models get cheaper with length."""
     if rate is None or isinstance(rate, Decimal):
         return rate or Decimal(0)
     tiers: list[Decimal] = [rate.base, *(tier.price for tier in rate.tiers if prompt > tier.start)]
@@ -65,7 +65,7 @@ def _find(
         hosts.append(_named(data, provider))
     listing = _resolve(data, asked, hosts)
     if provider == "openai" and url is None and "/" in asked:
-        # OpenAI has no such name, and we cannot see who does. Groq has "openai/gpt-oss-120b".
+        # OpenAI's ids have no slash, so an unknown provider serves this, such as Groq.
         listing = _costliest([listing, *_everywhere(data, asked)])
     # Replies often leave out the provider or the region, on which the price depends.
     is_shortened = re.search(rf"(^|[/:.]){re.escape(answered)}(-v[\d:]+)?$", asked)
@@ -123,6 +123,6 @@ def _provider(
 
 
 def _weight(listing: Listing) -> Decimal:
-    """0 if it is billed in some other unit than tokens, or called free: neither is a price."""
+    """A figure for comparing prices. It is 0 if the model is free or not billed by the token."""
     rates = listing.model.get_prices(datetime.now(UTC))
     return add(dearest(rates.input_mtok, 0), dearest(rates.output_mtok, 0))

@@ -1,4 +1,4 @@
-"""What a cap counts."""
+"""The base class of meters, and the meters that count calls and tool arguments."""
 
 import re
 from abc import ABC, abstractmethod
@@ -25,35 +25,56 @@ _NUMERIC = ("number", "integer", "string")
 
 
 class Meter(ABC):
-    """Says what a call counts for. Subclass it, set `name`, and write `estimate`."""
+    """Tells a `SpendCap` how much a call costs.
 
-    #: Part of the ledger's name, so changing it starts a new ledger.
+    To write a meter, subclass this class, set `name` and implement `estimate`. All methods must be
+    synchronous.
+
+    :ivar name: The meter's name. It is part of the ledger's name, so changing it starts a new
+        ledger.
+    :ivar measures: The types of call to count: `ToolCall`, which is the default, `ModelCall` or
+        both.
+    :ivar tools: The names of the tools to count. If it is empty, every tool is counted. A run
+        raises `ConfigError` if the agent lacks one of these tools.
+    """
+
     name: str
-
-    #: The kinds of call that it is shown.
     measures: Collection[type[ModelCall | ToolCall]] = (ToolCall,)
-
-    #: If not empty, the only tools that it counts. An agent that lacks one is refused.
     tools: Collection[str] = ()
 
     def counts(self, call: Any, /) -> bool:
-        """Whether `call` concerns this meter. Asked before and after it, and must not change."""
+        """Say whether this meter counts a call.
+
+        The cap asks before and after the call, and both answers must be the same.
+
+        :param call: A `ToolCall` or a `ModelCall`, as `measures` allows.
+        :return: Whether to count the call. By default, false only for a tool that `tools` leaves
+            out.
+        """
         return not (self.tools and isinstance(call, ToolCall)) or call.name in self.tools
 
     @abstractmethod
     def estimate(self, call: Any, /) -> Estimate:
-        """The amount to hold before `call`, or a `Deny`.
+        """Say how much to hold before a call is made.
 
-        A pair `(least, most)` holds `most`, or all that is left if that is `least` or more.
+        :param call: A `ToolCall` or a `ModelCall`, as `measures` allows.
+        :return: The amount to hold, a pair `(least, most)`, or a `Deny` to refuse the call. For a
+            pair, the cap holds as much as it can up to `most`, and denies the call if less than
+            `least` is left.
         """
 
     def cost(self, result: Any, /) -> Number | None:
-        """The amount to charge for a call that ended, even in an error. None charges the hold."""
+        """Say how much to charge after a call has ended.
+
+        :param result: The call's `ToolResult` or `ModelResult`, which may have an `error`.
+        :return: The amount to charge, or `None` to charge the amount that was held. The default is
+            `None`.
+        """
         return None
 
 
 def checked(meter: Meter) -> Meter:
-    """`meter`, once it is known not to be one that would silently count nothing."""
+    """Return `meter`, or raise `ConfigError` if it is invalid and might silently count nothing."""
     if not isinstance(meter, Meter):
         raise ConfigError("meter= takes a Meter object, such as Tokens(), with its parentheses.")
     kind = type(meter).__name__
@@ -67,12 +88,19 @@ def checked(meter: Meter) -> Meter:
     if not (isinstance(meter.tools, Collection) and all(isinstance(t, str) for t in meter.tools)):
         raise ConfigError(f'{kind}.tools must be a tuple of names, as in ("refund",).')
     if any(map(iscoroutinefunction, (meter.counts, meter.estimate, meter.cost))):
-        raise ConfigError(f"{kind}.counts, .estimate and .cost must be plain functions, not async.")
+        raise ConfigError(f"{kind}.counts, .estimate and .cost must be synchronous, not async.")
     return meter
 
 
 class ToolCalls(Meter):
-    """One for each attempt at a tool. `.using(tools=)` on the cap picks the tools."""
+    """A meter that counts 1 for each attempt at a tool call.
+
+    To count only some tools, add `.using(tools=[...])` to the cap.
+
+    :param tools: Not accepted. It exists only to give a helpful error.
+    :param options: Not accepted. It exists only to give a helpful error.
+    :raises ConfigError: If any argument is passed.
+    """
 
     name = "tool_calls"
 
@@ -83,34 +111,52 @@ class ToolCalls(Meter):
             )
 
     def estimate(self, call: ToolCall, /) -> Estimate:
+        """Count the call.
+
+        :param call: The tool call.
+        :return: 1.
+        """
         return 1
 
 
 class ModelCalls(Meter):
-    """One for each request to the model, including those that the provider refuses."""
+    """A meter that counts 1 for each request to the model.
+
+    A request counts even if the provider rejects it.
+    """
 
     name = "model_calls"
     measures = (ModelCall,)
 
     def estimate(self, call: ModelCall, /) -> Estimate:
+        """Count the request.
+
+        :param call: The model call.
+        :return: 1.
+        """
         return 1
 
 
 class ToolAmount(Meter):
-    """An amount in the arguments of `tool`.
+    """A meter that counts an amount in one tool's arguments, such as the size of a refund.
 
-    `argument` is a name, a path such as `"order.lines.0.total"`, or a function of the call.
-    A call whose amount is not a plain number of 0 or more is denied.
+    A call whose amount is missing, or is not a number of 0 or more, is denied with the code
+    `invalid_amount`. A call that returns `Fail` is not charged.
+
+    :param tool: The tool's name.
+    :param argument: The argument's name, a path such as `"order.lines.0.total"`, or a synchronous
+        function that takes the `ToolCall` and returns the amount.
+    :raises ConfigError: If `tool` or `argument` is invalid.
     """
 
     def __init__(self, tool: str, argument: str | Callable[[ToolCall], Number]) -> None:
         if not (isinstance(tool, str) and tool):
             raise ConfigError(
-                'ToolAmount takes a name first, as in ToolAmount("refund", "amount").'
+                'ToolAmount takes the name of a tool first, as in ToolAmount("refund", "amount").'
             )
         self.tools = (tool,)
         self._read: Callable[[ToolCall], object] | None = None
-        self._fitting: Tool | None = None  # the last one that passed; a `Tool` cannot change
+        self._fitting: Tool | None = None  # the last tool that passed the check; tools are frozen
         if isinstance(argument, str) and (path := _parse_path(argument)):
             self.name, what = f"{tool}.{'.'.join(path)}", f"The argument {argument!r}"
             self._path = path
@@ -121,8 +167,8 @@ class ToolAmount(Meter):
         else:
             raise ConfigError(
                 "ToolAmount takes the argument's name, a dotted path such as "
-                '"order.lines.0.total", or a plain function of the call, which can also add up '
-                'a list: lambda call: sum(line["total"] for line in call.args["lines"]).'
+                '"order.lines.0.total", or a synchronous function of the call. A function can add '
+                'up a list: lambda call: sum(line["total"] for line in call.args["lines"]).'
             )
         self._invalid = Deny("invalid_amount", f"{what} must be a plain number, 0 or more.")
         self._missing = Deny(
@@ -138,6 +184,11 @@ class ToolAmount(Meter):
                 self._fitting = tool
 
     def estimate(self, call: ToolCall, /) -> Estimate:
+        """Read the amount from the call's arguments.
+
+        :param call: The tool call.
+        :return: The amount, or a `Deny` if the amount is missing or invalid.
+        """
         try:
             amount = to_amount(self._read(call) if self._read else _follow(self._path, call.args))
         except LookupError:
@@ -147,6 +198,11 @@ class ToolAmount(Meter):
         return self._invalid if amount is None else amount
 
     def cost(self, result: ToolResult, /) -> Number | None:
+        """Charge the amount that was held, unless the tool reported that it had no effect.
+
+        :param result: The tool's result.
+        :return: 0 if the tool returned or raised `Fail`, or else `None`.
+        """
         return 0 if isinstance(result.error, Fail) else None
 
 

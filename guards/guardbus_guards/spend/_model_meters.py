@@ -1,4 +1,4 @@
-"""Meters whose true figure is known only when the model has answered."""
+"""Meters whose real amount is known only after the model has replied."""
 
 from collections.abc import Mapping
 from importlib.util import find_spec
@@ -15,16 +15,31 @@ _ESTIMATED = Flag("usage_estimated")
 
 
 class Tokens(Meter):
-    """Input and output tokens, including cached and reasoning ones."""
+    """A meter that counts input and output tokens, including cached and reasoning tokens.
+
+    Set `max_tokens` on the request if the limit must never be exceeded.
+    """
 
     name = "tokens"
     measures = (ModelCall,)
 
     def estimate(self, call: ModelCall, /) -> Estimate:
+        """Give an upper bound for the tokens of a request's text and its reply.
+
+        :param call: The model call.
+        :return: A pair `(least, most)`. Both allow `max_tokens` for the reply if the request sets
+            it. Otherwise `least` allows 1 token for the reply, and `most` allows 1,024.
+        """
         prompt, (least, most) = prompt_bound(call), reply_range(call)
         return prompt + least, prompt + most
 
     def cost(self, result: ModelResult, /) -> Number | None:
+        """Count the tokens that a call used.
+
+        :param result: The model's result.
+        :return: The provider's count, or an estimate if the provider reported none. `None` if the
+            call failed and the hold is the best estimate.
+        """
         if (counts := billed(result)) is not None:
             return counts.prompt + counts.reply
         tokens = estimated(result)
@@ -32,11 +47,17 @@ class Tokens(Meter):
 
 
 class ModelCost(Meter):
-    """What model calls cost. A model with no known price is refused.
+    """A meter that counts the cost of model calls.
 
-    `prices` maps a model's exact name to its prices per million tokens: `input` and `output`, and
-    optionally `cached_input`, `cache_write`, `cache_write_1h`, `input_audio`, `output_audio` and
-    `reasoning`. Other models are looked up in genai-prices (the `prices` extra), in US dollars.
+    A model is looked up in `prices` first, and then in genai-prices, which the `prices` extra
+    installs and which is in US dollars. A call to a model with no price is denied with the code
+    `unknown_model`.
+
+    :param prices: A mapping from a model's exact name to its prices per million tokens. `input` and
+        `output` are required. The optional keys are `cached_input`, `cache_write`,
+        `cache_write_1h`, `input_audio`, `output_audio` and `reasoning`.
+    :raises ConfigError: If `prices` is invalid, or if there are no `prices` and genai-prices is not
+        installed.
     """
 
     name = "model_cost"
@@ -52,16 +73,28 @@ class ModelCost(Meter):
 
     @property
     def models(self) -> tuple[str, ...]:
-        """Those that `prices` names."""
+        """The names of the models in `prices`."""
         return tuple(self._prices)
 
     def estimate(self, call: ModelCall, /) -> Estimate:
+        """Give an upper bound for the cost of a request's text and its reply.
+
+        :param call: The model call.
+        :return: The pair from `Tokens.estimate`, priced at the highest rates that could apply, or a
+            `Deny` if the model has no price.
+        """
         if (price := self._price(call)) is None:
             return _unpriced(call.model)
         prompt, (least, most), tier = prompt_bound(call), reply_range(call), call.service_tier
         return price.at_most(prompt, least, tier), price.at_most(prompt, most, tier)
 
     def cost(self, result: ModelResult, /) -> Number | None:
+        """Price the tokens that a call used.
+
+        :param result: The model's result.
+        :return: The cost of the reported usage, or an estimate if the provider reported none.
+            `None` if the hold is the best estimate.
+        """
         counts = billed(result)
         if counts is not None and not (counts.prompt or counts.reply):
             return 0
@@ -82,7 +115,7 @@ class ModelCost(Meter):
 
 
 def charge_for(meter: Meter, settlement: Settlement) -> tuple[Number | None, Flag | None]:
-    """The cost of an attempt that started, or None for its hold; and a flag if it is a guess."""
+    """An attempt's cost, or None to charge its hold, and a flag if the cost is an estimate."""
     result, call = settlement.result, settlement.attempt.call
     if not (isinstance(meter, Tokens | ModelCost) and isinstance(call, ModelCall)):
         return None if result is None else meter.cost(result), None

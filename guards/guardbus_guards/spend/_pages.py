@@ -26,7 +26,7 @@ _cache: OrderedDict[str, Page] = OrderedDict()
 
 
 class Page:
-    """`slots` has the place of each hold by its id. A page that the store lacks has no holds."""
+    """`slots` maps each hold's id to its index. A page that the store lacks has no holds."""
 
     __slots__ = ("holds", "name", "slots")
 
@@ -59,7 +59,7 @@ async def write_page(update: Update, page: Page, ttl: float | None) -> None:
 
 
 async def delete_pages(update: Update, names: list[str]) -> None:
-    """Empties `names` as it goes. A page that is left behind counts for nothing."""
+    """Delete the pages, removing each from `names`. A page that is left behind is harmless."""
     while names:
         _cache.pop(names[-1], None)
         await update(_PREFIX + names[-1], lambda _: None, None)

@@ -1,9 +1,9 @@
-"""Where the calls of one event loop wait for a store that cannot answer at once.
+"""The queue in which one event loop's calls wait for a store that cannot answer immediately.
 
-- All that wait for one key go in one update, settlements first.
-- A few keys are updated at a time, and those with a settlement waiting go first.
-- There is no background task: the first in line makes the update for the others.
-- Only an update has a time limit. Waiting fails a call only if the store has stopped answering.
+- All calls that wait for the same key are written in one update, settlements first.
+- A few keys are updated at a time. Keys with a waiting settlement go first.
+- There is no background task. The first call in line makes the update for the others.
+- Only an update has a time limit. A waiting call fails only if the store has stopped answering.
 """
 
 from __future__ import annotations
@@ -38,23 +38,23 @@ class Writer(Protocol):
     """Updates one key for a batch of entries."""
 
     async def prepare(self, entries: Sequence[Any], /) -> None:
-        """What must come first. It has its own time limit, and does not fail."""
+        """Do any work that must precede the update. It limits its own time and never fails."""
 
     async def commit(self, entries: Sequence[Any], /, *, again: bool) -> Work | None:
-        """`again` says that an earlier try may have landed.
+        """Write the entries. `again` means that an earlier try may have been written.
 
-        May give work to follow, which the other calls do not wait for and which may fail.
+        May return follow-up work, which the other calls do not wait for and which may fail.
         """
 
 
 class QueueFull(Exception):
-    """Nothing was written."""
+    """Too many calls are waiting. Nothing was written."""
 
 
 async def take_turn(
     store: Store, key: str, entry: object, writer: Writer, *, settles: bool, patience: float
 ) -> None:
-    """Return once `entry` is committed, by `writer` or by that of another call.
+    """Return once `entry` is committed, by `writer` or by another call's writer.
 
     An update may take `patience` seconds. Raises what the update raised, or `QueueFull`.
     """
@@ -65,7 +65,7 @@ async def take_turn(
     if not settles and queue.length >= MOST_WAITING:
         raise QueueFull(
             f"{MOST_WAITING:,} calls are already waiting for its store, {describe_store(store)}, "
-            "so this one was not made. Run fewer calls at once, or add processes."
+            "so this call was not made. Run fewer calls at once, or add processes."
         )
     try:
         await queue.serve(key, _Ticket(entry, settles, patience), writer)
@@ -136,11 +136,11 @@ class _Queue:
         error: Exception | None = ConnectionAbortedError("the update was cancelled")
         try:
             await writer.prepare(entries)
-            error = await (self._alone if self.length == 1 else attempt)(commit, patience)
+            error = await (self._alone if self.length == 1 else run_limited)(commit, patience)
             if error is None:
                 self._last_answer = monotonic()
             elif monotonic() - self._last_answer >= patience and isinstance(error, OSError):
-                # Each of the others would wait as long again, for nothing.
+                # The store is down, so fail all waiting calls instead of timing each one out.
                 for other in {*self._settling, *self._reserving} - self._updating | {key}:
                     batch += self._take(other, None)
         finally:
@@ -149,12 +149,12 @@ class _Queue:
                 ticket.error = outcome
                 ticket.called.set()
         if follow_up is not None:
-            await attempt(follow_up, patience)
+            await run_limited(follow_up, patience)
 
     async def _alone(
         self, commit: Callable[..., Coroutine[Any, Any, None]], seconds: float
     ) -> Exception | None:
-        """As `attempt`, which costs a task. That is spared unless the event loop turns out busy."""
+        """Like `run_limited`, but without starting a task unless the event loop is busy."""
         with anyio.move_on_after(seconds) as scope:
             try:
                 await commit()
@@ -163,7 +163,7 @@ class _Queue:
                 return error
         if self.length == 1 and anyio.current_time() < scope.deadline + seconds / _TICKS:
             return TimeoutError(_NO_ANSWER)
-        return await attempt(lambda: commit(again=True), seconds)
+        return await run_limited(lambda: commit(again=True), seconds)
 
     def _take(self, key: str, most: int | None) -> list[_Ticket]:
         taken: list[_Ticket] = []
@@ -175,11 +175,11 @@ class _Queue:
         return taken
 
 
-async def attempt(work: Work, seconds: float) -> Exception | None:
-    """What `work` raised, or `TimeoutError` if it took too long.
+async def run_limited(work: Work, seconds: float) -> Exception | None:
+    """Run `work`. Return the exception that it raised, a `TimeoutError`, or None on success.
 
-    Time is counted in ticks. A stall of the event loop, as when a thousand tools start at once, is
-    one tick however long it lasts, so it is not held against the store.
+    Time is counted in ticks. A stall of the event loop, as when a thousand tools start at once,
+    counts as one tick however long it lasts, so the store is not blamed for it.
     """
 
     async def expire() -> None:

@@ -1,8 +1,9 @@
-"""A ledger whose name has changed: noticing that, and carrying its accounts over.
+"""Detects that a ledger was renamed, and moves its accounts to the new ledger.
 
-Two keys cannot change together, so an account moves in three steps that are each safe to repeat.
-The old one packs its charges into a note, `giving`. The new one adds them, and notes the parcel's
-id under `took-<old ledger>`. Then the old one drops its note.
+Two keys cannot be updated atomically, so an account moves in three steps that are each safe to
+repeat. First, the old account packs its charges into a parcel, stored as the note `giving`. Second,
+the new account adds those charges, and stores the parcel's id as the note `took-<old ledger>`.
+Third, the old account deletes its note.
 """
 
 from __future__ import annotations
@@ -20,21 +21,21 @@ from guardbus.stores import keys_after
 from ._account import Account, checked_store
 from ._books import Books
 from ._ledger import Ledger, split_key
-from ._queue import attempt
+from ._queue import run_limited
 from ._tally import Tally
 
 _LOOK_SECONDS = 1.0
 
 
 class Lookout:
-    """Warns, once, if `ledger` is new and its meter has a live one that is not among `in_use`."""
+    """Warns once if `ledger` is new and its meter has spending in a ledger outside `in_use`."""
 
     def __init__(self, ledger: Ledger, in_use: Collection[str]) -> None:
         self._ledger, self._in_use = ledger, in_use
         self.done = False
 
     async def look(self, store: Store) -> None:
-        """Calls that come together each look, since the first of them to write hides the answer."""
+        """Concurrent calls must each look, because the first write makes the ledger seem old."""
 
         async def find() -> None:
             if not await keys_after(store, self._ledger.key(""), "", 1):
@@ -42,7 +43,7 @@ class Lookout:
 
         others: list[str] = []
         if not self.done:
-            await attempt(find, _LOOK_SECONDS)  # A warning is not worth failing a call for.
+            await run_limited(find, _LOOK_SECONDS)  # A warning is not worth failing a call for.
         if others and not self.done:
             logging.getLogger("guardbus").warning(
                 "SpendCap starts the empty ledger %r, but the same meter has spending in %s. If "
@@ -66,26 +67,32 @@ class Lookout:
 async def carry_over(
     store: Store, old: str, new: str, *, clock: Callable[[], float] | None = None
 ) -> list[Account]:
-    """Move the spending and the set limits of the ledger `old` into the ledger `new`.
+    """Move the charges and the accounts' own limits from one ledger to another.
 
-    The names are as `Account.ledger` gives them. What `new` has already is kept. Open holds stay
-    in `old`, where their calls will settle, and count in `new` as one hold until this is run
-    again. It can be repeated, and is safe to interrupt. `clock` is as for `accounts`.
+    The charges are added to what the new ledger already has. Open holds stay in the old ledger
+    until their calls end. They also count in the new ledger, as a single hold, until you call this
+    function again. A move is safe to interrupt and to repeat, but run only one at a time.
 
-    Gives the accounts of `new` that it carried. Raises `ConfigError` if a name is not a ledger's,
-    `old` has no accounts, or the two ledgers differ in the number or order of `per`.
+    :param store: The store that has the ledgers, such as `bus.store`.
+    :param old: The old ledger's name, as in `Account.ledger`.
+    :param new: The new ledger's name.
+    :param clock: A function that returns Unix time. Pass `bus.now` if the bus has its own clock.
+    :return: The accounts of the new ledger that were moved.
+    :raises ConfigError: If a name is not a ledger's name, the names are equal, the old ledger has
+        no accounts, or the two ledgers differ in the number or order of the names in `per`.
     """
     store, source, target = checked_store(store), Ledger.named(old), Ledger.named(new)
     if old == new:
         raise ConfigError("The old and the new ledger are the same. Give two different names.")
-    if not _has_places(source, target):
+    if not _same_owners(source, target):
         raise ConfigError(
-            f"The accounts of {old!r} have no place in {new!r}, since per= differs. Open the new "
-            "accounts with adjust instead."
+            f"The accounts of {old!r} cannot be moved to {new!r}, since per= differs. Enter the "
+            "spending in the new accounts with `guardbus spend STORE adjust` instead."
         )
     mark, clock = f"{crc32(old.encode()):08x}", clock or time.time
     subjects = {split_key(key)[1] for key in await store.keys(source.key(""))}
-    for key in await store.keys(target.key("")):  # whose old holds have all been released since
+    # An old account vanishes when its holds are released, but its `carried-` hold must go too.
+    for key in await store.keys(target.key("")):
         if f"took-{mark}" in (await Books(store, target, split_key(key)[1], clock).read()).notes:
             subjects.add(split_key(key)[1])
     if not subjects:
@@ -99,8 +106,8 @@ async def carry_over(
     return [Account(store, target, subject, clock) for subject in sorted(subjects)]
 
 
-def _has_places(old: Ledger, new: Ledger) -> bool:
-    """Whether each account keeps its meaning. A tag may have been renamed, but not moved."""
+def _same_owners(old: Ledger, new: Ledger) -> bool:
+    """Whether each account keeps its meaning. A tag may be renamed, but may not change position."""
     return len(old.per) == len(new.per) and all(
         before == after or after not in old.per
         for before, after in zip(old.per, new.per, strict=True)

@@ -16,6 +16,8 @@ _run_stores: WeakValueDictionary[str, Store] = WeakValueDictionary()
 
 @dataclass(frozen=True)
 class _KeptAlive:
+    """Run state that keeps a run's in-memory store alive until the run is gone."""
+
     stores: list[Store] = field(default_factory=list)
 
 
@@ -29,7 +31,9 @@ def parse_per(per: object) -> tuple[str, ...]:
             '"customer"), or None.'
         )
     if len(set(names)) < len(names) or ("run" in names and len(names) > 1):
-        raise ConfigError(f'per={per!r} must name each tag once, and "run" stands alone.')
+        raise ConfigError(
+            f'per={per!r} must name each tag once, and cannot combine "run" with others.'
+        )
     return names
 
 
@@ -64,5 +68,5 @@ def _own_store(root: Run) -> Store:
 
 
 def store_of_run(run_id: str) -> Store:
-    """Where a root run's budgets are; an empty store if it has spent nothing."""
+    """The store of a root run's accounts, or an empty store if the run has spent nothing."""
     return _run_stores.get(run_id) or open_store(":memory:")

@@ -10,7 +10,7 @@ of a list, and times are Unix milliseconds. With no window, nothing lapses: ther
 and a hold's `lapses` is empty. The size does not depend on the number of calls.
 
 Notes, such as a limit that an operator set, come before the holds as `~name=value,...`. They are
-written as a hold of 0 that never lapses, which the first release keeps without knowing them.
+written as a hold of 0 that never lapses, which version 0.1 preserves without understanding them.
 """
 
 from collections.abc import Iterable
@@ -65,7 +65,7 @@ class Tally:
         return Decimal(self.notes["limit"]) if "limit" in self.notes else None
 
     def lasts(self) -> bool:
-        """Whether it has a note that must outlive its charges."""
+        """Whether the account has a note that must outlive its charges."""
         return "limit" in self.notes or "giving" in self.notes
 
     def committed(self) -> Decimal:
@@ -90,7 +90,7 @@ class Tally:
             self._buckets = f"{self._buckets} {lapses}:{amount!s}".lstrip()
 
     def credit(self, amount: Decimal) -> None:
-        """Take back up to `used`, oldest first: what remains then counts for longest."""
+        """Take back up to `used`, from the oldest charges first."""
         self.used = subtract(self.used, amount)
         while amount and self._buckets:
             lapses, oldest = self._pop_oldest()

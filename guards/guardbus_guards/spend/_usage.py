@@ -12,7 +12,7 @@ _FRAMING = 8
 _ASSUMED_REPLY = 1024
 _ASSUMED_ATTACHMENT = 2000
 
-# Inside a stream that has brought no text yet, these say that the model never began.
+# In a stream that has had no text yet, these statuses mean that the model never started.
 _TURNED_AWAY = (400, 429, 503, 529)
 
 # Tokenizers join a space to the next word, and know nearly every pair of small letters.
@@ -23,7 +23,7 @@ _to_json = json.JSONEncoder(ensure_ascii=False, default=str, skipkeys=True).enco
 
 @dataclass(frozen=True, slots=True)
 class Counts:
-    """Tokens by the price that applies to them. Only `details` counts any of them again."""
+    """Token counts by price category. The categories do not overlap, except in `details`."""
 
     input: int = 0
     cached_input: int = 0

@@ -18,7 +18,7 @@ _SHORTEST, _LONGEST = 0.001, 100 * 366 * 86400
 
 @dataclass(frozen=True, slots=True)
 class Rolling:
-    """Charges that are close in time share a bucket, and all lapse when its last one would."""
+    """A rolling window. Charges close in time share a bucket, which lapses with its last charge."""
 
     length: int
 
@@ -61,7 +61,7 @@ def parse_window(window: object) -> Window | None:
     if _SHORTEST <= (seconds := _seconds(window)) <= _LONGEST:
         return Rolling(round(seconds * 1000))
     raise ConfigError(
-        f'window={window!r} is not a window. Use a rolling one such as "30d", "12h", "15m" '
+        f'window={window!r} is not a window. Use a duration such as "30d", "12h", "15m" '
         '(minutes) or a number of seconds; "day" or "month" for the calendar; or None for ever.'
     )
 

@@ -30,7 +30,7 @@ def buffered_emitter():
         ([At()], {"mode": "audit"}, '"evaluate_only"'),
         ([At()], {"resolver": print}, r"Bus\(approver=\)"),
         ([At()], {"record_sink": []}, "records.append"),
-        ([At()], {"record_sink": async_sink}, "cannot be async"),
+        ([At()], {"record_sink": async_sink}, "synchronous function"),
         ([At()], {"agent_id": ""}, "agent_id="),
         ([At()], {"incremental": "yes"}, "True or False"),
         (InterceptionEmitter(), {"mode": "enforce"}, "its own resolver and mode"),

@@ -28,7 +28,7 @@ async def check(value):
         ({"scan": []}, "empty"),
         ({"allow": "a@example.org"}, "list"),
         ({"allow": [7]}, "strings"),
-        ({"validators": {"EMAIL": check}}, "plain function"),
+        ({"validators": {"EMAIL": check}}, "synchronous function"),
         ({"detectors": ["names"]}, "functions"),
         ({"detectors": [lambda text, language: []]}, "one argument"),
         ({"validators": {"EMAIL": lambda kind, value: True}}, "function of the value"),

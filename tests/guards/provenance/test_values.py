@@ -163,7 +163,7 @@ def test_a_misspelt_target_is_refused(paths, fits, caplog):
     turn = Turn(Bus([Provenance(targets={"send": paths})], store=":memory:"))
     if fits:
         turn.require_tools([Tool("send", "", schema)])
-        assert ("'reply_to' of send" in caplog.text) == ("reply_to" in paths)
+        assert ("'reply_to', but the tool send" in caplog.text) == ("reply_to" in paths)
     else:
         with pytest.raises(ConfigError, match="targets= names the argument"):
             turn.require_tools([Tool("send", "", schema)])

@@ -36,7 +36,7 @@ def test_what_is_no_window_is_refused(window):
         (lambda: SpendCap(5, Tokens(), ask_above=1), "Only a tool call can be approved"),
         (lambda: refund_cap(500, ask_above=900), "nobody would ever be asked"),
         (lambda: refund_cap(1, ask_above=1), "nobody would ever be asked"),
-        (lambda: ToolAmount(print, "amount"), "name first"),
+        (lambda: ToolAmount(print, "amount"), "name of a tool first"),
         (lambda: ToolAmount("refund", "order..total"), "dotted path"),
         (lambda: ToolAmount("refund", "lines.*.total"), "add up a list"),
         (lambda: ToolAmount("refund", "lines[].total"), "dotted path"),

@@ -21,14 +21,19 @@ DEFAULT_MODEL = "dslim/distilbert-NER"
 
 
 class Names:
-    """A detector of people's names and street addresses: `PII(detectors=[Names()])`.
+    """A detector of people's names and street addresses, for `PII(detectors=[Names()])`.
 
-    `model` is a token-classification model's name on the Hugging Face hub, or its folder. With
-    `download`, a model that is not on this machine is fetched. `kinds` picks among "PERSON",
-    "ADDRESS" and "LOCATION", which is a town, region or country outside an address.
+    The detector runs a small language model on the CPU, and needs the `names` extra. Creating it
+    loads the model, which takes about a second, so create one instance and share it.
 
-    The model is loaded here, which takes about a second. Raises `ConfigError` if it is missing or
-    unfit, or if the extra `names` is not installed.
+    :param model: The name of a token-classification model on the Hugging Face hub, or the path of
+        its folder.
+    :param download: Whether to download the model if it is not on this machine.
+    :param kinds: The kinds to find, out of `"PERSON"`, `"ADDRESS"` and `"LOCATION"`. A location is
+        a town, region or country that is not part of an address.
+    :ivar kinds: The kinds that this detector finds, as a tuple.
+    :raises ConfigError: If an option is invalid, the extra is not installed, or the model is
+        missing or unsuitable.
     """
 
     def __init__(
@@ -48,7 +53,14 @@ class Names:
         self._model = _load(model, download=download)
 
     def __call__(self, text: str) -> list[Span]:
-        """The spans in `text`, in order. It blocks, and several threads may call it at once."""
+        """Find the names and addresses in a text.
+
+        The call blocks while the model runs. Several threads may call the detector at once.
+
+        :param text: The text to search.
+        :return: The spans that were found, in order.
+        :raises TypeError: If `text` is not a string.
+        """
         if not isinstance(text, str):
             raise TypeError(f"Names takes a str, not {type(text).__name__}.")
         return [
@@ -61,7 +73,7 @@ class Names:
     def _spans(self, passage: str) -> Iterator[tuple[int, int, str]]:
         words = split(passage)
         self._model.tag(words)
-        # Each kind is sought between those before it, so "Victoria Road" holds no person.
+        # Each kind is sought only outside earlier matches, so "Victoria Road" is not a person.
         stretches = [words]
         finders = {"ADDRESS": addresses.find, "PERSON": people.find, "LOCATION": _places}
         for kind, find in finders.items():
@@ -95,7 +107,8 @@ def _load(model: str | os.PathLike[str], *, download: bool) -> Model:
         from guardbus_guards.pii._names.model import Model
     except ImportError as error:
         raise ConfigError(
-            f'Names needs {error.name}. Install it with: pip install "guardbus[names]"'
+            f"Names needs {error.name}. Install guardbus with its names extra: "
+            'pip install ".[names]" in a checkout.'
         ) from error
     try:
         return Model(locate(model, download=download))
@@ -103,6 +116,6 @@ def _load(model: str | os.PathLike[str], *, download: bool) -> Model:
         raise
     except Exception as error:  # each library has errors of its own for a damaged file
         raise ConfigError(
-            f"The model {model} could not be loaded ({error}). Check that its files are whole, and "
-            "that it is for token classification."
+            f"The model {model} could not be loaded ({error}). Check that its files are complete, "
+            "and that it is a token-classification model."
         ) from error

@@ -27,7 +27,6 @@ _CUE = re.compile(
     r"(?: is| was| to)?(?: :)?$"
 )
 _PREPOSITIONS = ("at", "on", "to", "from")
-_STREET_WORDS = lexicon.STREETS | lexicon.MAYBE_STREETS
 _ENOUGH = 3  # points
 _LONGEST_PART = 20  # words
 _REACH = 3  # parts that give evidence, or stand before the anchor
@@ -42,7 +41,7 @@ def _is_postal(part: Part, near: list[Part]) -> bool:
 
 
 def _house(part: Part, before: Part | None, later: list[Part]) -> Word | None:
-    """Only a number that leads, as in North America, has five digits."""
+    """The part's house number. Five digits count only if they come first, as in North America."""
     own = [w for w in part.houses if w is part.words[0] or not (w.key.isdigit() and len(w.key) > 4)]
     if own:
         return own[0]
@@ -69,7 +68,7 @@ def _points(chain: list[Part], at: int, words: list[Word]) -> int:
         return 0
     rest = [word for p in (part, *later) for word in p.words if word is not house]
     has_postcode = holds_postcode(rest) or any(p.has_lettered_postcode for p in later)
-    is_bare = len(part.words) - len(part.houses) == 1 and names[0].key in _STREET_WORDS
+    is_bare = len(part.words) - len(part.houses) == 1 and names[0].key in lexicon.ANY_STREETS
     if any(map(is_street, names)) and not is_bare:
         is_numbered = house or has_postcode or (later and later[0].has_unit)
         return _ENOUGH if is_numbered else 0
@@ -114,7 +113,7 @@ def _follows(part: Part, later: list[Part]) -> bool:
 
 
 def _precedes(part: Part) -> bool:
-    """A flat, a building or a second street does. So far as names go, it may be the addressee."""
+    """Whether a part before the anchor is a flat, a building or a street, not the addressee."""
     if len(part.words) > _LONGEST_PART // 2:
         return False
     is_building = part.words[-1].key in lexicon.BUILDINGS or any(map(is_street, part.words))
@@ -127,7 +126,7 @@ def _opening(part: Part) -> int:
         if is_street(word) or word.key in lexicon.UNITS or word.key in lexicon.STREET_PREFIXES:
             break
         if word.shape == "number":
-            if any(w.key in _STREET_WORDS for w in part.words[offset + 1 : offset + 5]):
+            if any(w.key in lexicon.ANY_STREETS for w in part.words[offset + 1 : offset + 5]):
                 return part.start + offset
             break
     return part.start

@@ -31,7 +31,7 @@ def _is_derived(key: str, rank: Rank) -> bool:
 
 
 def _hides_a_name(words: list[Word], index: int, rank: Rank, careless: bool, follows: bool) -> bool:
-    """For a word in lower case, which `follows` a candidate or does not."""
+    """Whether a lower-case word may be a name. `follows` means that a candidate precedes it."""
     key = words[index].key
     if key in GIVEN_NAMES:
         return True

@@ -85,6 +85,7 @@ MAYBE_STREETS = _words("""
     crossing point via gate ring sector plot block blk path pike turnpike bypass broadway common
     manor meadow meadows valley vale creek lake springs mill station tie
 """)
+ANY_STREETS = STREETS | MAYBE_STREETS
 # Abbreviations that come first, as in "al. Lipowa".
 STREET_PREFIXES = _words("al pl os c via r h")
 BUILDINGS = _words("house cottage farm lodge tower towers building court mansions apartments")

@@ -21,7 +21,6 @@ _POSTCODE = re.compile(
 _LETTERED_POSTCODE = re.compile(r"\b(?:[a-z]{1,2}\d[a-z\d]? \d[a-z]{2}|[a-z]\d[a-z] ?\d[a-z]\d)\b")
 _SEPARATORS = frozenset(",-/\u2013()\u060c")
 _JOINING_SIGNS = ("°", "'s", "'", "&")
-_STREET_WORDS = lexicon.STREETS | lexicon.MAYBE_STREETS
 _LONGEST_GAP = 3
 
 
@@ -85,11 +84,11 @@ def _belongs(words: list[Word], index: int) -> bool:
 
 
 def _links(words: list[Word], index: int) -> bool:
-    """Whether it could stand between two that belong, as in "rue de la Paix" and "St. Louis"."""
+    """Whether a word can join two words of a part, as in "rue de la Paix" and "St. Louis"."""
     word, before = words[index], words[index - 1]
     if word.key == ".":
         after = words[index + 1]
-        if index > 1 and _is_name(words[index - 2]) and before.key in _STREET_WORDS:
+        if index > 1 and _is_name(words[index - 2]) and before.key in lexicon.ANY_STREETS:
             # It may end the sentence too, as in "12 Main St. Bring a chair."
             return not after.is_ordinary or after.key in lexicon.UNITS
         return len(before.key) <= 4 or is_street(before)
@@ -110,7 +109,7 @@ def _spells_a_street(words: list[Word], low: int, high: int) -> bool:
     between = words[low + 1 : high]
     return (
         (_is_number(first) or (_is_name(first) and first.text.islower()))
-        and last.text in _STREET_WORDS
+        and last.text in lexicon.ANY_STREETS
         and all(w.shape == "letters" and w.key not in lexicon.FUNCTION_WORDS for w in between)
     )
 
@@ -123,7 +122,7 @@ def _members(words: list[Word]) -> list[bool]:
         in_street = is_near and _spells_a_street(words, last, index)
         after = neighbour(words, index, 1)
         ends_there = after is None or after.key == ","
-        if _belongs(words, index) or (in_street and ends_there and word.key in _STREET_WORDS):
+        if _belongs(words, index) or (in_street and ends_there and word.key in lexicon.ANY_STREETS):
             members[index] = True
             if in_street or (is_near and all(_links(words, n) for n in range(last + 1, index))):
                 members[last:index] = [True] * (index - last)
@@ -132,7 +131,7 @@ def _members(words: list[Word]) -> list[bool]:
 
 
 def chains(words: list[Word]) -> Iterator[list[Part]]:
-    """Those that hold a number."""
+    """The chains of parts in `words`. A passage without a number has none."""
     if not any(word.shape == "number" for word in words):
         return
     bounds: list[list[int]] = []

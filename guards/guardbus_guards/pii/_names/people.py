@@ -87,7 +87,7 @@ def _is_person(words: list[Word], index: int) -> bool:
 
 
 def _is_initial(words: list[Word], index: int) -> bool:
-    """Or the full stop after one."""
+    """Whether a word is an initial, or the full stop after an initial."""
     word = words[index - (index > 0 and words[index].key == ".")]
     return word.shape == "letters" and len(word.key) == 1 and word.key not in ("a", "i")
 

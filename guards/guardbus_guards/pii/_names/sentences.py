@@ -18,7 +18,7 @@ _LONGEST_WORD = 30
 
 
 def _ends_sentence(before: str, after: str) -> bool:
-    """Whether a full stop between these two does, and is not part of a name or an address."""
+    """Whether a full stop between `before` and `after` ends a sentence."""
     word = before[_LAST_WORD.search(before).start() :].lower()  # type: ignore[union-attr]
     if word.isdigit():  # as in "3. Stock", or the number of an item
         return after.isupper() and not before.removesuffix(word).rstrip(" ").endswith((",", "\n"))
@@ -45,7 +45,7 @@ def ends(text: str) -> Iterator[int]:
 
 
 def passages(text: str) -> Iterator[tuple[int, str]]:
-    """Each passage, after its offset."""
+    """The offset and the text of each passage."""
     start = 0
     for end in ends(text):
         yield start, text[start:end]

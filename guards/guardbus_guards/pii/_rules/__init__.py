@@ -19,7 +19,7 @@ from guardbus_guards.pii._spans import Match
 from guardbus_guards.pii._view import View
 
 KINDS = ("EMAIL", "PHONE", "CREDIT_CARD", "US_SSN", "IBAN", "IP_ADDRESS", "SECRET")
-# No value stands between two breaks without one, unless `labelled.may_follow` says so.
+# Text between two breaks has no value unless this matches, or `labelled.may_follow` is true.
 ANCHOR = re.compile(rb"[0-9@:=!#$%^&*+~-]|[^ \n]{16}|[a-z][A-Z]|\?\w")
 
 

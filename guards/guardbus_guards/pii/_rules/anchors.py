@@ -46,7 +46,7 @@ _IN_PROSE = frozenset(pair + rest for pair in _PAIRS for rest in (b": ", b":\n")
 
 
 def colons(data: bytes) -> tuple[list[int], list[int]]:
-    """Those that may follow a secret's label, and those that may be in an IPv6 address."""
+    """The offsets of colons that may follow a secret's label, and of those in IPv6 addresses."""
     found: tuple[list[int], list[int]] = [], []
     for colon in matches(_COLON, data, b":", _IN_PROSE):
         found[bool(colon.lastindex)].append(colon.start())
@@ -56,7 +56,7 @@ def colons(data: bytes) -> tuple[list[int], list[int]]:
 def matches(
     pattern: re.Pattern[bytes], data: bytes, mark: bytes, unless: Container[bytes] = ()
 ) -> Iterable[re.Match[bytes]]:
-    """For a pattern that starts at the last byte of `mark`, which has one or two.
+    """Find the matches of a pattern that starts at the last byte of `mark`, of one or two bytes.
 
     Finding one byte is 20 times as fast as a search, so it hops for as long as that byte is rare.
     `unless` holds surroundings, two bytes before it and one after, in which nothing can match.

@@ -38,7 +38,7 @@ def _is_barcode(digits: bytes) -> bool:
 
 
 def judge_float(view: View, start: int, end: int) -> str | None:
-    """For a card that has been through a spreadsheet, and ends in ".0"."""
+    """Judge a card number that a spreadsheet turned into a float, so that it ends in ".0"."""
     return judge(view, start, end - 2) if view.data[end - 1] == ord("0") else None
 
 

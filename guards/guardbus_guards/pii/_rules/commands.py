@@ -1,4 +1,4 @@
-"""Passwords on the command lines of common programs, where a letter is all their label."""
+"""Passwords on the command lines of common programs, labelled only by a flag such as `-p`."""
 
 from __future__ import annotations
 

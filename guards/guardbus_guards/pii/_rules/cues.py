@@ -40,7 +40,7 @@ TRAILING = re.compile(
 
 
 def _words(view: View, end: int, stretch: bytes) -> list[str]:
-    """For a stretch with letters outside ASCII, which only the view's text can tell apart."""
+    """Split a stretch with non-ASCII letters, using the view's text since folding loses them."""
     start = end - len(stretch)
     if _SPACE not in stretch:
         return [view.text[start:end]]
@@ -72,7 +72,7 @@ def _read(names: tuple[str, ...]) -> tuple[Cues, int]:
 
 
 def before(view: View, start: int) -> Cues:
-    """The cues in front of the number at `start`, back to the number before it. Do not change."""
+    """The cues between the previous number and `start`. Never mutate the cached result."""
     low = start - _WINDOW if start > _WINDOW else 0
     if view.may_have_tables and (column := view.tables().column(start)):
         if column in _BY_COLUMN:

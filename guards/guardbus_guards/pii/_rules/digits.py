@@ -80,7 +80,7 @@ _PLUS, _COLON, _DOT, _DASH = f"+:.{DASH}".encode("latin-1")
 
 
 def _names_another_thing(key: bytes) -> bool:
-    """For a JSON key such as "order_id" or "timestamp"."""
+    """Whether a JSON key, such as "order_id" or "timestamp", labels a harmless number."""
     names = [name for word in key.split(b"_") if word.isalpha() for name in meanings(word)]
     return bool(names) and names[-1] in ("id", "thing") and _NAMED.isdisjoint(names)
 
@@ -128,7 +128,7 @@ def _free_end(view: View, shape: bytes, start: int, end: int) -> int:
 
 
 def _judge_alike(view: View, shape: bytes, starts: Sequence[int], found: list[Match]) -> None:
-    """For runs that stand free and have one shape, so that it is split only once."""
+    """Judge free-standing runs that have the same shape, splitting the shape only once."""
     for low, high, judges in layouts.PIECES[shape]:
         for start in starts:
             for judge in judges:
@@ -139,7 +139,7 @@ def _judge_alike(view: View, shape: bytes, starts: Sequence[int], found: list[Ma
 
 
 def _judge_run(view: View, shape: bytes, start: int, end: int, found: list[Match]) -> None:
-    """For a run that may have a plus or a bracket before it, or be joined to something."""
+    """Judge a run that may follow a plus or a bracket, or be joined to other text."""
     if shape[start - 1] == _PLUS:  # the commonest international format, in one step
         usual = phones.NORTH_AMERICAN.match(view.data, start - 1)
         if usual and usual.end() >= end:
@@ -164,7 +164,7 @@ def _judge_run(view: View, shape: bytes, start: int, end: int, found: list[Match
 
 
 def _judge_cells(view: View, shape: bytes, start: int, end: int, found: list[Match]) -> bool:
-    """For a run that crosses the columns of a table that is aligned with spaces. False if not."""
+    """Judge each cell of a run that crosses space-aligned columns. False if it crosses none."""
     gaps = view.tables().gaps(start, end)
     for gap, after in [*gaps, (end, end)] if gaps else ():
         if gap - start >= SHORTEST:

@@ -149,7 +149,7 @@ class Field:
         self.end = self.read = cell.end() if cell else self.start
 
     def take_quoted(self, view: View, quote: int) -> bool:
-        """`quote` is the offset of the opening one. False if the string may have been cut short."""
+        """Take the string that opens at offset `quote`. False if it may have been cut short."""
         data, start = view.data, self.start
         if _AFTER_STRING.match(data, start):
             return True
@@ -169,7 +169,7 @@ class Field:
         return True
 
     def take_content(self, data: bytes) -> bool:
-        """Of an element. False if its closing tag was not seen."""
+        """Take an element's content as the value. False if its closing tag was not seen."""
         inside = _IN_ELEMENT.match(data, self.start, self.start + LONGEST_DELIMITED)
         value = inside[1].rstrip().removesuffix(b"]]>") if inside else b""
         is_closed = self._is_closed(data, self.start + len(value) if inside else -1)
@@ -210,7 +210,7 @@ def name_ends(data: bytes, colons: list[int]) -> list[int]:
 
 
 def _is_setting(data: bytes, field: Field, name_start: int) -> bool:
-    """For a bare value after a lone `=`: whether that is how a shell or a URL has it."""
+    """Whether an unquoted value after `=` is written as in a shell or a URL, and not as code."""
     name = field.name
     if name.startswith(_OF_OBJECT):
         return False

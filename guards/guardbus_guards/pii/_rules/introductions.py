@@ -29,7 +29,7 @@ _IN_HTTP = re.compile(rb"""(?:[?&]code=|[Aa]uthorization["']?: ?["']?[\w-]{3,24}
 
 
 def introduces_key(lead: bytes) -> bool:
-    """For the text before a value, back to `REACH` characters."""
+    """Whether `lead`, the `REACH` characters before a value, names the value as a key."""
     for stem in reversed(list(_STEM.finditer(lead.lower()))[-2:]):
         rest = _REST_OF_NAME.match(lead, stem.end())
         if not rest or not _GAP.fullmatch(lead, rest.end()) or _PARTED.match(lead, rest.end()):

@@ -79,7 +79,7 @@ def judge_v4(view: View, start: int, end: int) -> str | None:
 
 
 def judge_v4_or_amount(view: View, start: int, end: int) -> str | None:
-    """For groups of three, which is also how much of the world writes billions."""
+    """Judge groups of three digits, which is also how many countries write billions."""
     return None if amounts.is_money(view, start, end) else judge_v4(view, start, end)
 
 

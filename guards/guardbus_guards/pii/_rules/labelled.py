@@ -1,4 +1,4 @@
-"""Passwords and keys that are known by their label. The less sure it is, the odder they must be."""
+"""Finds secrets by their label. The vaguer the label, the more random the value must look."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _VAGUE = frozenset([b"pass", b"pw", b"pwd"])  # also a test's result, and a work
 
 
 def _is_bare_password(data: bytes, field: Field, value: bytes) -> bool:
-    """For a value that a program could have as a variable."""
+    """Whether an unquoted value, which could be a variable in a program, is a password."""
     if field.sign.strip() in (b"==", b"!=", b"===", b"!=="):
         return False
     if field.name.lower() in _VAGUE:
@@ -118,7 +118,7 @@ def _cell(data: bytes, start: int, sort: str) -> Field:
 
 
 def _fields(view: View, ends: list[int]) -> Iterable[Field]:
-    """They come one by one: thousands that are kept make the garbage collector stop the process."""
+    """The labelled fields, lazily. Keeping thousands would trigger a long garbage collection."""
     flagged = commands.find(view)
     return chain(fields.at(view, sorted(set(ends))), flagged) if ends else flagged
 
@@ -154,7 +154,7 @@ def find(view: View, colons: list[int]) -> tuple[list[Match], set[int]]:
 
 
 def find_at(view: View, start: int, end: int, *, is_judged: bool) -> list[Match]:
-    """For a long token that has no known format. `is_judged`: `find` has seen it as a value."""
+    """Judge a long token of unknown format. `is_judged` means that `find` has already seen it."""
     data = view.data
     near = [] if is_judged else _fields_at(view, start, end)
     if near and (found := _secrets(data, near)):

@@ -100,12 +100,12 @@ def sort_of(name: bytes) -> str:
 
 
 def sort_of_foreign(lead: str) -> str:
-    """For text that ends in a name outside ASCII, which folding blurs."""
+    """Like `sort_of`, for text that ends in a non-ASCII name, which folding would lose."""
     return PASSWORD if lead.lower().endswith(_FOREIGN_PASSWORDS) else ""
 
 
 def names_key(name: bytes, rest: bytes) -> bool:
-    """For a name up to its word for a key, and the rest of it, as in API_KEY and _OPENAI."""
+    """Whether a name labels a key. For API_KEY_OPENAI, `name` is API_KEY and `rest` is _OPENAI."""
     sort = sort_of(name)
     if sort == MAYBE_KEY and name[-4:].lower() == b" key":  # in prose, any word comes before it
         return False
@@ -118,7 +118,7 @@ def may_be_in(text: bytes) -> bool:
 
 
 def may_name_key(text: bytes) -> bool:
-    """A quicker one, for the commonest names of keys."""
+    """A quicker test than `may_be_in`, for the commonest names of keys."""
     find = text.find
     return (
         find(b"ke") >= 0

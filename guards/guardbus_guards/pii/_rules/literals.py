@@ -64,9 +64,8 @@ _OF_VARIABLES = _STEMS.union(
     confirm type types get arr array list db base encoded decoded decrypted generated random
     optional mapped handle on""".split(),
 )
-_BOAST = re.compile(
-    rb"(?i:my|super|top|very)(?:_|[A-Z][a-z])"
-)  # as in "MySecretPass", which is no type
+# A password such as "MySecretPass" only looks like a type's name.
+_BOAST = re.compile(rb"(?i:my|super|top|very)(?:_|[A-Z][a-z])")
 _OF_FORMS = _PLAIN_WORDS.union(b"current confirm old db auth".split())
 _SENTENCE = re.compile(
     rb"""(?i)(?<![^ ])(?:an?|the|is|are|was|be|must|should|not|no|of|to|for|your|this|or|and|in|at
@@ -148,7 +147,7 @@ def is_expression(value: bytes) -> bool:
 
 
 def is_base64(value: bytes) -> bool:
-    """For what follows `Basic` or `Bearer`, and so is no word."""
+    """Whether the value after `Basic` or `Bearer` is Base64 and not a word."""
     return (
         len(value) >= 8
         and bool(_BASE64.fullmatch(value))
@@ -183,7 +182,7 @@ def is_made_up_key(value: bytes) -> bool:
 
 
 def is_surely_key(value: bytes) -> bool:
-    """For a long token whose label is not sure to be its own."""
+    """Whether a long token looks like a key, even though its label is uncertain."""
     value = value[:256]
     is_other = is_nothing(value) or is_path(value) or _ALPHABET in value.upper()
     return is_random(value) and not is_other

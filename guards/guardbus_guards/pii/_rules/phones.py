@@ -116,7 +116,7 @@ def _is_cued(near: Cues, reach: int) -> bool:
 
 
 def _is_invited(near: Cues) -> bool:
-    """For "contact us about your order at ...", where a label has a word after it."""
+    """Whether the cues are as in "contact us about your order at ...", despite another label."""
     return near.get("at") == 0 and ("call" in near or "phone" in near or "help" in near)
 
 
@@ -143,7 +143,7 @@ def _is_plain_international(value: bytes, digits: bytes, fit: int | None, *, sig
 
 
 def international(view: View, start: int, end: int) -> Match | None:
-    """For a run that starts with a plus. Other numbers may follow the phone number in it."""
+    """Match a run that starts with a plus. Other numbers may follow the phone number in the run."""
     value = view.data[start : end if end - start < 40 else start + 40]
     digits = value.translate(None, _NOT_DIGITS)
     fit = countries.fit(digits) if len(digits) > 9 or len(value) > len(digits) + 1 else None
@@ -184,7 +184,7 @@ def _has_other_signs(data: bytes, start: int, end: int, other: int) -> bool:
 
 
 def _is_suggested(data: bytes, start: int, end: int, digits: int, near: Cues) -> bool:
-    """For a number that no phone word names directly."""
+    """Whether the context suggests a phone number, though no phone word directly labels it."""
     if data.endswith(_FIELD_NAME_ENDS, 0, start):  # its own name counts, and not its neighbours
         return digits >= 9 and _is_cued(near, 1)
     if data[start - 1] == ord("(") and data[start - 2 : start - 1].isalpha():
@@ -204,7 +204,7 @@ def _is_suggested(data: bytes, start: int, end: int, digits: int, near: Cues) ->
 
 
 def judge(view: View, start: int, end: int) -> str | None:
-    """For digits in groups, without a plus."""
+    """Judge digits in groups, without a plus."""
     value = view.data[start:end].translate(_HYPHENS)
     digits = len(value.translate(None, _NOT_DIGITS))
     if digits < (8 if value[0] in b"0(" else 9) or not _is_plain(value, digits):
@@ -218,7 +218,7 @@ def judge(view: View, start: int, end: int) -> str | None:
 
 
 def judge_by_cues(view: View, start: int, end: int, digits: int = 0) -> str | None:
-    """For a format that says nothing. `digits` counts them, unless nothing stands between them."""
+    """Judge a number by nearby words alone. Pass its count of `digits` if it has separators."""
     digits = digits or end - start
     near = cues.before(view, start)
     if near.get("phone") != 0:
@@ -242,10 +242,10 @@ def judge_by_cues(view: View, start: int, end: int, digits: int = 0) -> str | No
 
 
 def judge_leading(view: View, start: int, end: int) -> str | None:
-    """For the start of a run that is too long to be one number."""
+    """Judge the start of a run that is too long to be one number."""
     return "PHONE" if _is_cued(cues.before(view, start), 1) else None
 
 
 def judge_dotted(view: View, start: int, end: int) -> str | None:
-    """For a number in the shape of an IP address, such as 02.123.45.67."""
+    """Judge a number in the shape of an IP address, such as 02.123.45.67."""
     return "PHONE" if cues.before(view, start).get("phone") == 0 else None

@@ -113,7 +113,7 @@ def _private_keys(data: bytes) -> Iterator[tuple[int, int, int]]:
 
 
 def _long_tokens(data: bytes) -> list[tuple[int, int]]:
-    """Those that may hold a key."""
+    """The start and end of each token that may contain a key."""
     tokens = bytearray(b" ").join((b"", data, b"")).translate(_TOKENS)  # one ahead of `data`
     found, start = [], len(tokens)
     while (start := tokens.rfind(_LONG_TOKEN, 0, start)) >= 0:  # twice as fast as `find`
@@ -123,7 +123,7 @@ def _long_tokens(data: bytes) -> list[tuple[int, int]]:
 
 
 def find_keys(view: View, known: list[Match], judged: Set[int]) -> list[Match]:
-    """Those that are not `known` by their label already."""
+    """The keys that are not in `known`, which has the secrets found by their label."""
     found: list[Match] = [(start, end, "SECRET") for start, end, _ in _private_keys(view.data)]
     ends = {start: end for start, end, _ in known} if known else {}
     done = 0

@@ -55,7 +55,7 @@ def without_terms(value: bytes) -> bytes:
 
 
 def is_gibberish(value: bytes) -> bool:
-    """This holds for 99% of random strings of 12 characters, and for 0.2% of names."""
+    """Whether the spelling is odd. True for 99% of random 12-character strings, 0.2% of names."""
     value = value[:_SAMPLE]
     lacking = 2 + len(value) / 12 - sum(map(_ODD_PAIRS.__contains__, pairwise(value)))
     return lacking <= 0 or len(_ODD_TURN.findall(value)) >= lacking

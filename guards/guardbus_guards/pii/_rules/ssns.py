@@ -42,5 +42,5 @@ def judge(view: View, start: int, end: int) -> str | None:
 
 
 def judge_float(view: View, start: int, end: int) -> str | None:
-    """For a number that has been through a spreadsheet, and ends in ".0"."""
+    """Judge a number that a spreadsheet turned into a float, so that it ends in ".0"."""
     return judge(view, start, end - 2) if view.data[end - 1] == ord("0") else None

@@ -95,7 +95,7 @@ def test_the_extra_is_needed_only_to_build_one():
         "import sys\nassert 'numpy' not in sys.modules\n"
         "sys.modules['huggingface_hub'] = None\nNames()"
     )
-    assert 'pip install "guardbus[names]"' in result.stderr
+    assert 'pip install ".[names]"' in result.stderr
 
 
 def test_no_torch_is_loaded_and_telemetry_is_off(folder, monkeypatch):
