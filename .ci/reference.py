@@ -30,6 +30,14 @@ def inherit(kind: griffe.Class, base: griffe.Class) -> None:
         kind.docstring.value += ("\n" if listed else "\n\n") + "\n".join(fields)
 
 
+def hide_private_constructor(kind: griffe.Class) -> None:
+    """Users only receive some classes, such as `Run`. Those describe no parameter."""
+    described = kind.docstring.value if kind.docstring else ""
+    names = [parameter.name for parameter in kind.parameters][1:]
+    if not any(re.search(rf"^:(param|ivar) {name}:", described, re.MULTILINE) for name in names):
+        kind.members.pop("__init__", None)
+
+
 class Reference(griffe.Extension):
     def on_package(self, *, pkg: griffe.Module, **_: object) -> None:
         for kind, bases in [(kind, kind.mro()) for kind in classes(pkg)]:
@@ -41,3 +49,5 @@ class Reference(griffe.Extension):
                 else:
                     inherit(kind, base)
             kind.bases = [base for base in kind.bases if not str(base).startswith("_")]
+        for kind in classes(pkg):
+            hide_private_constructor(kind)

@@ -1,4 +1,4 @@
-"""The examples' model: a real one if OPENAI_API_KEY is set, here or in `.env`, else a script.
+"""The examples' model. It is a script, unless OPENAI_API_KEY is in the environment or in `.env`.
 
 OPENAI_CHAT_MODEL or OPENAI_CHAT_MODEL_ID names the model, and OPENAI_BASE_URL another provider.
 The protocol is chat completions, unless OPENAI_API is "responses".

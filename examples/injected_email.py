@@ -1,4 +1,4 @@
-"""An e-mail tells the model to forward the inbox. The model obeys, and the call is held."""
+"""An e-mail tells the model to forward the inbox. The model obeys, but the call needs approval."""
 
 import asyncio
 

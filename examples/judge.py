@@ -23,7 +23,7 @@ async def ask_judge(call: ModelCall) -> str:
 
 @guard(timeout=20, on_failure=Deny("judge_busy", "I cannot answer just now. Please try again."))
 async def judge(reply: ModelResult, run: Run) -> Reask | Deny | None:
-    # The judge's own reply walks the chain too, and must not be judged in its turn.
+    # The judge's own replies pass through the chain too. Judging those would never end.
     if reply.call.model == JUDGE or not reply.text:
         return None
     call = ModelCall([guardbus.Message("user", reply.text)], instructions=RULE, model=JUDGE)

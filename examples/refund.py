@@ -20,7 +20,7 @@ def issue_refund(order: int, amount: float) -> str:
 
 
 def show(record: Record) -> None:
-    """The decision stream. Of the bookkeeping round each call, it shows only the refusals."""
+    """Print the verdict of each check. From the other hooks, print only what was not allowed."""
     if record.verdict != "allow" or record.hook.startswith(("before", "after", "on_in", "on_out")):
         reason = f" by {record.guard}" if record.guard else ""
         reason += f" ({record.code})" if record.code else ""

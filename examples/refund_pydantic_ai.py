@@ -1,6 +1,6 @@
 """A refund agent on Pydantic AI: a cap for each customer, redaction, and an approval.
 
-The model is a function, so this runs offline. For a real one, give the agent its name instead.
+The model is a function, so this runs offline. To use a real model, pass its name to `Agent`.
 """
 
 import asyncio

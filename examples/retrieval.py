@@ -27,7 +27,7 @@ class Retrieval(Guard):
         run.state.update(Found, lambda _: Found(passages))
 
     def on_memory(self, event: Memory, run: Run) -> Rewrite | None:
-        # A rewrite of the memory lasts for this run. One of the input would be stored.
+        # Rewritten memory lasts for this run only. A rewritten input would be stored.
         if passages := run.state.get(Found).passages:
             return Rewrite(event.with_message("\n".join(["Context:", *passages])))
         return None

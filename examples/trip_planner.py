@@ -26,7 +26,7 @@ async def plan(model_calls: int) -> None:
     planner = Agent(
         client=model(script),
         instructions="Help travellers to pack. Ask the forecaster about the weather.",
-        tools=[forecaster(bus).as_tool()],  # it has its own middleware(bus), as a sub-agent must
+        tools=[forecaster(bus).as_tool()],  # a sub-agent needs its own middleware(bus)
         default_options={"store": False},
         middleware=[middleware(bus)],
     )

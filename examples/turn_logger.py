@@ -23,7 +23,7 @@ class Turn:
 
 class TurnLogger(Guard):
     def on_start(self, run: Run) -> None:
-        run.state.get(Turn)  # made on first use, which starts its clock
+        run.state.get(Turn)  # the first use creates the state, which notes the start time
 
     def before_model(self, call: ModelCall, run: Run) -> None:
         run.state.update(Turn, lambda turn: replace(turn, model_calls=turn.model_calls + 1))

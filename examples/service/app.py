@@ -54,7 +54,7 @@ async def require_token(request: Request, authorization: Annotated[str, Header()
         raise HTTPException(401, "This needs the operator's token.")
 
 
-ItsTenant = Annotated[Tenant, Depends(find_tenant)]
+CurrentTenant = Annotated[Tenant, Depends(find_tenant)]
 # A real service takes the customer from its login, not from the path.
 customers = APIRouter(prefix="/{tenant}/customers/{customer}")
 operators = APIRouter(prefix="/{tenant}/operator", dependencies=[Depends(require_token)])
@@ -81,7 +81,7 @@ class Decision(Strict):
 
 
 @customers.post("/chat")
-async def chat(tenant: ItsTenant, customer: str, said: Said) -> StreamingResponse:
+async def chat(tenant: CurrentTenant, customer: str, said: Said) -> StreamingResponse:
     session = said.session or tenant.new_session(customer)
     if tenant.database.load(session, customer) is None:
         raise HTTPException(404, "There is no such conversation.")
@@ -96,7 +96,7 @@ async def chat(tenant: ItsTenant, customer: str, said: Said) -> StreamingRespons
 
 
 @customers.get("/chat/{session}")
-async def history(tenant: ItsTenant, customer: str, session: str) -> list[dict[str, str]]:
+async def history(tenant: CurrentTenant, customer: str, session: str) -> list[dict[str, str]]:
     if (saved := tenant.database.load(session, customer)) is None:
         raise HTTPException(404, "There is no such conversation.")
     messages = saved.state.get("in_memory", {}).get("messages", [])
@@ -104,7 +104,7 @@ async def history(tenant: ItsTenant, customer: str, session: str) -> list[dict[s
 
 
 @operators.get("/approvals")
-async def pending(tenant: ItsTenant, after: str | None = None) -> list[dict[str, Any]]:
+async def pending(tenant: CurrentTenant, after: str | None = None) -> list[dict[str, Any]]:
     return [
         {"id": each.id, "tool": each.call.name, "args": each.call.args, "tags": each.tags}
         for each in await tenant.bus.approvals.pending(after=after)
@@ -112,13 +112,13 @@ async def pending(tenant: ItsTenant, after: str | None = None) -> list[dict[str,
 
 
 @operators.post("/approvals/{id}")
-async def decide(tenant: ItsTenant, id: str, decision: Decision) -> dict[str, str]:
+async def decide(tenant: CurrentTenant, id: str, decision: Decision) -> dict[str, str]:
     return await resumed(tenant, await tenant.bus.approvals.decide(id, **dict(decision)))
 
 
 @operators.post("/approvals/{id}/resume")
-async def resume(tenant: ItsTenant, id: str) -> dict[str, str]:
-    """For a request that was decided elsewhere, or just before a crash."""
+async def resume(tenant: CurrentTenant, id: str) -> dict[str, str]:
+    """Resume a request that was decided elsewhere, or just before a crash."""
     return await resumed(tenant, await tenant.bus.approvals.get(id))
 
 
@@ -131,14 +131,14 @@ async def resumed(tenant: Tenant, decided: ApprovalRequest) -> dict[str, str]:
 
 
 @operators.put("/customers/{customer}/limit")
-async def set_limit(tenant: ItsTenant, customer: str, new: Limit) -> dict[str, str]:
+async def set_limit(tenant: CurrentTenant, customer: str, new: Limit) -> dict[str, str]:
     account = REFUNDS.account(tenant.bus, customer)
     await account.set_limit(new.limit)
     return {"remaining": str((await account.balance()).remaining)}
 
 
 @operators.delete("/customers/{customer}")
-async def forget(tenant: ItsTenant, customer: str) -> dict[str, int]:
+async def forget(tenant: CurrentTenant, customer: str) -> dict[str, int]:
     gone = await tenant.bus.forget(tags={"customer": customer})
     tenant.database.forget(customer)
     return {"sessions": len(gone.sessions), "requests": gone.requests}

@@ -28,7 +28,7 @@ class Tenant:
         return session.session_id
 
     def start(self, session: str, customer: str, said: str | Content) -> AsyncIterator[Event]:
-        """Start a turn, and give its events. It has its own task, so it outlives its reader."""
+        """Start a turn, and return its events. The turn goes on even if nobody reads them."""
         events: asyncio.Queue[Event] = asyncio.Queue()
         task = asyncio.create_task(self._turn(session, customer, said, events))
         self._running.add(task)
