@@ -1,4 +1,4 @@
-"""Times your own chain, guard by guard, away from your store, observers and approver."""
+"""Times each guard of your chain, without using your store, observers or approver."""
 
 from ._measure import measure
 from ._result import Result

@@ -14,7 +14,7 @@ class _Frozen(BaseModel):
 
 
 class Timing(_Frozen):
-    """Percentiles are of one call. `per_turn` is the mean of each turn's fastest plays."""
+    """The percentiles are of one call. `per_turn` averages the fastest rounds of each turn."""
 
     calls: int
     p50: _Seconds

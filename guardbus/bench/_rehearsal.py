@@ -1,6 +1,6 @@
 """Finds the tags and arguments that a chain needs, by playing a few turns and watching.
 
-A value is made up only where guards object or fail without it. One that they merely look for,
+A value is made up only where guards object or fail without it. A value that they merely look for,
 such as a tag that waives a check, stays absent.
 """
 
@@ -35,8 +35,8 @@ class Rehearsal:
 
     async def completed_supplies(self) -> Supplies:
         made_up, trouble = await self._filled({}, set())
-        # Now do without each in turn. A guard looks for a waiver before it looks for what it
-        # needs, so the waiver is the first to go.
+        # Try to drop each value, in the order in which guards looked for them. A guard looks for
+        # a tag that waives its check before the values that it needs, so that tag is dropped first.
         examined: set[Gap] = set()
         while gap := next((each for each in made_up if each not in examined), None):
             examined.add(gap)
@@ -47,12 +47,12 @@ class Rehearsal:
         return replace(self.supplies, made_up=made_up)
 
     async def _filled(self, made_up: _MadeUp, barred: set[Gap]) -> tuple[_MadeUp, int]:
-        """`made_up` with the best guess for each gap that it leaves, and the trouble that stays."""
+        """`made_up` plus the best guess for each remaining gap, and the score from `_try`."""
         trouble, found = await self._try(made_up)
         gaps = [gap for gap in found if gap not in made_up and gap not in barred]
         if not (trouble and gaps) or self._tries >= _MOST_TRIES:
             return made_up, trouble
-        # All at once first, since a guard may be content only when it has several.
+        # All at once first, since a guard may need several values together.
         likeliest = {gap: _guesses(gap)[0] for gap in gaps}
         made_up, trouble = await self._filled(made_up | likeliest, barred)
         for gap, guess in ((each, other) for each in gaps for other in _guesses(each)[1:]):
@@ -65,7 +65,7 @@ class Rehearsal:
         return made_up, trouble
 
     async def _try(self, made_up: _MadeUp) -> tuple[int, list[Gap]]:
-        """How badly the turns go with `made_up`, and the gaps that guards ran into."""
+        """A score for the denials and failures with `made_up`, and the gaps that guards hit."""
         self._tries += 1
         gaps: list[Gap] = []
         supplies = replace(self.supplies, made_up=made_up, gaps=gaps)

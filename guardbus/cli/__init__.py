@@ -1,4 +1,4 @@
-"""The `guardbus` command. It is above the layers: it may import guards, and nothing imports it."""
+"""The `guardbus` command. Unlike the rest of the core, it may import guards."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ class _Version(argparse.Action):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="guardbus", description="Inspect and run guard chains.")
+    parser = argparse.ArgumentParser(
+        prog="guardbus",
+        description="Inspect, time and backtest a chain of guards, and manage its store.",
+    )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (_explain, _bench, _report, _replay, _approvals, _spend, _aiceberg):

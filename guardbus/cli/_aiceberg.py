@@ -25,10 +25,21 @@ def _add_standin(commands: argparse._SubParsersAction[Any]) -> None:
         "It detects nothing but the phrases that it is given.",
     )
     option = parser.add_argument
-    option("--port", type=int, default=0, help="default: any free one")
-    option("--api-key", default="stand-in-key", metavar="KEY", help="default: %(default)s")
-    for name, effect in (("block", "block"), ("flag", "flag"), ("modify", "ask to redact")):
-        option(f"--{name}", action="append", default=[], metavar="PHRASE", help=f"{effect} it")
+    option("--port", type=int, default=0, help="the port to listen on; default: any free port")
+    option(
+        "--api-key",
+        default="stand-in-key",
+        metavar="KEY",
+        help="the key to accept; default: %(default)s",
+    )
+    for name, effect in (("block", "block"), ("flag", "flag"), ("modify", "redact")):
+        option(
+            f"--{name}",
+            action="append",
+            default=[],
+            metavar="PHRASE",
+            help=f"{effect} content that has this phrase",
+        )
     option(
         "--event-type",
         action="append",
@@ -40,11 +51,17 @@ def _add_standin(commands: argparse._SubParsersAction[Any]) -> None:
     option(
         "--fault",
         type=lambda text: int(text) if text.isdecimal() else text,
-        help="an HTTP status, or hang, drop, not_json, error_body, no_verdict or unknown_verdict",
+        help="fail each request with an HTTP status, or with hang, drop, not_json, error_body, "
+        "no_verdict or unknown_verdict",
     )
     option("--retry-after", metavar="VALUE", help="the header to send with 429 and 503")
     option("--block-word", default="blocked", metavar="WORD", help="the event_result of a block")
-    option("--signals", choices=("present", "absent", "null"), default="present")
+    option(
+        "--signals",
+        choices=("present", "absent", "null"),
+        default="present",
+        help="whether replies include the signal fields",
+    )
     for name, text in _SWITCHES.items():
         option(f"--{name.replace('_', '-')}", action="store_true", help=text)
     parser.set_defaults(handler=_serve)
@@ -69,9 +86,15 @@ def _add_check(commands: argparse._SubParsersAction[Any]) -> None:
         description="Open and close one harmless event, configured by the environment and .env, "
         "and report whether each field of the replies fits what the guard assumes.",
     )
-    parser.add_argument("--env-file", metavar="PATH", help="default: .env, if there is one")
     parser.add_argument(
-        "--timeout", type=_seconds, default=15.0, metavar="SECONDS", help="default: %(default)s"
+        "--env-file", metavar="PATH", help="the file of settings; default: .env, if it exists"
+    )
+    parser.add_argument(
+        "--timeout",
+        type=_seconds,
+        default=15.0,
+        metavar="SECONDS",
+        help="how long to wait for a reply; default: %(default)s",
     )
     parser.set_defaults(handler=_check)
 
@@ -107,12 +130,12 @@ def _check(args: argparse.Namespace) -> int:
         print(f"{finding.step:<6} {finding.field:<21} {finding.fit:<8} {finding.detail}")
     if differing := {finding.field for finding in findings if finding.fit == "differs"}:
         if differing <= {"connection", "status"}:
-            print("\nThe event did not go through. Mend what is marked 'differs', and try again.")
+            print("\nThe event did not go through. Fix what is marked 'differs', and try again.")
         else:
             print("\nThe replies do not fit what the guard assumes: see what is marked 'differs'.")
         return 1
     print(
-        "\nThe replies fit what the guard assumes. This does not show that your profile blocks: "
-        "try a prompt that it should."
+        "\nThe replies fit what the guard assumes. To check that your profile blocks "
+        "content, try a prompt that it should block."
     )
     return 0

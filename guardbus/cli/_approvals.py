@@ -25,14 +25,24 @@ def register(subparsers: argparse._SubParsersAction[Any]) -> None:
     common, listing = (
         argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS) for _ in "12"
     )
-    common.add_argument("--namespace", type=_options.name, help="as in Bus(namespace=)")
-    common.add_argument("--audit", metavar="FILE", help="record withdrawals and expiries there")
+    common.add_argument("--namespace", type=_options.name, help="the namespace of the bus")
+    common.add_argument(
+        "--audit", metavar="FILE", help="record withdrawals and expiries in this audit file"
+    )
     common.add_argument("--json", action="store_true", help="print JSON")
     option = listing.add_argument
-    option("--tag", type=_options.tag, action="append", metavar="NAME=VALUE", help="only with it")
-    option("--session", type=_options.name, metavar="ID", help="only this conversation's")
-    option("--limit", type=_options.count, metavar="N", help="the most to list; default: 100")
-    option("--after", metavar="ID", help="list those after this one, for the next page")
+    option(
+        "--tag",
+        type=_options.tag,
+        action="append",
+        metavar="NAME=VALUE",
+        help="only requests with this tag",
+    )
+    option("--session", type=_options.name, metavar="ID", help="only requests of this session")
+    option(
+        "--limit", type=_options.count, metavar="N", help="list at most N requests; default: 100"
+    )
+    option("--after", metavar="ID", help="start after this request, for the next page")
 
     summary = "list and decide the requests that wait for approval"
     parser = subparsers.add_parser(
@@ -48,14 +58,18 @@ def register(subparsers: argparse._SubParsersAction[Any]) -> None:
         if name != "list":
             command.add_argument("id", metavar="ID")
         if name not in ("list", "show"):
-            command.add_argument("--by", metavar="NAME", help="who did it, for the record")
+            command.add_argument("--by", metavar="NAME", help="the name to record for this action")
         return command.add_argument
 
     add("list", "show the requests that wait, oldest first (the default)", listing)
-    add("show", "show one request, whatever has become of it")
-    add("approve", "approve a request")("--args", type=_object, help="all its arguments, as JSON")
-    add("reject", "reject a request")("--note", metavar="TEXT", help="for the model to read")
-    add("withdraw", "take a request back, even an approved one")
+    add("show", "show one request, whatever its status")
+    add("approve", "approve a request")(
+        "--args", type=_object, help="replace all the arguments of the call, as JSON"
+    )
+    add("reject", "reject a request")(
+        "--note", metavar="TEXT", help="a reason that the model reads"
+    )
+    add("withdraw", "cancel a request, even if it has been approved")
 
 
 def _object(text: str) -> dict[str, Any]:
@@ -64,12 +78,14 @@ def _object(text: str) -> dict[str, Any]:
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):
-        raise argparse.ArgumentTypeError("it takes a JSON object, such as '{\"amount\": 250}'")
+        raise argparse.ArgumentTypeError(
+            "the value must be a JSON object, such as '{\"amount\": 250}'"
+        )
     return value
 
 
 class _Idle(Guard):
-    """A bus needs a guard, and this one never has a run to guard."""
+    """A placeholder, since a bus needs at least one guard. It is never called."""
 
     def on_start(self, run: Run, /) -> None:
         return None
@@ -86,7 +102,7 @@ def _handle(args: argparse.Namespace) -> int:
         if not (requests := anyio.run(_act, bus, args)):
             anyio.run(_options.hint_at_namespaces, store, args.namespace)
     except OSError as error:
-        raise ConfigError(f"The store is out of reach: {error}") from error
+        raise ConfigError(f"Cannot reach the store: {error}") from error
     rows = list(map(_fields, requests))
     if args.json:
         print(json.dumps(rows if args.action == "list" else rows[0], indent=2))

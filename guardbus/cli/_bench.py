@@ -13,6 +13,7 @@ import anyio
 
 from guardbus import Bus, ConfigError
 
+from . import _options
 from ._target import add_target, load_bus
 
 if TYPE_CHECKING:
@@ -25,12 +26,12 @@ _SECONDS = {"s": 1.0, "ms": 1e-3, "ns": 1e-9} | dict.fromkeys(("us", "\xb5s", "\
 def register(subparsers: argparse._SubParsersAction[Any]) -> None:
     parser = subparsers.add_parser(
         "bench",
-        help="time your chain, guard by guard",
+        help="time each guard of your chain",
         description="Time each guard on each hook. Your store, observers and approver are not "
         "used. The exit status is 1 if a limit is exceeded or a guard fails.",
     )
     add_target(parser)
-    _add_traffic_options(parser.add_argument_group("what is played"))
+    _add_traffic_options(parser.add_argument_group("traffic"))
     _add_limits(parser.add_argument_group("baselines and budgets"))
     parser.set_defaults(handler=_bench)
 
@@ -38,27 +39,31 @@ def register(subparsers: argparse._SubParsersAction[Any]) -> None:
 def _add_traffic_options(group: argparse._ArgumentGroup) -> None:
     option = group.add_argument
     option(
-        "--traffic", metavar="FILE", help="a recording, or turns in JSON Lines; default: built-in"
+        "--traffic",
+        metavar="FILE",
+        help="a recording, or a JSON Lines file of turns; default: the built-in traffic",
     )
-    option("--rounds", type=int, metavar="N", help="default: as many as fit in 2 s")
+    option(
+        "--rounds", type=int, metavar="N", help="how often to play the traffic; default: for 2 s"
+    )
     option("--remote", action="store_true", help="include the guards that call a remote service")
-    option("--model", metavar="NAME", help="the model that each call names")
+    option("--model", metavar="NAME", help="the model name to use in every model call")
     option(
         "--tag",
-        type=_tag,
+        type=_options.tag,
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="a tag for every run; those that a guard needs are otherwise made up",
+        help="give every run this tag; if a guard needs a missing tag, a value is made up",
     )
-    option("--store", metavar="URL", help="a store to time on; default: a scratch one")
+    option("--store", metavar="URL", help="use this store instead of a temporary one")
     option("--trio", action="store_true", help="run on trio instead of asyncio")
 
 
 def _add_limits(group: argparse._ArgumentGroup) -> None:
     option = group.add_argument
     option("--save", metavar="FILE", help="write the result as JSON, for use as a baseline")
-    option("--baseline", metavar="FILE", help="compare with a saved result")
+    option("--baseline", metavar="FILE", help="fail if a turn is slower than in this saved result")
     option(
         "--tolerance",
         type=_percentage,
@@ -71,15 +76,8 @@ def _add_limits(group: argparse._ArgumentGroup) -> None:
         action="append",
         default=[],
         metavar="[GUARD=]TIME",
-        help="the most for the p95 of a turn, as in 5ms, or of a guard's hooks, as in PII=800us",
+        help="fail if the p95 of a turn (5ms), or of a guard's hook (PII=800us), is higher",
     )
-
-
-def _tag(text: str) -> tuple[str, str]:
-    name, _, value = text.partition("=")
-    if not (name and value):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a tag, such as customer=c-17")
-    return name, value
 
 
 def _percentage(text: str) -> float:
@@ -123,7 +121,7 @@ def _bench(args: argparse.Namespace) -> int:
 
 
 def _check_save(args: argparse.Namespace) -> None:
-    """Before the run, which may be long and may cost money."""
+    """Refuse a bad destination before the run, which may take long and cost money."""
     from guardbus._formats.files import is_same_file
     from guardbus.bench._result import check_destination
 

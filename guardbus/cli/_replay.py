@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from guardbus import Bus, ConfigError
+from guardbus import Bus
 from guardbus._formats.text import counted
 from guardbus._types.printable import printable
 
@@ -35,7 +35,7 @@ _SECONDS_BETWEEN_UPDATES = 0.2
 def register(subparsers: argparse._SubParsersAction[Any]) -> None:
     parser = subparsers.add_parser(
         "replay",
-        help="see what your chain would have done with recorded traffic",
+        help="show what your chain would have done with recorded traffic",
         description="Play the files that a Recorder wrote through your chain, and list each "
         "verdict that would change. No model or tool is called, and your store is not used. The "
         "exit status is 1 if a guard fails, a malformed line is skipped, or the check of "
@@ -72,7 +72,7 @@ def _replay(args: argparse.Namespace) -> int:
 
     files = matching_files(args.files)
     if args.html is not None:
-        _check_page(args.html, files)
+        _options.check_page(args.html, files, "a recording")
     bus = load_bus(args.target)
     against = None if args.against is None else load_bus(args.against)
     with redirect_stdout(sys.stderr):  # a guard may print
@@ -93,15 +93,6 @@ def _replay(args: argparse.Namespace) -> int:
     if result.untested and args.max_changes is not None:
         print(f"guardbus: {_HOW_TO_ACCEPT}", file=sys.stderr)
     return 1 if breaches else 0
-
-
-def _check_page(page: str, files: Sequence[str]) -> None:
-    """Refuse a bad destination before the replay, which may take long."""
-    from guardbus._formats.files import check_output, is_same_file
-
-    if Path(page).suffix in (".jsonl", ".gz") or any(is_same_file(page, each) for each in files):
-        raise ConfigError(f"--html takes the page to write, and {page} looks like a recording.")
-    check_output(page, suffix=".html", mark="<html")
 
 
 async def _replayed(

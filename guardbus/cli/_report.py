@@ -25,19 +25,19 @@ _RUNS = 200
 def register(subparsers: argparse._SubParsersAction[Any]) -> None:
     parser = subparsers.add_parser(
         "report",
-        help="sum up an audit file",
+        help="summarize an audit file",
         description="Show what was denied and by which guard, what shadow guards would have done, "
         "approvals, spending, and where the time went. The exit status is 1 if a malformed "
-        "line was left out.",
+        "line was skipped.",
     )
     option = parser.add_argument
-    option("files", nargs="+", metavar="AUDIT_FILE", help="written by AuditFile; may be gzipped")
-    option("--html", metavar="FILE", help="also write one page, with a waterfall of each run")
+    option("files", nargs="+", metavar="AUDIT_FILE", help="a file from AuditFile; may be gzipped")
+    option("--html", metavar="FILE", help="also write an HTML page with a timeline of each run")
     option(
         "--runs",
         type=_options.count,
         metavar="N",
-        help=f"the most runs on the page, those with findings first; default: {_RUNS}",
+        help=f"show at most N runs on the page, the most severe first; default: {_RUNS}",
     )
     option(
         "--tag",
@@ -45,11 +45,16 @@ def register(subparsers: argparse._SubParsersAction[Any]) -> None:
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="only runs with this tag, which AuditFile(tags=) must name; may be repeated",
+        help="only runs with this tag, which must be in AuditFile(tags=); may be repeated",
     )
-    option("--session", type=_options.name, metavar="ID", help="only this conversation")
+    option("--session", type=_options.name, metavar="ID", help="only this session")
     option("--namespace", type=_options.name, metavar="NAME", help="only buses with this namespace")
-    option("--since", type=_options.moment, metavar="TIME", help="such as 2026-12-01; in UTC")
+    option(
+        "--since",
+        type=_options.moment,
+        metavar="TIME",
+        help="only records from this time on, such as 2026-12-01; UTC by default",
+    )
     option("--until", type=_options.moment, metavar="TIME", help="only records before this time")
     parser.set_defaults(handler=_report)
 
@@ -93,16 +98,12 @@ def _records(files: Sequence[str], on_damage: Callable[[Damage], object]) -> Ite
 
 
 def _check_page(page: str, files: Sequence[str]) -> None:
-    from guardbus._formats.files import check_output, expanded, is_same_file
+    from guardbus._formats.files import expanded
 
+    _options.check_page(page, files, "an audit file")
     for file in files:
-        if is_same_file(page, file):
-            raise ConfigError(f"--html would overwrite {file}. Name another file: report.html.")
         if expanded(file).is_fifo():
             raise ConfigError(f"--html reads twice, and {file} is a pipe. Save it to a file first.")
-    if Path(page).suffix in (".jsonl", ".gz"):
-        raise ConfigError(f"--html takes the page to write, and {page} looks like an audit file.")
-    check_output(page, suffix=".html", mark="<html")
 
 
 def _write_page(

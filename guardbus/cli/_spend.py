@@ -15,7 +15,6 @@ from guardbus.stores._open import open_existing
 from guardbus.stores._views import in_namespace
 
 from . import _options
-from ._options import hint_at_namespaces
 
 if TYPE_CHECKING:
     from guardbus_guards.spend import Account
@@ -26,17 +25,19 @@ Row = dict[str, str | None]
 def register(subparsers: argparse._SubParsersAction[Any]) -> None:
     # Suppressed defaults let an option stand before or after the action.
     options = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
-    options.add_argument("--ledger", metavar="NAME", help="only this ledger, named as it is listed")
+    options.add_argument(
+        "--ledger", metavar="NAME", help="only this ledger; `list` shows the names"
+    )
     options.add_argument(
         "--for",
         dest="subject",
         action="append",
-        help="only this tag value or session id; once for each name in a cap's per=",
+        help="only the account of this tag value or session id; repeat for each name in per=",
     )
-    options.add_argument("--namespace", type=_options.name, help="as in Bus(namespace=)")
+    options.add_argument("--namespace", type=_options.name, help="the namespace of the bus")
     options.add_argument("--json", action="store_true", help="print JSON instead of a table")
 
-    summary = "list, adjust and reset what the spend caps have counted, and set limits"
+    summary = "list and correct what the spend caps have counted, and set limits"
     parser = subparsers.add_parser("spend", parents=[options], help=summary, description=summary)
     parser.add_argument("store", metavar="STORE", help="a SQLite file or a postgresql:// URL")
     parser.set_defaults(handler=_handle, action=_list)
@@ -48,10 +49,14 @@ def register(subparsers: argparse._SubParsersAction[Any]) -> None:
         return command
 
     add("list", _list, "show what is used, held and remaining (the default)")
-    add("holds", _holds, "show the holds of running calls, and of crashed ones")
-    add("release", _release, "drop a hold whose call cost nothing").add_argument("hold")
-    add("adjust", _adjust, "charge an amount, or give back a negative one").add_argument("amount")
-    add("reset", _reset, "forget all that one account has used and holds")
+    add("holds", _holds, "show the amounts set aside for calls that are running or have crashed")
+    add("release", _release, "remove the hold of a call that cost nothing").add_argument(
+        "hold", help="its id, from `holds`"
+    )
+    add("adjust", _adjust, "charge an amount to one account").add_argument(
+        "amount", help="negative for a credit"
+    )
+    add("reset", _reset, "clear the spending and the holds of one account")
     add("set-limit", _set_limit, "give one account a limit of its own").add_argument(
         "limit", help="an amount, or `none` for the limit in the code"
     )
@@ -63,14 +68,14 @@ def register(subparsers: argparse._SubParsersAction[Any]) -> None:
 def _handle(args: argparse.Namespace) -> int:
     unset = dict.fromkeys(("ledger", "subject", "namespace", "json"))
     args = argparse.Namespace(**unset | vars(args))
-    if "" in (args.subject or ()):  # As from an unset shell variable. It would choose everyone's.
-        raise ConfigError("--for is empty. Name a subject, or leave it out for a shared ledger.")
+    if "" in (args.subject or ()):  # An unset shell variable must not select every account.
+        raise ConfigError("--for is empty. Give a value, or leave it out for a shared ledger.")
     try:
         store = open_existing(args.store)
         if not (rows := anyio.run(args.action, in_namespace(store, args.namespace), args)):
-            anyio.run(hint_at_namespaces, store, args.namespace)
+            anyio.run(_options.hint_at_namespaces, store, args.namespace)
     except OSError as error:
-        raise ConfigError(f"The store is out of reach: {error}") from error
+        raise ConfigError(f"Cannot reach the store: {error}") from error
     print(json.dumps(rows, indent=2) if args.json else _table(rows))
     return 0
 
@@ -148,11 +153,11 @@ async def _select(store: Store, args: argparse.Namespace) -> list[Account]:
 async def _select_one(store: Store, args: argparse.Namespace) -> Account:
     found = await _select(store, args)
     if not found:
-        raise ConfigError("No ledger has such an account. The action `list` shows those there are.")
+        raise ConfigError("No ledger has such an account. The action `list` shows the accounts.")
     if len({account.ledger for account in found}) > 1:
         raise ConfigError(f"Choose a ledger with --ledger: {_names(found)}.")
     if args.subject is None and found[0].subject:
-        raise ConfigError("Say whose account with --for.")
+        raise ConfigError("Choose an account with --for.")
     return found[0]
 
 
@@ -182,4 +187,4 @@ def _table(rows: Sequence[Row]) -> str:
 def _cell(text: str | None) -> str:
     if text is None:
         return "-"
-    return text if text.isprintable() else ascii(text)  # A tag must not drive the terminal.
+    return text if text.isprintable() else ascii(text)  # A tag must not control the terminal.

@@ -1,4 +1,4 @@
-"""Makes events of what was recorded."""
+"""Turns recorded steps back into events."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ from guardbus._types.verdicts import Deny
 
 from . import _format as recorded
 
-_FRAMING = 8  # that a recorded size includes for the instructions
+_FRAMING = 8  # the overhead that a recorded size includes for the instructions
 _LONGEST_FILLER = 64_000_000
 _NO_REQUEST = recorded.Request()
 
 
 class RecordedError(Exception):
-    """Stands for an exception. All attempts are in the recording, so none is worth repeating."""
+    """Stands for a recorded exception. It is not transient, so `Retry` adds no attempt."""
 
     transient = False
 
@@ -38,7 +38,7 @@ def _error_type(name: str) -> type[RecordedError]:
 
 
 def error_of(error: recorded.Error) -> Exception:
-    """One of the same name, of which `diagnose` gives the same status and `refused`."""
+    """An exception with the recorded name, for which `diagnose` gives the recorded facts."""
     if error.type == "Denied":  # an approver's note
         return Denied(Deny("approval_rejected"))
     made: Exception = _error_type(error.type)(error.message)
@@ -94,7 +94,7 @@ def request_of(step: recorded.ModelStep, turn: recorded.Turn, messages: list[Mes
 
 
 def as_attempted(call: ModelCall, step: recorded.ModelStep, attempt: recorded.Attempt) -> ModelCall:
-    """The request for `reserve`. Filler of the recorded size makes a cap hold what it held then."""
+    """The request for `reserve`, with filler of the recorded size so that caps hold the same."""
     if attempt.model and attempt.model != call.model == (step.request or _NO_REQUEST).model:
         call = replace(call, model=attempt.model)
     if attempt.size is None:
@@ -106,7 +106,7 @@ def as_attempted(call: ModelCall, step: recorded.ModelStep, attempt: recorded.At
 def reply_of(
     call: ModelCall, step: recorded.ModelStep, attempt: recorded.Attempt | None
 ) -> ModelResult:
-    """What `attempt` gave. Calls that were withheld are left out."""
+    """The reply that `attempt` got, without the tool calls that were withheld."""
     result = ModelResult(call)
     if step.reply is not None and (attempt is None or attempt.error is None):
         reply = step.reply
@@ -139,7 +139,7 @@ def output_of(step: recorded.OutputStep) -> Output:
 def result_of(
     call: ToolCall, step: recorded.ToolStep, attempt: recorded.Attempt | None
 ) -> ToolResult:
-    """What `attempt` gave; or with None, what the call came to in the end."""
+    """The result of `attempt`, or the final result of the call if `attempt` is None."""
     if attempt is not None and attempt.error is not None:
         return ToolResult(call, error=error_of(attempt.error))
     if (result := step.result) is None:

@@ -22,9 +22,10 @@ from ._events import settlement_of
 from ._format import Line
 from ._notes import notes_on
 from ._result import Result, Spending
-from ._run import RunReplay, Stage, Tally
+from ._run import RunReplay
 from ._scratch import Conversation, Pasts, ScratchStore
 from ._spool import Spool, conversation_of
+from ._state import Stage, Tally
 from ._tally import Changes, Deviations, Totals
 from ._timeline import Job, Timeline
 from ._untested import Comparison
@@ -70,7 +71,7 @@ async def replay(
             raise ConfigError(f"replay() takes a Bus, not {type(given).__name__}.")
     one = isinstance(path, str | os.PathLike) or not isinstance(path, Iterable)
     if not (files := matching_files([path] if one else path)):  # type: ignore[arg-type, list-item]
-        raise ConfigError("replay() has no file to read. Name one that Recorder wrote.")
+        raise ConfigError("replay() has no file to read. Pass a file that Recorder wrote.")
     report = progress or (lambda done, total: None)
     with ExitStack() as stack:
         store = _opened(seed, stack)
@@ -147,11 +148,11 @@ class _Player:
                 conversations[key] = Conversation(key, self.spool.length_of(key))
             conversation = conversations[key]
             past = pasts.of(conversation)
-            run = RunReplay(stage, line, conversation, past)
-            await run.play()
+            player = RunReplay(stage, line, conversation, past)
+            await player.play()
             conversation.turns_left -= 1
             if conversation.turns_left:
-                pasts.keep(conversation, past, run.added if chain.reads_history else ())
+                pasts.keep(conversation, past, player.run.added if chain.reads_history else ())
             else:
                 pasts.drop(conversations.pop(key))
                 store.forget(line.namespace, line.session or "")

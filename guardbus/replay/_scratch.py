@@ -1,4 +1,4 @@
-"""What a replay remembers from turn to turn. What belongs to one conversation ends with it."""
+"""What a replay remembers between turns. A conversation's data is freed after its last turn."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from guardbus.stores import Store
 from guardbus.stores._memory import MemoryStore
 from guardbus.stores._views import PrefixedStore, key_part
 
-# The stored formats that are about one session: their first step, and where the session stands.
+# For keys that belong to a session: the key's first part, and the index of the session id in it.
 _OF_A_SESSION = {"state": 1, "session": 1, "summaries": 1, "sessions": 2, "pii": 2}
 _LONGEST_HISTORY = 200  # messages
 _MOST_INPUTS = 16
@@ -22,7 +22,7 @@ _BYTES_PER_MESSAGE = 600
 
 
 class ScratchStore(MemoryStore):
-    """Its keys expire by `clock`."""
+    """A store in memory whose keys expire by `clock`, and that can forget a session."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         super().__init__(clock)
@@ -35,7 +35,7 @@ class ScratchStore(MemoryStore):
                 value = await whole.update(key, lambda stored: stored)  # which writes nothing
                 self.update_nowait(key, lambda _, value=value: value)  # type: ignore[misc]
         except OSError as error:
-            raise ConfigError(f"The store to seed from is out of reach: {error}") from None
+            raise ConfigError(f"Cannot reach the store to seed from: {error}") from None
 
     def update_nowait(
         self, key: str, change: Callable[[Any], Any], *, ttl: float | None = None
@@ -60,7 +60,7 @@ class Conversation:
     diverged: bool = False
     #: Whether the replay ended the run that the next one resumes.
     cut_short: bool = False
-    #: The calls that paused then, but not in the replay, and whether each was made.
+    #: The calls that paused in the recording but not in the replay, and whether each was made.
     decided: dict[tuple[str, str], bool] = field(default_factory=dict)
 
 
@@ -74,7 +74,7 @@ class Past:
 
 
 class Pasts:
-    """Past a limit, the conversations that have been quiet longest lose theirs."""
+    """The histories of conversations. Above a size limit, the least recently used are dropped."""
 
     def __init__(self) -> None:
         self._pasts: OrderedDict[str, Past] = OrderedDict()

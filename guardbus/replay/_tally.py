@@ -17,9 +17,9 @@ from guardbus._types.records import WEIGHT
 from . import _format as recorded
 from ._outcomes import Outcome, Said, difference
 from ._result import Change
-from ._run import START, RunReplay
+from ._state import START, RunState
 
-#: The outcomes of an earlier replay where they are not the recorded ones, by run and step.
+#: The outcomes of an earlier replay that differ from the recorded ones, by run and step.
 Baseline: TypeAlias = dict[tuple[str, int], Outcome]
 
 _EVENTS: dict[str, Any] = {"tool": "tool_call", "model": "reply", "output": "reply"}
@@ -28,13 +28,13 @@ _LONGEST_CONTENT = 2000
 
 
 class Deviations:
-    """Notes where a chain departs from the recording, for another to be compared with."""
+    """Collects the outcomes of the `against` chain that differ from the recording."""
 
     def __init__(self) -> None:
         self.baseline: Baseline = {}
 
     def compare(
-        self, run: RunReplay, number: int, before: Outcome, after: Outcome, about: int
+        self, run: RunState, number: int, before: Outcome, after: Outcome, about: int
     ) -> None:
         if after != before:
             self.baseline[run.turn.run, number] = after
@@ -51,7 +51,7 @@ class Changes:
         self.unknowns: Counter[str] = Counter()
 
     def compare(
-        self, run: RunReplay, number: int, before: Outcome, after: Outcome, about: int
+        self, run: RunState, number: int, before: Outcome, after: Outcome, about: int
     ) -> None:
         conversation, turn = run.conversation, run.turn
         if conversation.diverged and number >= 0 and any(after):
@@ -64,12 +64,12 @@ class Changes:
             return
         old, new = found
         place, uncertain = run.listed.setdefault(about, len(self.changes)), conversation.diverged
-        if place < len(self.changes):  # an event is listed once, with its gravest change
+        if place < len(self.changes):  # an event is listed once, with its most severe change
             listed = self.changes[place]
-            if _gravity(old.verdict, new.verdict) <= _gravity(listed.before, listed.after):
+            if _severity(old.verdict, new.verdict) <= _severity(listed.before, listed.after):
                 return
             uncertain = listed.uncertain
-        cause = new if _gravity(new.verdict) > min(_gravity(old.verdict), _REWRITE) else old
+        cause = new if _severity(new.verdict) > min(_severity(old.verdict), _REWRITE) else old
         call = step if step is not None and step.kind == "tool" else None
         self.changes[place : place + 1] = [
             Change(
@@ -95,7 +95,7 @@ class Changes:
         self.unknowns[why] += 1
 
 
-def _gravity(*verdicts: str) -> int:
+def _severity(*verdicts: str) -> int:
     return max(WEIGHT.get(verdict, 0) for verdict in verdicts)
 
 
@@ -114,7 +114,7 @@ def _content_of(step: recorded.Step, cause: Said) -> str:
 
 
 class Totals:
-    """Adds up calls, tokens, and what the caps among `guards` make of them."""
+    """Adds up calls, tokens, and what the caps among `guards` charge for them."""
 
     def __init__(self, guards: Sequence[Guard]) -> None:
         self._meters: list[Callable[[Settlement], Mapping[str, Decimal]]] = [
@@ -123,7 +123,7 @@ class Totals:
         self.amounts: defaultdict[tuple[str, str], Decimal] = defaultdict(Decimal)
 
     def add(self, settlement: Settlement, charged: Mapping[str, Any]) -> None:
-        """`charged` is what caps did charge for it, by ledger. The others are asked."""
+        """`charged` has the real charges, by ledger. Any other cap is asked for its price."""
         if settlement.status == "not_started":
             return
         call, result = settlement.attempt.call, settlement.result

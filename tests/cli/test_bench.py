@@ -91,10 +91,10 @@ def test_aiceberg_hears_of_the_bench_only_with_remote(bench):
     ("option", "message"),
     [
         ("--budget=5", "with its unit"),
-        ("--budget=Pii=5ms", "These were: PII"),
+        ("--budget=Pii=5ms", "Timed: PII"),
         ("--tolerance=20", "with its sign"),
         ("--tolerance=20%", "Add --baseline"),
-        ("--tag=customer", "customer=c-17"),
+        ("--tag=customer", "NAME=VALUE, such as"),
         ("--rounds=0", "1 or more"),
         ("--traffic=absent", "Cannot read absent"),
         ("--traffic=empty", "empty has no turns"),

@@ -96,7 +96,8 @@ def test_a_bad_line_is_named(replay, line, status, message):
     [
         ("absent.jsonl", [], "Cannot read absent.jsonl"),
         ("app.py", [], "There is no recorded turn in app.py"),
-        ("traffic.jsonl", ["--html", "traffic.jsonl"], "looks like a recording"),
+        ("traffic.jsonl", ["--html", "traffic.jsonl"], "would overwrite traffic.jsonl"),
+        ("traffic.jsonl", ["--html", "older.jsonl"], "looks like a recording"),
         ("traffic.jsonl", ["--seed", "absent.db"], "no such store"),
     ],
 )

@@ -104,7 +104,7 @@ def test_a_hold_can_be_seen_and_released_from_every_cap(path, spend):
     ("arguments", "message"),
     [
         (["reset"], "Choose a ledger"),
-        (["reset", "--ledger", REFUNDS], "Say whose account"),
+        (["reset", "--ledger", REFUNDS], "Choose an account"),
         (["reset", "--for", "c-71"], "no spending to reset"),
         (["reset", "--for", ""], "--for is empty"),
         (["adjust", "-1", "--for", ""], "--for is empty"),
@@ -114,7 +114,7 @@ def test_a_hold_can_be_seen_and_released_from_every_cap(path, spend):
         (["adjust", "-421", "--for", "c-17"], "only 420.5 is used"),
         (["release", "abc"], "no hold"),
         (["set-limit", "900"], "Choose a ledger"),
-        (["set-limit", "900", "--ledger", REFUNDS], "Say whose account"),
+        (["set-limit", "900", "--ledger", REFUNDS], "Choose an account"),
         (["set-limit", "lots", "--for", "c-17"], "must be a number"),
         (["set-limit", "900", "--for", "c-17", "--namespace", "acme"], "No ledger has such"),
         (["carry", REFUNDS, f"{REFUNDS},name=x", "--for", "c-17"], "moves a whole ledger"),
@@ -158,6 +158,6 @@ def test_an_unreachable_server_is_a_one_line_error(spend):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         message = spend(f"postgresql://me:hunter2@127.0.0.1:{unheard.getsockname()[1]}/db")
-    assert "out of reach" in message
+    assert "Cannot reach the store" in message
     assert "hunter2" not in message
     assert message.count("\n") == 1

@@ -91,7 +91,7 @@ def _times(spent: Sequence[Spent]) -> Markup:
 def _runs(runs: Sequence[Sequence[Record]], total: int) -> Markup:
     note = "Latest first. Bars show the time in guards; waits between events are not to scale."
     if len(runs) < total:
-        note += f" These are the gravest and latest of {counted(total, 'run')}; --runs shows more."
+        note += f" These are the most severe of {counted(total, 'run')}. Use --runs to show more."
     shown = {records[0].run_id for records in runs}
     return tag(
         "section",

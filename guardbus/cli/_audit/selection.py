@@ -11,7 +11,7 @@ from guardbus._formats.text import counted, shortened
 
 @dataclass
 class Selection:
-    """A record is in it if it has all of `tags`, and its time is from `since` to before `until`."""
+    """The report's filters. A record must match all of them; `until` is exclusive."""
 
     tags: Sequence[tuple[str, str]]
     session: str | None
@@ -40,7 +40,7 @@ class Selection:
         return included
 
     def remarks(self) -> list[str]:
-        """What the reader must know, once every record has gone by."""
+        """Notes on what the filters left out. Call this after the last record."""
         if not self.left_out:
             return []
         return [f"The filters left out {counted(self.left_out, 'record')}."] + [

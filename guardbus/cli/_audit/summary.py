@@ -1,4 +1,4 @@
-"""Counts records as they go by."""
+"""Adds up the records of an audit file in one pass."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from guardbus._formats.text import counted, percentiles
 from .approvals import Approvals
 from .spending import Spending
 
-#: The kinds of finding with their titles, the gravest first.
+#: The kinds of finding with their titles, the most severe first.
 KINDS = {
     "failed": "Guards that failed",
     "deny": "Denied",
@@ -28,7 +28,7 @@ KINDS = {
     "rewrite": "Rewritten",
     "flag": "Flagged",
 }
-_GRAVITY = {kind: len(KINDS) - index for index, kind in enumerate(KINDS)}
+_SEVERITY = {kind: len(KINDS) - index for index, kind in enumerate(KINDS)}
 _MOST_REASONS = 10
 
 
@@ -67,7 +67,7 @@ class Spent(NamedTuple):
 
 @dataclass(slots=True)
 class _Run:
-    gravity: int = 0
+    severity: int = 0
     last: float = 0
 
 
@@ -99,7 +99,7 @@ class Summary:
             if kind := kind_of(hop):
                 finding = Finding(hop.name, record.hook, hop.verdict, hop.code, record.tool)
                 self.findings[kind][finding] += 1
-                run.gravity = max(run.gravity, _GRAVITY[kind])
+                run.severity = max(run.severity, _SEVERITY[kind])
 
     def headline(self) -> str:
         if not self.records:
@@ -136,9 +136,9 @@ class Summary:
         return sorted(rows, key=lambda row: -row.total)
 
     def most_telling_runs(self, most: int) -> list[str]:
-        """The ids of the gravest runs, or among equals the latest. The latest comes first."""
+        """The ids of the most severe runs, with ties going to the latest. Sorted latest first."""
         runs = self.runs
-        chosen = heapq.nlargest(most, runs, key=lambda run: (runs[run].gravity, runs[run].last))
+        chosen = heapq.nlargest(most, runs, key=lambda run: (runs[run].severity, runs[run].last))
         return sorted(chosen, key=lambda run: -runs[run].last)
 
 

@@ -1,4 +1,4 @@
-"""Events as JSON data. Each is copied at once, since an object in it may change later."""
+"""Converts events to JSON data. The copy is made at once, since an object may change later."""
 
 from __future__ import annotations
 
@@ -30,18 +30,18 @@ _LEAVES = frozenset({str, int, float, bool, type(None)})
 _TYPED = {Decimal: "decimal", datetime: "datetime", date: "date", UUID: "uuid"}
 _DEEPEST = 100
 _MOST_VALUES = 1_000_000
-_FRAMING = 8  # tokens round each part of a request, as a spend cap assumes
+_FRAMING = 8  # tokens of overhead for each part of a request, as a spend cap assumes
 
 _to_json = json.JSONEncoder(ensure_ascii=False, default=str, skipkeys=True).encode
 _without_secrets = re.compile(r"(?<=//)[^/]*@|[?#].*").sub
 
 
 class TooLarge(Exception):
-    """A value is too large or too deep to record, or holds itself."""
+    """A value is too large or too deep to record, or contains itself."""
 
 
 def given(**fields: Any) -> Data:
-    """Those of `fields` that are set."""
+    """The `fields` that are not empty."""
     return {name: value for name, value in fields.items() if value}
 
 
@@ -132,7 +132,7 @@ def of_words(reply: ModelResult | Output) -> Data:
 
 
 def of_result(result: ToolResult) -> Data:
-    """Without its call, whose arguments may have been revealed."""
+    """Leaves out the result's call, whose arguments may hold revealed values."""
     data = given(extras=result.extras, references=result.references, media=result.media)
     data["value"] = plain(result.value)
     if result.error is not None:
@@ -143,7 +143,7 @@ def of_result(result: ToolResult) -> Data:
 
 
 def of_error(error: Exception) -> Data:
-    """What decides whether a failed call is charged. Its message may quote content."""
+    """The facts that decide whether a failed call is charged. The message could quote content."""
     found = diagnose(error)
     return given(
         type=type(error).__name__,

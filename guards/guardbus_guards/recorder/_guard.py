@@ -34,7 +34,8 @@ from . import _content as content
 from ._content import Data
 from ._repeats import Repeats
 from ._steps import Turn, moment
-from ._transcriber import Transcriber
+from ._tool_steps import step_for_call, step_for_result
+from ._transcriber import step_for_output, step_for_reply, transcribe
 from ._verdicts import Place
 
 VERSION = 1
@@ -47,19 +48,21 @@ _encode = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=Fa
 @dataclass(frozen=True)
 class _State:
     #: By file. None for a run that is not in the sample.
-    transcribers: dict[object, Transcriber | None] = field(default_factory=dict)
+    turns: dict[object, Turn | None] = field(default_factory=dict)
 
 
 class Recorder(Guard):
-    """Appends each turn to the file at `path`, with the verdicts that the whole chain gave.
+    """Appends each turn to a file, with the verdicts that the whole chain gave.
 
-    Content is stored as it stood at this guard's place in the list, so put it after `PII` and
-    before `reveal`. It never changes a verdict, holds back a stream or fails a run.
+    `guardbus replay` and `guardbus bench` read the file. The recorder stores content as the guards
+    before it left the content, so put it after `PII` and before `pii.reveal(...)`. It never changes
+    a verdict, delays a stream or fails a run. If a write fails, the lost turn is logged.
 
-    `sample` is the share of sessions to record, from above 0 to 1. With less than 1, a replay
-    undercounts every cap that spans sessions.
-
-    Raises `ConfigError` if the file cannot be written, or the recorder would see revealed values.
+    :param path: the file to append to. A new file can be read only by its owner
+    :param sample: the share of sessions to record, above 0 and up to 1. A replay of a sample
+        undercounts any spend cap that spans several sessions
+    :raises ConfigError: if the file cannot be written or `sample` is out of range.
+        `Bus(...)` raises the same error if the recorder comes after `pii.reveal(...)`
     """
 
     guard_options = GuardOptions(shadow=True)
@@ -67,13 +70,13 @@ class Recorder(Guard):
 
     def __init__(self, path: str | os.PathLike[str], *, sample: float = 1.0) -> None:
         if isinstance(sample, bool) or not isinstance(sample, int | float) or not 0 < sample <= 1:
-            raise ConfigError("sample= takes a share above 0 and up to 1, such as 0.1 for a tenth.")
+            raise ConfigError("sample= takes a number above 0 and up to 1, such as 0.1 for 10%.")
         self._sample = sample
         self._file = LineFile(path, kind="traffic")
         self._key = str(self._file.path)
         self._repeats = Repeats(self._file.path)
         self._revealers: set[str] = set()
-        self._chains: list[_Chain] = []  # one entry, which copies of this share
+        self._chains: list[_Chain] = []  # one entry, in a list so that `.using()` copies share it
 
     def describe_settings(self) -> Mapping[str, object]:
         sample = f"{self._sample:g} of sessions, so a replay undercounts caps"
@@ -83,70 +86,70 @@ class Recorder(Guard):
         options = self.guard_options
         if not options.shadow or options.tools is not None:
             raise ConfigError(
-                "A Recorder is always a shadow, and sees every tool. Remove .using()."
+                "A Recorder is always a shadow guard and sees every tool. Remove shadow= and "
+                "tools= from its .using()."
             )
         if sum(_name_of(guard) == _name_of(self) for guard in bus.guards) > 1:
-            raise ConfigError('Two Recorders need two names. Give one .using(name="...").')
+            raise ConfigError('Two Recorders need two names. Rename one with .using(name="...").')
         if sum(isinstance(each, Recorder) and each._key == self._key for each in bus.guards) > 1:
             raise ConfigError("Two Recorders would write each turn to one file twice. Remove one.")
         enforced = [g for g in bus.guards if g is self or not g.guard_options.shadow]
         earlier = {guard.masking for guard in enforced[: enforced.index(self)]}
         if "reveals" in earlier:
             raise ConfigError(
-                "A Recorder after reveal() would store the real values. Put it between the two, "
-                "as in Bus([pii, Recorder(...), pii.reveal(...)])."
+                "A Recorder after reveal() would store the real values. Put the Recorder "
+                "before reveal(), as in Bus([pii, Recorder(...), pii.reveal(...)])."
             )
         if "hides" in earlier:
             self._revealers.update(_name_of(g) for g in enforced if g.masking == "reveals")
         self._note_chain(bus)
 
     def on_start(self, run: Run, /) -> None:
-        self._transcriber(run)
+        self._turn(run)
 
     def on_input(self, event: Input, run: Run, /) -> None:
-        if writer := self._transcriber(run):
-            writer.see(writer.turn.begin("input", run.now()), _of_input, event)
+        if turn := self._turn(run):
+            turn.begin("input", run.now()).see(_of_input, event)
 
     def on_memory(self, event: Memory, run: Run, /) -> None:
-        if writer := self._transcriber(run):
-            writer.see(writer.turn.begin("memory", run.now()), _of_memory, event)
+        if turn := self._turn(run):
+            turn.begin("memory", run.now()).see(_of_memory, event)
 
     def before_model(self, call: ModelCall, run: Run, /) -> None:
-        if writer := self._transcriber(run):
-            writer.see(writer.turn.begin("model", run.now()), content.of_request, call)
+        if turn := self._turn(run):
+            turn.begin("model", run.now()).see(content.of_request, call)
 
     def after_model(self, result: ModelResult, run: Run, /) -> None:
-        if writer := self._transcriber(run):
-            writer.see(writer.step_for_reply(run.now()), _of_reply, result)
+        if turn := self._turn(run):
+            step_for_reply(turn, run.now()).see(_of_reply, result)
 
     def on_output(self, event: Output, run: Run, /) -> None:
-        if writer := self._transcriber(run):
-            writer.see(writer.step_for_output(run.now()), _of_output, event)
+        if turn := self._turn(run):
+            step_for_output(turn, run.now()).see(_of_output, event)
 
     def before_batch(self, batch: ToolBatch, run: Run, /) -> None:
-        """Its hop in the record says that the batch got this far."""
+        """Does nothing. The hook's hop in the record shows that the batch reached the recorder."""
 
     def before_tool(self, call: ToolCall, run: Run, /) -> None:
-        if writer := self._transcriber(run):
-            writer.see(writer.step_for_call(call, run.now()), content.of_call, call)
+        if turn := self._turn(run):
+            step_for_call(turn, call, run.now()).see(content.of_call, call)
 
     def after_tool(self, result: ToolResult, run: Run, /) -> None:
-        if writer := self._transcriber(run):
-            writer.see(writer.step_for_result(result.call, run.now()), content.of_result, result)
+        if turn := self._turn(run):
+            step_for_result(turn, result.call, run.now()).see(content.of_result, result)
 
     def settle(self, settlement: Settlement, run: Run, /) -> None:
-        """With this hook, each attempt leaves a record."""
+        """Does nothing. Having the hook makes the bus write a record for each attempt."""
 
     def on_record(self, record: Record, subject: object, run: Run, /) -> None:
-        if record.hook != "on_end" and (writer := self._transcriber(run)):
-            writer.hear(record, subject)
+        if record.hook != "on_end" and (turn := self._turn(run)):
+            transcribe(turn, record, subject)
             if record.namespace:
-                writer.turn.data["namespace"] = record.namespace
+                turn.data["namespace"] = record.namespace
 
     def on_end(self, outcome: Outcome, run: Run, /) -> None:
-        if not (writer := self._transcriber(run)):
+        if not (turn := self._turn(run)):
             return
-        turn = writer.turn
         data = turn.finished(outcome, run.tools, moment(run.now()))
         if turn.caller and turn.caller.is_open and turn.caller.turn.is_open:
             turn.caller.runs.append(data)
@@ -174,22 +177,22 @@ class Recorder(Guard):
         if session and written:
             self._repeats.remember(session, written)
 
-    def _transcriber(self, run: Run) -> Transcriber | None:
-        transcribers = run.state.get(_State).transcribers
-        if self._key not in transcribers:
-            transcribers[self._key] = self._begin(run) if self._is_sampled(run) else None
-        return transcribers[self._key]
+    def _turn(self, run: Run) -> Turn | None:
+        turns = run.state.get(_State).turns
+        if self._key not in turns:
+            turns[self._key] = self._begin(run) if self._is_sampled(run) else None
+        return turns[self._key]
 
-    def _begin(self, run: Run) -> Transcriber:
-        parent = run.parent and run.parent.state.get(_State).transcribers.get(self._key)
+    def _begin(self, run: Run) -> Turn:
+        parent = run.parent and run.parent.state.get(_State).turns.get(self._key)
         data = {"run": run.id, "at": moment(run.now()), "chain": self._chains[0]} | content.given(
             session=run.session_id, tags=run.tags, resumed=run.resumed, can_ask=run.can_ask
         )
-        turn = Turn(data, parent.turn.calling() if parent else None)
-        return Transcriber(turn, Place(_name_of(self), self._revealers))
+        place = Place(_name_of(self), self._revealers)
+        return Turn(data, parent.calling() if parent else None, place)
 
     def _is_sampled(self, run: Run) -> bool:
-        """By a digest, so that every process picks the same sessions."""
+        """Decided by a hash, so that every process picks the same sessions."""
         if self._sample == 1:
             return True
         name = (run.session_id or run.root.id).encode(errors="surrogatepass")

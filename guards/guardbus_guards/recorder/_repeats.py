@@ -1,4 +1,4 @@
-"""Some callers send the whole conversation as each turn's input. Its start is written once."""
+"""Writes a message only once, where each turn's input repeats the whole conversation."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Repeats:
         self._last: dict[str, _Written] = {}
 
     def shorten(self, session: str, run: str, step: Data) -> _Written | None:
-        """Refer to an earlier turn for the messages that it had too. Gives what to `remember`."""
+        """Replace repeated messages with a reference. Pass the result to `remember`."""
         messages = step.get("messages", ())
         if len(messages) < 2:
             return None

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from threading import Lock
+from typing import Any
 
 from guardbus import ToolCall
 
-from ._content import Data
+from ._content import Data, TooLarge
+from ._verdicts import Place
 
 # A call that is only checked stays open, so a long run must not search all of them each time.
 _DEEPEST = 64
@@ -50,10 +53,18 @@ class Step:
         self.data = data
         self.outer = outer
         self.is_open = True
-        #: What the recorder was shown in the pass that is under way.
+        #: What the recorder saw of the event that is passing through the chain.
         self.seen: Data | None = None
         #: The sub-agents that have ended during the attempt that is under way.
         self.runs: list[Data] = []
+
+    def see(self, read: Callable[[Any], Data], event: object) -> None:
+        with suppress(TooLarge):  # the event is then stored as withheld
+            self.seen = read(event)
+
+    def take_seen(self) -> Data | None:
+        seen, self.seen = self.seen, None
+        return seen
 
     def note(self, verdicts: list[Data]) -> None:
         if verdicts:
@@ -63,8 +74,9 @@ class Step:
 class Turn:
     """One run. A sub-agent's `caller` is the step of the tool that started it."""
 
-    def __init__(self, data: Data, caller: Step | None) -> None:
+    def __init__(self, data: Data, caller: Step | None, place: Place) -> None:
         self.data = data
+        self.place = place
         self.caller = caller
         self.steps: list[Data] = []
         self.is_open = True
@@ -101,11 +113,11 @@ class Turn:
         return None
 
     def calling(self) -> Step | None:
-        """The tool call that is starting a sub-agent. Some hosts start one in another task."""
+        """The tool call that is starting a sub-agent. A framework may use another task for it."""
         return self.current("tool") or next((s for s in reversed(self._tools) if s.is_open), None)
 
     def finished(self, outcome: str, tools: Sequence[str], end: tuple[int, float]) -> Data:
-        """The turn as it is written. It lets go of its content, since a task may still name it."""
+        """The turn's data. The turn drops its content, since a task may still refer to it."""
         data, steps = self.data, self.steps
         self.data, self.steps, self.replied, self._tools, self.is_open = {}, [], None, [], False
         for step in steps:

@@ -337,7 +337,7 @@ def test_a_budget_limits_the_p95():
 
 
 def test_a_budget_for_a_guard_that_was_not_timed_is_an_error_not_a_pass():
-    with pytest.raises(ConfigError, match=r"pii, which was not timed\. These were: PII"):
+    with pytest.raises(ConfigError, match=r"pii, which was not timed\. Timed: PII"):
         taking(0.001).breaches(guard_budgets={"pii": 1})
 
 
