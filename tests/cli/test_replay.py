@@ -7,7 +7,7 @@ import pytest
 
 from guardbus.cli import _replay
 from guardbus_guards import Recorder
-from tests.replay.support import Clock, chain, refund, turn
+from tests.core.replay.support import Clock, chain, refund, turn
 
 from . import application
 
@@ -15,7 +15,7 @@ command = application.command
 
 APP = """
 from guardbus import Input, Deny, guard
-from tests.replay.support import allows, cap, chain
+from tests.core.replay.support import allows, cap, chain
 
 @guard
 def closed(event: Input, run):

@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from guardbus import ToolCall
-from tests.replay.support import refund, turn
+from tests.core.replay.support import refund, turn
 
 from . import application
 
@@ -17,7 +17,7 @@ command = application.command
 APP = """
 from guardbus import ToolCall, guard
 from guardbus_guards import PII, Recorder, SpendCap, ToolAmount
-from tests.replay.support import asks, chain
+from tests.core.replay.support import asks, chain
 
 def bus(*guards, approver=lambda request: True):
     return chain(*guards, approver=approver)

@@ -9,7 +9,7 @@ from guardbus import Bus
 from guardbus.bench import measure
 from guardbus.replay import fingerprints, replay
 from guardbus_guards import PII, SpendCap, ToolAmount
-from tests.replay.support import asks
+from tests.core.replay.support import asks
 
 pytestmark = pytest.mark.anyio
 

@@ -25,12 +25,26 @@ from guardbus import (
 from guardbus.bench import measure
 from guardbus.replay import replay
 from guardbus_guards import PII, Recorder, SafeErrors
-
-from .support import allows, asks, cap, chain, lines, no_refunds, refund, turn, verdicts
+from tests.core.replay.support import (
+    allows,
+    asks,
+    cap,
+    chain,
+    lines,
+    no_refunds,
+    refund,
+    turn,
+    verdicts,
+)
 
 pytestmark = pytest.mark.anyio
 
 ADDRESS, OTHER = "jane.roe@example.org", "john.doe@example.net"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "traffic.jsonl"
 
 
 async def test_a_turn_has_its_content_its_usage_and_the_verdict_of_a_later_cap(path):
@@ -145,7 +159,7 @@ def test_processes_share_a_file(path):
     source = """if True:
         import anyio, sys
         from guardbus_guards import Recorder
-        from tests.replay.support import chain, turn
+        from tests.core.replay.support import chain, turn
         for _ in range(20):
             anyio.run(lambda: turn(chain(Recorder(sys.argv[1])), say="x" * 20_000))"""
     writers = [subprocess.Popen([sys.executable, "-c", source, path]) for _ in range(3)]
