@@ -11,7 +11,13 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PACKAGES = sorted(ROOT.glob("[ga]*/guardbus_*"))
 EVERY_PACKAGE = [ROOT / "guardbus", *PACKAGES, ROOT / "contract/guardbus_contract"]
-PUBLIC_CORE = {"guardbus", "guardbus.adapter", "guardbus.observers", "guardbus.stores"}
+PUBLIC_CORE = {
+    "guardbus",
+    "guardbus.adapter",
+    "guardbus.observers",
+    "guardbus.replay",
+    "guardbus.stores",
+}
 
 
 def trespasses(source, own_attributes=()):
