@@ -5,42 +5,39 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 if sys.platform == "win32":
     import msvcrt
 
-    # Windows bars readers from locked bytes, so the one that is locked lies far past the end.
+    # Windows stops other processes from reading locked bytes, so lock a byte far past the end.
     _FAR_BYTE = 1 << 40
 
-    def _set_lock(descriptor: int, held: bool) -> None:
+    def _try_lock(descriptor: int) -> None:
         os.lseek(descriptor, _FAR_BYTE, os.SEEK_SET)
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK if held else msvcrt.LK_UNLCK, 1)
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+
+    def unlock(descriptor: int) -> None:
+        os.lseek(descriptor, _FAR_BYTE, os.SEEK_SET)
+        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
 
 else:
     import fcntl
 
-    def _set_lock(descriptor: int, held: bool) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if held else fcntl.LOCK_UN)
+    def _try_lock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def unlock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
-@contextmanager
-def locked(descriptor: int, *, patience: float) -> Iterator[bool]:
-    """Gives whether the lock was had within `patience` seconds. The block runs either way."""
-    held = _acquire(descriptor, time.monotonic() + patience)
-    try:
-        yield held
-    finally:
-        if held:
-            _set_lock(descriptor, False)  # closing is not enough: a fork may share the descriptor
-
-
-def _acquire(descriptor: int, deadline: float) -> bool:
+def lock(descriptor: int, patience: float) -> bool:
+    """Take the lock, waiting at most `patience` seconds. Return whether it was taken."""
+    deadline = None
     while True:
         try:
-            _set_lock(descriptor, True)
+            _try_lock(descriptor)
         except (BlockingIOError, PermissionError):
+            deadline = deadline or time.monotonic() + patience
             if time.monotonic() >= deadline:
                 return False
             time.sleep(0.0001)

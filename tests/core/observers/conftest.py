@@ -32,3 +32,8 @@ def guards():
         return Deny(f"no_{call.name}") if call.name.startswith("rm") else None
 
     return [Desk(), flaky.using(fail_open=True), trial.using(shadow=True), no_removal]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "audit.jsonl"

@@ -1,6 +1,7 @@
 from contextlib import suppress
 
 from guardbus import Denied, GuardFailed, Hop, Record
+from guardbus.observers import AuditFile, read_audit
 
 HOSTILE = "rm\x1b[2J\nforged line\u202e"
 
@@ -27,3 +28,13 @@ def record(**changes):
         time=1_800_000_000.25,
     )
     return plain._replace(**changes)
+
+
+def run_ids(path):
+    return [each.run_id for each in read_audit(path)]
+
+
+def write(path, *ids):
+    audit = AuditFile(path)
+    for run_id in ids:
+        audit(record(run_id=run_id))

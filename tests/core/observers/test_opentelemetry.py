@@ -1,6 +1,7 @@
 import json
 import sys
 import time
+from collections import Counter
 
 import anyio
 import pytest
@@ -20,14 +21,14 @@ pytestmark = pytest.mark.anyio
 
 
 class Sdk:
-    def __init__(self):
+    def __init__(self, **options):
         exporter, self._reader = InMemorySpanExporter(), InMemoryMetricReader()
         tracers = TracerProvider(shutdown_on_exit=False)
         tracers.add_span_processor(SimpleSpanProcessor(exporter))
         meters = MeterProvider([self._reader], shutdown_on_exit=False)
         self.spans = exporter.get_finished_spans
         self.tracer = tracers.get_tracer("application")
-        self.observer = OpenTelemetry(tracer_provider=tracers, meter_provider=meters)
+        self.observer = OpenTelemetry(tracer_provider=tracers, meter_provider=meters, **options)
 
     def points(self, name):
         metrics = self._reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
@@ -110,6 +111,37 @@ def test_microseconds_and_milliseconds_fall_in_different_buckets(sdk):
     [point] = sdk.points("guardbus.hop.duration")
     assert point.sum == pytest.approx(0.003042)
     assert max(point.bucket_counts) == 1
+
+
+async def test_without_sampled_allows_only_objections_and_failures_get_spans(guards):
+    sdk = Sdk(sample_allows=0)
+    bus = Bus(guards, observers=[sdk.observer])
+    texts = ["hello", "deny", "flag", "rewrite", "crash", "skip", "shadow", "hello"]
+    for text in texts:
+        await check(bus, Input(text), session=text)
+    assert [span.attributes["gen_ai.conversation.id"] for span in sdk.spans()] == texts[1:-1]
+    assert len(sdk.spans()[-1].events) == 3  # the guards that allowed are in the span too
+    assert sum(point.value for point in sdk.points("guardbus.events")) == len(texts)
+    timed = sum(point.count for point in sdk.points("guardbus.hop.duration"))
+    assert timed == sum(len(span.events) for span in sdk.spans())
+
+
+def test_a_share_of_runs_is_sampled_whole_and_every_event_is_counted():
+    sdk = Sdk(sample_allows=0.25)
+    for number in range(400):
+        for hook in ("on_input", "on_output"):
+            sdk.observer(record(hook=hook, run_id=f"{number:024x}"))
+    spans_by_run = Counter(span.attributes["guardbus.run.id"] for span in sdk.spans())
+    assert set(spans_by_run.values()) == {2}
+    assert 80 <= len(spans_by_run) <= 120
+    assert [point.value for point in sdk.points("guardbus.events")] == [400, 400]
+    assert {point.count for point in sdk.points("guardbus.hop.duration")} == {len(spans_by_run)}
+
+
+@pytest.mark.parametrize("share", [-0.1, 10, float("nan"), "0.1", None])
+def test_a_share_outside_0_to_1_is_refused(share):
+    with pytest.raises(ConfigError, match="sample_allows= takes a number from 0 to 1"):
+        OpenTelemetry(sample_allows=share)
 
 
 def test_without_the_package_the_error_names_the_extra(monkeypatch):
