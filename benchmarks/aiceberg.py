@@ -1,7 +1,11 @@
-"""The Aiceberg guard's CPU per check, against a bare POST with the same client.
+"""The Aiceberg guard's CPU time for each check, and the wait for the first text of a stream.
 
-A run is two checks, the input and the answer, and its cost includes the bus. The bare side posts
-the same two bodies and reads the verdicts. The stand-in runs in another process, and waits 20 ms.
+For CPU time, a run is two checks, the input and the answer, and its cost includes the bus. It is
+compared with a bare client that posts the same two bodies and reads the verdicts. The stand-in runs
+in another process, and waits 20 ms before each reply.
+
+For the first text, an Agent Framework agent streams a reply of 2,000 characters, at 100 tokens a
+second, and the stand-in waits 50 ms. The wall times include the checks before the model call.
 """
 
 from __future__ import annotations
@@ -14,28 +18,37 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
+from functools import partial
 
 import anyio
 import httpx2
+from agent_framework import Agent
 
 from guardbus import Bus, Input, Output
 from guardbus_guards import Aiceberg
+from guardbus_maf import middleware
+from guardbus_maf.testing import ScriptedClient
+
+from ._idle import prose
+from ._table import backends, show, skipped
+from ._timing import figure
 
 QUESTION = "What will the weather be in Zurich tomorrow, and should I pack an umbrella? " * 4
 ANSWER = "Tomorrow will be cloudy with showers in the afternoon, so take the umbrella. " * 4
 CONNECTIONS = 100  # as in the guard's own pool
 OVERHEAD_TARGET = 1.3
 GROWTH_TARGET = 1.5
+FIRST_TEXT_TARGET = 0.2  # of the wait behind a guard that buffers the reply
+TOKEN, TOKEN_SECONDS = 4, 0.01  # characters, and the model's time for them
 
 Turn = Callable[[str], Awaitable[None]]
 Loads = dict[int, tuple[int, int]]  # runs at once: the turns of each, and the samples in a round
 
 
 @contextmanager
-def standin() -> Iterator[tuple[str, str]]:
-    """The URL and key of a stand-in whose CPU is not ours."""
-    command = [sys.executable, "-m", "guardbus", "aiceberg", "standin", "--delay", "0.02"]
+def standin(delay: float) -> Iterator[tuple[str, str]]:
+    """The URL and key of a stand-in in another process, so that its CPU time is not counted."""
+    command = [sys.executable, "-m", "guardbus", "aiceberg", "standin", "--delay", str(delay)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             _, url, key = (process.stdout.readline().strip().partition("=")[2] for _ in range(3))
@@ -134,22 +147,71 @@ def rows_of(backend: str, costs: dict, loads: Loads) -> Iterator[dict]:
         yield row(variant, max(loads), "itself at 50 runs", costs[50, variant], GROWTH_TARGET)
 
 
-def measure(quick: bool) -> list[dict]:
-    loads = {50: (1, 1), 200: (1, 1)} if quick else {1: (4, 7), 50: (3, 2), 1000: (1, 1)}
-    rows: list[dict] = []
-    for backend in ("asyncio",) if quick else ("asyncio", "trio"):
-        if find_spec(backend) is None:
-            print(f"Skipped {backend}, which is not installed.", file=sys.stderr)
-            continue
-        with standin() as (url, key):
-            costs = anyio.run(compare, url, key, loads, 1 if quick else 3, backend=backend)
-        rows += rows_of(backend, costs, loads)
+def paced(reply: str, messages: object) -> list:
+    """Each token is due at a fixed time, since a provider does not wait for a slow reader."""
+    started, pieces = anyio.current_time(), []
+    for number, at in enumerate(range(0, len(reply), TOKEN), 1):
+        due = started + number * TOKEN_SECONDS
+        pieces += [partial(anyio.sleep_until, due), reply[at : at + TOKEN]]
+    return pieces
+
+
+async def read_stream(agent: Agent, reply: str) -> tuple[float, float]:
+    """The milliseconds until the first text, and until the last."""
+    started, arrivals, shown = time.perf_counter(), [], ""
+    async for update in agent.run(QUESTION, stream=True):
+        if update.text:
+            arrivals.append((time.perf_counter() - started) * 1000)
+            shown += update.text
+    assert shown == reply
+    return arrivals[0], arrivals[-1]
+
+
+async def first_text(url: str, key: str, rounds: int) -> list[dict]:
+    reply, requests = prose(2000), []
+
+    async def count(request: httpx2.Request) -> None:
+        requests.append(request)
+
+    buffered, segmented = "Aiceberg()", "Aiceberg(incremental=True)"
+    async with httpx2.AsyncClient(trust_env=False, event_hooks={"request": [count]}) as client:
+        guard = partial(Aiceberg, url=url, api_key=key, profile_id="p", client=client)
+        chains = {"no guard": [], buffered: [guard()], segmented: [guard(incremental=True)]}
+        samples: dict[str, list] = {name: [] for name in chains}
+        for name, guards in [*chains.items()] * rounds:
+            model = ScriptedClient(partial(paced, reply))
+            agent = Agent(client=model, middleware=[middleware(Bus(guards))] if guards else [])
+            requests.clear()
+            samples[name].append((*await read_stream(agent, reply), len(requests)))
+    medians = {n: [*map(statistics.median, zip(*each, strict=True))] for n, each in samples.items()}
+    rows = []
+    for name, (first, last, sent) in medians.items():
+        ratio = first / medians[buffered][0]
+        row = {
+            "stream_behind": name,
+            "first_text_ms": figure(first),
+            "last_text_ms": figure(last),
+            "requests": int(sent),
+            "against": buffered,
+            "ratio": figure(ratio),
+        }
+        if name == segmented:
+            row |= {"target": FIRST_TEXT_TARGET, "met": ratio <= FIRST_TEXT_TARGET}
+        rows.append(row)
     return rows
 
 
+def measure(quick: bool) -> list[dict]:
+    loads = {50: (1, 1), 200: (1, 1)} if quick else {1: (4, 7), 50: (3, 2), 1000: (1, 1)}
+    rows: list[dict] = []
+    for backend in ["asyncio"] if quick else backends():
+        with standin(0.02) as (url, key):
+            costs = anyio.run(compare, url, key, loads, 1 if quick else 3, backend=backend)
+        rows += rows_of(backend, costs, loads)
+    with standin(0.05) as (url, key):
+        rows += anyio.run(first_text, url, key, 1 if quick else 3)
+    return rows + skipped("trio")
+
+
 if __name__ == "__main__":
-    measured = measure(quick="--quick" in sys.argv)
-    table = [list(measured[0]), *([str(value) for value in row.values()] for row in measured)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for line in table:
-        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)))
+    show(measure)

@@ -40,6 +40,6 @@ class Breaker:
         self._next_trial = monotonic() + COOLDOWN
 
     def timed_out(self, started: float) -> None:
-        # A check that starved in the queue while others were answered is no sign of an outage.
+        # If other requests were answered meanwhile, this one only waited too long in our queue.
         if self._last_answer < started:
             self.failed("Aiceberg did not answer in time.")

@@ -13,7 +13,7 @@ from ._transport import Transport
 
 EventType = Literal["user_agt", "agt_llm", "agt_tool", "agt_mem", "agt_agt"]
 
-# The service wants some text on each side.
+# Sent in place of empty text, since the service requires both an input and an output.
 NO_CONTENT = "[no content]"
 
 _SESSION_CLOSED = r"\bsession\b.{0,80}\b(closed|expired|ended|finished|inactive)"
@@ -22,7 +22,7 @@ _INPUT_NEEDED = r"\binput\b.{0,40}\b(required|missing)|\b(requires?|required|mis
 
 @dataclass(slots=True, eq=False)
 class Event:
-    """One input, and where to send its output. It is open for as long as it has an `id`."""
+    """An Aiceberg event. It is open, and awaits its output, for as long as it has an `id`."""
 
     type: EventType
     input: str = field(repr=False)
@@ -48,7 +48,7 @@ class Client:
         return reply
 
     async def close(self, event: Event, output: str, limit: float) -> Reply:
-        """Screen the output. With no open event, it goes beside the input as a whole new event."""
+        """Send the output. If the event is not open, send its input too, as a new event."""
         if event.id is None:
             return await self._create(event, {"input": event.input, "output": output}, limit)
         return await self._finish(event, event.input, output, limit)
@@ -68,8 +68,8 @@ class Client:
             session = self._sessions.replace(event.conversation)
             return await self._post_input(event, session, content, limit)
         if is_new_here:
-            # The wording of a closed session's refusal is unknown. If this was one, the
-            # conversation must not fail for ever.
+            # We do not know how the service words the refusal of a closed session. In case this
+            # was such a refusal, use a new session id next time.
             self._sessions.replace(event.conversation)
         return reply
 
@@ -93,8 +93,8 @@ class Client:
         return reply
 
     async def _finish(self, event: Event, input: str, output: str, limit: float) -> Reply:
-        # The id is given up first, and comes back only if the close surely did not happen. A close
-        # that is cancelled or cut off may have been stored, and a notice must not overwrite it.
+        # Treat the event as closed unless the close surely did not happen. A request that was
+        # cancelled or cut off may have been stored, and a later notice must not overwrite it.
         event_id, event.id = event.id, None
         payload = self._envelope(event) | {"event_id": event_id, "output": output}
         try:
@@ -120,7 +120,7 @@ class Client:
             **self._selector,
             "event_type": event.type,
             "session_id": event.session_id,
-            "forward_to_llm": False,  # or Aiceberg calls a model of its own
+            "forward_to_llm": False,  # by default, Aiceberg would call a model itself
         }
         if event.user:
             payload["metadata"] = {"user_id": event.user}

@@ -11,14 +11,14 @@ from collections.abc import Iterator
 
 from ._errors import NotSent, ServiceError
 
-# By name, since httpx and httpx2 have separate classes.
+# Matched by name, since httpx and httpx2 have separate classes.
 _NEVER_SENT = {
     "ConnectError": "Cannot connect to Aiceberg (ConnectError). Check the URL and the network.",
     "ConnectTimeout": "Cannot connect to Aiceberg (ConnectTimeout). Check the URL and the network.",
     "PoolTimeout": "The client given as client= had no free connection in time. Raise its limits.",
     "ProxyError": "The proxy refused to connect to Aiceberg. Check its password and its rules.",
 }
-# By class, since macOS and Windows verify certificates themselves and use words of their own.
+# Matched by class, since macOS and Windows word their certificate errors differently.
 _ROOT_CAUSES = {
     ssl.SSLCertVerificationError: (
         "Aiceberg's TLS certificate is not trusted. Check the URL, or name your organisation's "

@@ -44,14 +44,14 @@ def settings_from_env(env_file: EnvFile = None) -> Settings:
 
 
 def _where_we_looked(env_file: EnvFile, saved: Mapping[str, str]) -> str:
-    """A setting is mostly missing because it is in another folder, or has another name."""
+    """A hint for a missing setting, which is usually in another folder or has another name."""
     if env_file is None:
         text = "Only the environment was read, since the working directory has no .env."
     else:
         text = f"The environment and {os.fspath(env_file)} were read."
     ours = {name for name in (*saved, *os.environ) if re.fullmatch(r"AICEBERG_[A-Z_]+", name)}
     if unknown := sorted(ours.difference(*_VARIABLES.values())):
-        text += f" These are set, but are not settings: {', '.join(unknown)}."
+        text += f" These variables are set, but the guard does not use them: {', '.join(unknown)}."
     return text
 
 
@@ -79,7 +79,7 @@ def _json_object(text: str, name: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ConfigError(
             f"{name} is not a JSON object. Write it with double quotes inside and single quotes "
-            f"""round it: {name}='{{"Authorization": "YOUR-KEY"}}'."""
+            f"""around it: {name}='{{"Authorization": "YOUR-KEY"}}'."""
         )
     return value
 

@@ -1,7 +1,7 @@
 """Takes the arguments of blocked tool calls out of a conversation.
 
-They stay in the stored history. Sent again, they would be blocked again, in every later turn. The
-call's own result says that it was blocked, so this needs no state and holds across processes.
+The arguments stay in the stored history. If they were sent again, Aiceberg would block every later
+turn. A blocked call is recognised by its result, so this needs no state and works across processes.
 """
 
 from __future__ import annotations
@@ -16,11 +16,11 @@ from ._verdicts import CALL_BLOCKED
 
 Conversation = TypeVar("Conversation", Input, Memory, ModelCall)
 
-_LONGEST_REFUSAL = 200  # a longer result only quotes one
+_LONGEST_REFUSAL = 200  # a longer result is not a refusal, even if it quotes one
 
 
 def without_blocked_arguments(event: Conversation) -> Conversation:
-    """`event` itself if it holds none."""
+    """`event` with empty arguments in its blocked calls, or the same object if it has none."""
     blocked = list(_blocked_calls(event.messages))
     if not blocked:
         return event
@@ -33,7 +33,7 @@ def without_blocked_arguments(event: Conversation) -> Conversation:
 
 
 def _blocked_calls(messages: Sequence[Message]) -> Iterator[tuple[int, int]]:
-    """The place of each: its message, and its position among that message's calls."""
+    """For each blocked call, the index of its message and its index among that message's calls."""
     # Ids may be blank or repeated, so a result answers the first call that still awaits one.
     unanswered: dict[str, list[tuple[int, int]]] = {}
     for at, message in enumerate(messages):

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import anyio
 
+from guardbus import Deny
 from guardbus.adapter import identical
 
-from ._client import Event
+from ._client import NO_CONTENT, Event, EventType
 
 
 class _Waiting(NamedTuple):
@@ -21,24 +22,36 @@ class _Waiting(NamedTuple):
 
 @dataclass(frozen=True, slots=True, repr=False)
 class RunEvents:
-    """Kept in `run.state`, which is never stored."""
+    """Holds content, so it lives in `run.state`, which is never written to the store."""
 
     _waiting: dict[Hashable, list[_Waiting]] = field(default_factory=dict)
     _unfinished: dict[Event, None] = field(default_factory=dict)  # a set that keeps its order
+    _denied_segments: list[tuple[EventType, str, Deny]] = field(default_factory=list)
 
     def add(self, key: Hashable, event: Event, args: object = None) -> None:
         self._waiting.setdefault(key, []).append(_Waiting(event, _task(), args))
         self._unfinished[event] = None
 
-    def latest(self, key: Hashable) -> Event | None:
-        waiting = self._waiting.get(key)
-        return waiting[-1].event if waiting else None
+    def latest_input(self, event_type: EventType) -> str:
+        """The input of the newest event of this type that still awaits its output."""
+        inputs = (event.input for event in reversed(self._unfinished) if event.type == event_type)
+        return next(inputs, NO_CONTENT)
+
+    def deny_segment(self, event_type: EventType, segment: str, deny: Deny) -> None:
+        self._denied_segments.append((event_type, segment, deny))
+
+    def segment_denial(self, event_type: EventType, reply: str) -> Deny | None:
+        """The deny that the start of `reply` got while it was streamed, if there was one."""
+        for denied_as, segment, deny in self._denied_segments:
+            if denied_as == event_type and reply.startswith(segment):
+                return deny
+        return None
 
     def take(self, key: Hashable, args: object = None) -> Event | None:
         """The event that awaits this output.
 
-        Call ids may be blank or repeated, and a later guard may change the arguments. So the best
-        sign is that one task did both checks; equal arguments come next, and then being newest.
+        Call ids may be blank or repeated, and a later guard may change the arguments. So prefer
+        an event that this task opened, then one with equal arguments, and then the newest.
         """
         waiting = self._waiting.get(key)
         if not waiting:

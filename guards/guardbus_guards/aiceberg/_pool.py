@@ -18,14 +18,14 @@ from ._errors import NotSent
 if TYPE_CHECKING:
     from httpx2 import AsyncClient
 
-# Further checks queue on a semaphore: the client's own queue is scanned on every request.
+# Further checks wait on a semaphore, because the HTTP client's own queue is slow when it is long.
 MAX_IN_FLIGHT = 100
 
 _pools: RunVar[dict[str, Pool]] = RunVar("aiceberg_pools")
 
 
 class Pool:
-    """What the guards that share an endpoint share on one event loop."""
+    """The HTTP client and the request limit that all guards with one endpoint share."""
 
     def __init__(self, endpoint: str, registry: dict[str, Pool]) -> None:
         self.slots = anyio.Semaphore(MAX_IN_FLIGHT, fast_acquire=True)
@@ -47,7 +47,7 @@ class Pool:
 
     @classmethod
     async def close_if_idle(cls, endpoint: str) -> None:
-        """A pool that is busy serves another bus too, so it is left for that one to close."""
+        """Close the pool, unless it is busy: then another bus is using it, and will close it."""
         pool = (_pools.get(None) or {}).get(endpoint)
         if pool is not None and pool.slots.value == MAX_IN_FLIGHT:
             await pool._lifetime.aclose()
@@ -80,7 +80,7 @@ class Pool:
 def _new_client(endpoint: str) -> AsyncClient | NotSent:
     try:
         return _client_for(endpoint)
-    except Exception as error:  # returned, so as not to be chained to one that quotes a proxy's URL
+    except Exception as error:  # not raised here, or it would be chained to a proxy's URL
         return _diagnosis.of_new_client(error)
 
 
@@ -91,12 +91,12 @@ def _client_for(endpoint: str) -> AsyncClient:
         "limits": httpx2.Limits(
             max_connections=MAX_IN_FLIGHT,
             max_keepalive_connections=MAX_IN_FLIGHT,
-            keepalive_expiry=30,  # outlasts most model calls, and not the usual 60 s of a balancer
+            keepalive_expiry=30,  # longer than most model calls, shorter than a balancer's 60 s
         ),
-        # Plain HTTP gets a context that trusts nobody, to spare the loading of certificates.
+        # For plain HTTP, an empty SSL context avoids loading the certificates.
         "verify": endpoint.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
     }
-    if _is_loopback(endpoint):  # a transport of its own turns off proxies, which cannot reach it
+    if _is_loopback(endpoint):  # a proxy cannot reach it, and passing a transport disables proxies
         options = {"transport": httpx2.AsyncHTTPTransport(**options)}
     return httpx2.AsyncClient(timeout=None, **options)  # the guard's limit is the one deadline
 

@@ -25,7 +25,7 @@ Fit = Literal["ok", "note", "differs"]
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """How a field of a reply compares. With any that "differs", do not rely on the guard."""
+    """Whether one field of a reply is as the guard expects. If it "differs", the check fails."""
 
     step: Literal["open", "close"]
     field: str

@@ -1,4 +1,4 @@
-"""What a reply means. Only a clear pass is a pass, and a block stands whatever else is odd."""
+"""What a reply means. Only a clear pass counts, and a block counts even in a faulty reply."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _HINTS = {
     403: _KEY_HINT,
     400: "Check the profile or use case id.",
     404: "Check the URL, and the profile or use case id.",
-    413: "The content is too large for it; shorten the history, for example with TrimHistory.",
+    413: "The content is too large. Shorten the history, for example with TrimHistory.",
     422: "Check the profile or use case id.",
     429: "The account is being rate limited.",
 }
@@ -68,7 +68,7 @@ class Reply:
         return value.strip().lower() if isinstance(value, str) else None
 
     def ruling(self, sides: Iterable[Side]) -> Ruling | None:
-        """The strictest thing said of the sides that were sent, whether or not there is a fault."""
+        """The strictest verdict on the sides that were sent, even if the reply has a fault."""
         result = self.word("event_result")
         words = {result, *[self.word(f"{side}_signal_result") for side in sides]}
         if not words.isdisjoint(BLOCK_WORDS):
@@ -80,7 +80,7 @@ class Reply:
         return "passed" if result == "passed" else None
 
     def fault(self) -> str | None:
-        """Why this reply cannot let anything through, if it cannot."""
+        """Why this reply cannot be trusted as a pass, or None if it can."""
         if 300 <= self.status < 400:
             return f"Aiceberg answered HTTP {self.status}. Redirects are not followed: fix the URL."
         if not self.accepted:

@@ -22,7 +22,7 @@ class Session:
 
 
 class Sessions:
-    """Gives each conversation its own id as its session id, until that session may have closed.
+    """Uses a conversation's id as its session id, until that session may have closed.
 
     Only the latest conversations are remembered. Forgetting one costs at most a refused request.
     """

@@ -1,4 +1,4 @@
-"""Where to send events, and as whom: checked once, so that no request fails for its set-up."""
+"""The URL, key and policy. They are checked once, when the guard is made."""
 
 from __future__ import annotations
 
@@ -83,8 +83,8 @@ def _text(value: object, name: str) -> str | None:
         )
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         raise ConfigError(
-            f"{name} has quotes as part of its value. Remove them: `set` on Windows and Docker's "
-            "--env-file do not."
+            f"{name} has quotes as part of its value. Remove the quotes: `set` on Windows and "
+            "Docker's --env-file keep them."
         )
     return text or None
 
@@ -126,7 +126,7 @@ def _selector(profile_id: object, use_case_id: object, names: Names) -> dict[str
 
 
 def _endpoint(url: str, name: str) -> str:
-    """The event endpoint, from itself or from any shorter start of it."""
+    """The full URL of the event endpoint. `url` may leave out all or the end of its path."""
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.port != 0 and _is_host(parts.hostname)

@@ -29,8 +29,8 @@ class Transport:
     async def post(self, payload: Mapping[str, object], limit: float) -> Reply:
         """The reply, whatever its status. Raises `ServiceError` when there is none.
 
-        The caller enforces the deadline. `limit` says how long that is, which tells a timeout from
-        any other cancellation.
+        The caller enforces the time limit by cancelling. `limit` is that limit in seconds, and is
+        used only to tell a timeout from another cancellation.
         """
         body = _encode(payload).encode()
         if len(body) > self._max_bytes:

@@ -13,12 +13,12 @@ from ._reply import Reply, Side
 
 Flagged = Literal["deny", "flag"]
 
-# Stored histories are searched for these words, so changing them strands old conversations.
+# `_history` finds blocked calls by these words. Changing them would break stored conversations.
 CALL_BLOCKED = "This call was blocked by policy, and did not run."
 
 _CODES = {"blocked": "aiceberg_blocked", "modify": "aiceberg_modify", "flagged": "aiceberg_flagged"}
 _TOOL_MESSAGES = (CALL_BLOCKED, "The call ran, but its result was withheld by policy.")
-# For a block of the input, and of the output.
+# The message for a blocked input, and the message for a blocked output.
 _MESSAGES: dict[EventType, tuple[str, str]] = {
     "user_agt": ("This request was blocked by policy.", "The answer was blocked by policy."),
     "agt_llm": (
@@ -38,7 +38,7 @@ _is_plain_id = re.compile(r"[0-9A-Za-z_-]{1,64}").fullmatch
 def verdict_of(
     reply: Reply, event_type: EventType, sides: tuple[Side, ...], flagged: Flagged
 ) -> Deny | Flag | None:
-    """`sides` are those that the request held. Raises `ServiceError` for an unclear reply."""
+    """`sides` says what the request held. Raises `ServiceError` if the reply is unclear."""
     ruling = reply.ruling(sides)
     denies = ruling in ("blocked", "modify") or (ruling == "flagged" and flagged == "deny")
     if not denies and (fault := reply.fault()):

@@ -13,7 +13,7 @@ from guardbus.adapter import map_strings
 
 
 def of_input(event: Input) -> str:
-    """The user's messages as they are. Any others that the caller sent carry their role."""
+    """The new messages. Those that are not from the user are labelled with their role."""
     return _lines(_said(m) if m.role == "user" else _labelled(m) for m in event.messages)
 
 

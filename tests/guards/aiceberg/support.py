@@ -1,6 +1,14 @@
+import re
+
 import anyio
 
 from guardbus import Bus, Input
+
+PROSE = "".join(f"Parcel {number} left the depot on time. " for number in range(40)) + "The end."
+
+
+def words(text):
+    return re.findall(r"\S+\s*", text)
 
 
 async def ask(guard, text="hello", **run_options):

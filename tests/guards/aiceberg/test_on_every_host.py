@@ -6,7 +6,7 @@ from guardbus import Bus, ToolCall, guard
 from guardbus_contract.support import SECRET, Tools, error_codes, texts
 from tests.contract import hosts
 
-from .support import all_closed_once
+from .support import PROSE, all_closed_once
 
 pytestmark = pytest.mark.anyio
 
@@ -60,4 +60,17 @@ async def test_blocked_arguments_block_no_later_request_or_turn(host, standin, a
     assert tools.ran == [("lookup", "tea")]
     assert SECRET not in str(agent.requests)
     assert "tea" in texts(agent.requests[-1], "call")[1]
+    assert all_closed_once(standin)
+
+
+async def test_segments_add_up_to_the_reply_and_show_nothing_blocked(host, standin, aiceberg):
+    standin.block = [SECRET]
+    bus = Bus([aiceberg(incremental=True)])
+    agent = host.agent(bus, [PROSE, f"{PROSE[:300]} {SECRET} {PROSE}"])
+    passed = await agent.run("Go.")
+    assert passed.text == PROSE
+    assert not host.streamed or "".join(passed.chunks) == PROSE
+    blocked = await agent.run("Go on.")
+    assert "blocked by policy" in blocked.text
+    assert SECRET not in "".join(blocked.chunks)
     assert all_closed_once(standin)

@@ -15,7 +15,7 @@ from guardbus_guards import PII
 from guardbus_maf import denial, middleware, tag
 from guardbus_maf.testing import ScriptedClient
 
-from .support import all_closed_once, eventually, pairs
+from .support import PROSE, all_closed_once, eventually, pairs, words
 
 pytestmark = pytest.mark.anyio
 
@@ -288,3 +288,51 @@ def test_a_choice_of_events_that_judges_no_reply_leaves_streams_alone(aiceberg):
         return texts
 
     assert "".join(asyncio.run(asyncio.wait_for(main(), 5))) == "First. Second."
+
+
+def segmented_agent(guard, script):
+    return Agent(client=ScriptedClient(script), middleware=[middleware(Bus([PII(), guard]))])
+
+
+async def test_segments_reach_the_reader_while_the_model_is_still_writing(standin, aiceberg):
+    first_text = asyncio.Event()
+    script = [[*words(PROSE), first_text.wait, " Write to ada@example.org."]]
+    stream = segmented_agent(aiceberg(incremental=True), script).run("Go.", stream=True)
+    shown = ""
+    async with asyncio.timeout(20):
+        async for update in stream:
+            shown += update.text
+            if shown:
+                first_text.set()
+    assert shown == (await stream.get_final_response()).text == f"{PROSE} Write to [EMAIL]."
+    assert all_closed_once(standin)
+
+
+async def test_a_late_deny_replaces_the_segments_and_keeps_them_out_of_the_history(aiceberg):
+    agent = segmented_agent(aiceberg(incremental=True), [f"{PROSE} forbidden", "Hello."])
+    session = agent.create_session()
+    stream = agent.run("Go.", session=session, stream=True)
+    *early, last = [update async for update in stream if update.text]
+    assert early
+    assert PROSE.startswith("".join(update.text for update in early))
+    assert (last.merge_mode, last.text) == ("replace", "The model's reply was blocked by policy.")
+    assert denial(await stream.get_final_response()).code == "aiceberg_blocked"
+    assert "Parcel" not in json.dumps(session.to_dict())
+    assert (await agent.run("Again.", session=session)).text == "Hello."
+
+
+async def test_cancelling_the_reader_during_a_segment_leaves_no_event_open(standin, aiceberg):
+    standin.faults = [None, None, "hang", "hang"]
+    agent, shown = segmented_agent(aiceberg(incremental=True), [PROSE]), []
+
+    async def read():
+        async for update in agent.run("Go.", stream=True):
+            shown.append(update.text)
+
+    reader = asyncio.create_task(read())
+    await eventually(lambda: len(standin.requests) == 4)
+    reader.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await reader
+    assert not any(shown)
+    assert all_closed_once(standin)

@@ -145,7 +145,7 @@ def test_a_missing_setting_says_what_was_read_and_names_a_misspelt_one():
     with pytest.raises(ConfigError, match=r"working directory has no \.env"):
         settings_from_env()
     with pytest.raises(
-        ConfigError, match=r"\.env were read.*not settings: AICEBERG_KEY\.$"
+        ConfigError, match=r"\.env were read.*not use them: AICEBERG_KEY\.$"
     ) as error:
         load(f"{URL}{PROFILE}AICEBERG_KEY=s3cret\n")
     assert "s3cret" not in str(error.value)

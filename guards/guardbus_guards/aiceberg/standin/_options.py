@@ -1,4 +1,4 @@
-"""What each option of the stand-in may be. A slip must not pass for a fault of the service."""
+"""Checks the stand-in's options, so that a typo is not mistaken for a simulated fault."""
 
 from __future__ import annotations
 
@@ -48,7 +48,10 @@ _RULES: dict[str, tuple[_Test, str]] = {
         f"a list, where each is None, {_FAULT}",
     ),
     "port": (lambda value: isinstance(value, int), "a whole number"),
-    "delay": (lambda value: isinstance(value, int | float) and 0 <= value < math.inf, "seconds"),
+    "delay": (
+        lambda value: isinstance(value, int | float) and 0 <= value < math.inf,
+        "a number of seconds",
+    ),
 }
 
 

@@ -25,10 +25,38 @@ _Answering = Callable[[str | None, str, bytes], Answer | NamedFault]
 
 @dataclass(kw_only=True, slots=True, eq=False, repr=False)
 class StandIn(Service):
-    """Serves the event API on a loopback port for the length of a `with` block.
+    """A local server that imitates Aiceberg's event API for the length of a `with` block.
 
-    Every option is an attribute too, and may be changed while it runs. It keeps all that it is
-    sent in memory: `requests` has each body and `events` each event.
+    It works in sync and async code, listens on 127.0.0.1 only, and keeps everything that it
+    receives in memory. Each option is also an attribute, which you can change while it runs.
+
+    :ivar port: The port to listen on. The default, 0, picks a free one.
+    :ivar api_key: The only API key that it accepts.
+    :ivar block: Phrases that get the verdict `blocked`. Phrases match anywhere, ignoring case.
+    :ivar flag: Phrases that get the verdict `flagged`.
+    :ivar modify: Phrases that get the verdict `flagged` with the signal `modify`.
+    :ivar event_types: The event types that the phrases apply to. The default is all of them.
+    :ivar delay: The seconds to wait before each reply.
+    :ivar fault: How every request fails: with an HTTP status from 300 to 599, or with `"hang"`,
+        `"drop"`, `"not_json"`, `"error_body"`, `"no_verdict"` or `"unknown_verdict"`. The named
+        faults happen after the event has been stored.
+    :ivar faults: A list with one fault for each of the next requests, where `None` is a normal
+        reply. When the list is used up, `fault` applies.
+    :ivar retry_after: The `Retry-After` header to send with the statuses 429 and 503.
+    :ivar block_word: The `event_result` of a block, such as `"rejected"`.
+    :ivar signals: Whether a reply's signal fields are `"present"`, `"absent"` or `"null"`.
+    :ivar open_without_id: Whether to leave `event_id` out of the reply that opens an event.
+    :ivar close_without_id: Whether to leave `event_id` out of the reply that closes an event.
+    :ivar close_needs_input: Whether to refuse a closing request that has no `input`.
+    :ivar refuse_close_after_block: Whether to refuse to close an event that was blocked.
+    :ivar refuse_second_close: Whether to refuse to close an event twice.
+    :ivar echo: Whether each reply repeats the content, in a `reason` field.
+    :ivar extra: Fields to add to each reply.
+    :ivar clock: A function that returns the Unix time by which sessions expire.
+    :ivar requests: The JSON body of each request so far.
+    :ivar peak_in_flight: The most requests that it has served at the same time.
+    :ivar connections_made: How many connections it has accepted.
+    :raises ConfigError: If an option is given a bad value, or the port cannot be used.
     """
 
     port: int = 0
@@ -41,13 +69,17 @@ class StandIn(Service):
 
     @property
     def url(self) -> str:
-        """The base URL to give to `Aiceberg`."""
+        """The base URL to give to `Aiceberg`.
+
+        :raises ConfigError: If the stand-in has no port yet, because it has not been started.
+        """
         if not self.port:
             raise ConfigError("The stand-in has no address yet. Start it: `with StandIn() as s:`.")
         return f"http://{_HOST}:{self.port}"
 
     @property
     def connections_open(self) -> int:
+        """How many connections are open now."""
         return len(self._server.sockets) if self._server else 0
 
     def __enter__(self) -> Self:
@@ -56,7 +88,7 @@ class StandIn(Service):
         except (OSError, OverflowError) as error:
             raise ConfigError(
                 f"The stand-in cannot listen on port {self.port} ({error}). "
-                "Choose another, or 0 for any free one."
+                "Choose another port, or 0 for any free port."
             ) from None
         self.port = self._server.server_address[1]
         self._server.thread.start()
@@ -75,7 +107,7 @@ class StandIn(Service):
 
 
 class _Server(ThreadingTCPServer):
-    allow_reuse_address = sys.platform != "win32"  # there it would share a port that is in use
+    allow_reuse_address = sys.platform != "win32"  # Windows would share a port that is in use
     daemon_threads = True
     request_queue_size = 1024
     timeout = 0.5  # how soon it stops if it cannot be woken
@@ -95,7 +127,7 @@ class _Server(ThreadingTCPServer):
             self.handle_request()
 
     def stop(self) -> None:
-        """Wake the thread with a connection, where `shutdown()` would wait for its next poll."""
+        """Wake the thread with a connection. `shutdown()` would wait for its next poll."""
         self.stopping.set()
         with suppress(OSError), socket.create_connection((_HOST, self.server_address[1]), 1):
             pass

@@ -26,7 +26,16 @@ _CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 
 @dataclass(slots=True)
 class Event:
-    """One event as the stand-in stored it. It is open until it has an output."""
+    """An event as the stand-in stored it. An event is open until it has an output.
+
+    :ivar id: The `event_id` that the stand-in issued.
+    :ivar type: The `event_type`, such as `"user_agt"`.
+    :ivar input: The text that opened the event.
+    :ivar session_id: The `session_id` of the opening request, if it had one.
+    :ivar forward_to_llm: Whether a request would have let Aiceberg call a model itself.
+    :ivar outputs: Each output that was sent for the event. A correct client sends exactly one.
+    :ivar blocked: Whether the input or an output was blocked.
+    """
 
     id: str
     type: str
@@ -52,6 +61,8 @@ class Refusal(Exception):
 
 @dataclass(kw_only=True, slots=True, eq=False, repr=False)
 class Service:
+    """The part of `StandIn` that decides each answer. `StandIn` documents the options."""
+
     api_key: str = "stand-in-key"
 
     # The policy: phrases, matched anywhere in the content, whatever their case.
@@ -87,7 +98,7 @@ class Service:
 
     @property
     def events(self) -> list[Event]:
-        """Every event, in the order of opening."""
+        """Every stored event, in the order in which they were opened."""
         return list(self._events.values())
 
     def _answer(self, key: str | None, content_type: str, raw: bytes) -> Answer | NamedFault:
@@ -214,7 +225,7 @@ def _validate_tool_call(text: str) -> None:
 
 
 def _spoil(reply: Json, fault: NamedFault | None) -> Answer | NamedFault:
-    """Apply a fault that strikes after the event has been stored."""
+    """Apply a fault that happens after the event has been stored."""
     match fault:
         case None:
             return Answer(200, reply)
