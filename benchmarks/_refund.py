@@ -4,6 +4,7 @@ The model only hands back a prepared reply, so that the baseline is the framewor
 cost alone. Any real client adds to both sides of a ratio, and makes it look better.
 """
 
+import asyncio
 import itertools
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -51,10 +52,10 @@ def _prepared(content: Content) -> Content:
 
 
 _CALL = _prepared(Content.from_function_call("call_1", "issue_refund", arguments=""))
-_ANSWER = _prepared(Content.from_text(""))
+TEXT = _prepared(Content.from_text(""))
 
 
-def _like(content: Content, **fields: str) -> Content:
+def like(content: Content, **fields: str) -> Content:
     """A copy is far quicker than a new `Content`."""
     copy = object.__new__(Content)
     copy.__dict__ = vars(content) | fields
@@ -65,17 +66,21 @@ def refund_script(messages: Sequence[Message]) -> list[Content]:
     last = messages[-1]
     if last.role == "tool":
         text = f"That is done. {last.contents[0].result} It will reach you by Friday."
-        return [_like(_ANSWER, text=text)]
-    return [_like(_CALL, arguments=f'{{"order": "A-{next(_orders)}", "amount": 19.99}}')]
+        return [like(TEXT, text=text)]
+    return [like(_CALL, arguments=f'{{"order": "A-{next(_orders)}", "amount": 19.99}}')]
 
 
 class InstantClient(FunctionInvocationLayer, ChatMiddlewareLayer, BaseChatClient):
-    """Has only the layers that guards need. `script` gives the contents of each reply."""
+    """Has only the layers that guards need. `script` gives the contents of each reply.
 
-    def __init__(self, script=refund_script) -> None:
+    A stream's chunks come `pace` seconds apart, or else all at once.
+    """
+
+    def __init__(self, script=refund_script, pace: float = 0) -> None:
         super().__init__()
         self.model = "instant"
         self._script = script
+        self._pace = pace
 
     def _inner_get_response(self, *, messages, stream, options, **_):
         if stream:
@@ -90,6 +95,8 @@ class InstantClient(FunctionInvocationLayer, ChatMiddlewareLayer, BaseChatClient
 
     async def _updates(self, messages: Sequence[Message]):
         for content in self._script(messages):
+            if self._pace:
+                await asyncio.sleep(self._pace)
             yield ChatResponseUpdate(contents=[content], role="assistant", model=self.model)
         yield ChatResponseUpdate(contents=[Content.from_usage(dict(_USAGE))])
 
@@ -103,19 +110,29 @@ def _tagged_state(customer: int) -> dict:
 
 
 class Desk:
-    """An agent behind `middleware`. Each run has a new session with `history` messages in it."""
+    """An agent behind `middleware`. Each run has a new conversation of `history` messages.
+
+    They are the run's input, which costs the framework least. With `stored`, the framework loads
+    them from a new session and saves the reply there, and the session has the customer's tag.
+    """
 
     def __init__(
-        self, middleware: Iterable, history: int = 2, client=None, tools=(issue_refund,)
+        self,
+        middleware: Iterable,
+        history: int = 2,
+        client=None,
+        tools=(issue_refund,),
+        *,
+        stored: bool = True,
     ) -> None:
-        self._memory = InMemoryHistoryProvider()
+        self._memory = InMemoryHistoryProvider() if stored else None
         self._history = [Message(role, [text]) for role, text in conversation(history)]
         self._tags = itertools.cycle([_tagged_state(number) for number in range(CUSTOMERS)])
         self.agent = Agent(
             client=client or InstantClient(),
             instructions="You handle refunds.",
             tools=list(tools),
-            context_providers=[self._memory],
+            context_providers=[self._memory] if stored else [],
             middleware=list(middleware),
         )
 
@@ -127,7 +144,10 @@ class Desk:
 
     async def run(self, *, stream: bool = False, note: str = "") -> AgentResponse:
         question = f"Please refund order A-{next(_orders)}, since it came broken. {note}"
-        running = self.agent.run(question, session=self.session(), stream=stream)
+        if self._memory:
+            running = self.agent.run(question, session=self.session(), stream=stream)
+        else:
+            running = self.agent.run([*self._history, Message("user", [question])], stream=stream)
         if stream:
             async for _ in running:
                 pass

@@ -1,7 +1,7 @@
 """What guards add to a streamed reply: to the wait for its first text, and to each chunk.
 
-The model gives its chunks as fast as they are taken. With a real one, the wait also includes the
-time that it needs for `chunks_before_first_text`.
+Unless it is paced, the model gives its chunks as fast as they are taken. With a real one, the wait
+also includes the time that it needs for `chunks_before_first_text`.
 """
 
 import itertools
@@ -18,12 +18,15 @@ from guardbus_guards import PII
 from guardbus_maf import middleware
 
 from ._idle import idle, prose
-from ._refund import Desk, InstantClient
+from ._refund import TEXT, Desk, InstantClient, like
 from ._table import show, skipped
 from ._timing import compare, figure, percentile, percentiles, race, repeated
 from .agent import BUNDLE, EMPTY, IDLE, agent_hooks_bundle, empty_middlewares
 
 CHUNK = 4  # characters, about one token
+PACE = 0.001  # seconds between chunks, so that the reader takes each one by itself
+UNGUARDED = "no middleware"
+BURST_TARGET = 1.8
 GROWTH_TARGET = 12
 
 _numbers = itertools.count()
@@ -48,8 +51,8 @@ def chunks_of(count: int) -> list[str]:
 class Speaker:
     """An agent whose model streams `chunks` chunks, and calls no tool."""
 
-    def __init__(self, chain: list, chunks: int) -> None:
-        self._desk = Desk(chain, client=InstantClient(self._script))
+    def __init__(self, chain: list, chunks: int, pace: float = 0) -> None:
+        self._desk = Desk(chain, client=InstantClient(self._script, pace))
         self._chunks = chunks
         self._reply: list[str] = []
         self._given = 0
@@ -57,7 +60,7 @@ class Speaker:
     def _script(self, messages) -> Iterator[Content]:
         for text in self._reply:
             self._given += 1
-            yield Content.from_text(text)
+            yield like(TEXT, text=text)
 
     async def speak(self) -> tuple[float, int]:
         """Read a whole reply. Gives the microseconds and the chunks that its first text took."""
@@ -100,14 +103,17 @@ async def _first_text(chunks: int, replies: int) -> list[dict]:
     ]
 
 
-async def _each_chunk(chunks: int, rounds: int) -> list[dict]:
-    sides = {name: repeated(Speaker(chain, chunks).speak) for name, chain in _chains().items()}
+async def _each_chunk(chunks: int, rounds: int, pace: float = 0) -> list[dict]:
+    chains = {UNGUARDED: [], **_chains()}
+    sides = {name: repeated(Speaker(chain, chunks, pace).speak) for name, chain in chains.items()}
     replies = await race(sides, rounds)
     costs = {name: [cost / chunks for cost in each] for name, each in replies.items()}
+    targets = {} if pace else {"PII": BURST_TARGET}
     return [
-        {"each_chunk_behind": name, "chunks": chunks} | compare(costs[name], EMPTY, costs[EMPTY])
+        {"each_chunk_behind": name, "chunks": chunks, "arriving": "paced" if pace else "at once"}
+        | compare(costs[name], UNGUARDED, costs[UNGUARDED], targets.get(name))
         for name in costs
-        if name != EMPTY
+        if name != UNGUARDED
     ]
 
 
@@ -138,7 +144,8 @@ async def _growth(chunks: int, rounds: int) -> dict:
 def measure(quick: bool) -> list[dict]:
     return [
         *anyio.run(_first_text, *((30, 3) if quick else (100, 200))),
-        *anyio.run(_each_chunk, *((100, 1) if quick else (2000, 7))),
+        *anyio.run(_each_chunk, 700, 1 if quick else 30),
+        *anyio.run(_each_chunk, *((20, 1) if quick else (200, 15)), PACE),
         anyio.run(_growth, *((5_000, 2) if quick else (100_000, 7))),
         *skipped("agent_hooks"),
     ]

@@ -18,6 +18,7 @@ from ._session import kept, put, take
 
 _ANSWER = "guardbus_answer"
 _QUEUED = "guardbus_queued"
+_RESPONSE = "function_approval_response"
 
 
 def answer(
@@ -56,9 +57,12 @@ def answer(
     )
 
 
-def resumes(messages: Sequence[Message]) -> bool:
-    """Whether this input answers the calls of an earlier run."""
-    return bool(messages and messages[-1].role == "tool") or any(map(_has_answer, messages))
+def has_answers(messages: Sequence[Message]) -> bool:
+    for message in messages:
+        for content in message.contents:
+            if content.type == _RESPONSE:
+                return True
+    return False
 
 
 async def take_answers(run: RunContext, messages: list[Message]) -> list[Message]:
@@ -66,11 +70,11 @@ async def take_answers(run: RunContext, messages: list[Message]) -> list[Message
 
     MAF settles a rejection without asking any middleware, so its grant is voided here.
     """
-    if not any(map(_has_answer, messages)):
-        return messages
     contents = [content for message in messages for content in message.contents]
     # All are read before any takes effect, so that a mistake in one changes nothing.
-    answers = {id(content): _read(run, content) for content in contents if _is_answer(content)}
+    answers = {
+        id(content): _read(run, content) for content in contents if content.type == _RESPONSE
+    }
     for response, approval in answers.values():
         entry = kept(run.session, "paused").get(response.id or "", {})
         batch = entry.get("batch") or response.additional_properties.get(BATCH)
@@ -80,7 +84,7 @@ async def take_answers(run: RunContext, messages: list[Message]) -> list[Message
             await _apply(run, response.id, response.function_call, approval)
     return [
         edited(message, contents=[answers.get(id(c), (c,))[0] for c in message.contents])
-        if _has_answer(message)
+        if has_answers([message])
         else message
         for message in messages
     ]
@@ -88,7 +92,9 @@ async def take_answers(run: RunContext, messages: list[Message]) -> list[Message
 
 def explain_rejections(run: RunContext, messages: Sequence[Message]) -> None:
     """Put our own words, with the approver's checked note, in place of MAF's for a rejection."""
-    for content in (c for m in messages for c in m.contents) if kept(run.session, "notes") else ():
+    if run.session is None or not kept(run.session, "notes"):
+        return
+    for content in (content for message in messages for content in message.contents):
         if content.type == "function_result" and (note := take(run.session, "notes", content.id)):
             replace_result(content, note["text"])
 
@@ -146,11 +152,3 @@ async def _apply(run: RunContext, id: str | None, call: Content, approval: Appro
         text = await run.turn.reject(bare_call(call), request, by=approval.by, note=approval.note)
         if session:
             put(session, "notes", key, {"text": text})
-
-
-def _has_answer(message: Message) -> bool:
-    return any(map(_is_answer, message.contents))
-
-
-def _is_answer(content: Content) -> bool:
-    return content.type == "function_approval_response"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 from agent_framework import ChatContext, ChatMiddleware, MiddlewareTermination
 
@@ -23,7 +22,7 @@ class _ChatSeam(ChatMiddleware):
         if context.stream:
             context.result = StreamedExchange(exchange).stream()
         else:
-            context.result = await exchange.guard(_as_it_is)
+            context.result = await exchange.guard()
 
 
 class _OuterChatSeam(ChatMiddleware):
@@ -43,10 +42,6 @@ class _OuterChatSeam(ChatMiddleware):
             context.result = reply
 
         await CHAT_SEAM.process(context, replay)
-
-
-async def _as_it_is(response: Any) -> Any:
-    return response
 
 
 CHAT_SEAM = _ChatSeam()

@@ -49,20 +49,19 @@ class MessageCodec(Codec[Message]):
         return edited(message, contents=contents) if contents else None
 
     def plain_strings(self, message: Message) -> tuple[str, ...] | None:
-        if len(message.contents) != 1 or not BOOKKEEPING.issuperset(message.additional_properties):
+        if len(contents := message.contents) != 1:
             return None
-        only, author = message.contents[0], message.author_name
+        [only], metadata = contents, message.additional_properties
         if only.type != "text" or only.annotations or only.additional_properties:
             return None
-        if message.role != "assistant" and not (
-            only.raw_representation is message.raw_representation is None
-        ):
+        if metadata and not BOOKKEEPING.issuperset(metadata):
             return None
-        if not isinstance(text := only.text or "", str):
+        has_payload = only.raw_representation is not None or message.raw_representation is not None
+        if type(text := only.text) is not str or (has_payload and message.role != "assistant"):
             return None
-        if not author:
+        if not (author := message.author_name):
             return (text,)
-        return (text, author) if isinstance(author, str) else None
+        return (text, author) if type(author) is str else None
 
     def read(self, message: Message) -> guardbus.Message:
         if id(message) in self.retrieved:

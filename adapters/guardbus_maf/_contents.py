@@ -6,6 +6,8 @@ import copy
 import json
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from itertools import compress, repeat
+from operator import is_not
 from typing import Any, TypeVar
 
 from agent_framework import ChatResponse, ChatResponseUpdate, Content, Message
@@ -16,6 +18,7 @@ from guardbus.adapter import TextParts, Visitor, as_text, from_json, thaw
 Part = TypeVar("Part", bound=Content | Message | ChatResponse[Any] | ChatResponseUpdate)
 
 _RAW = "raw_representation"
+_OWN_TYPES = frozenset({Content, Message, ChatResponse, ChatResponseUpdate})
 _PROTOCOL = {"type", "id", "call_id", "status", "merge_mode", "informational_only", "usage_details"}
 _PROTOCOL |= {"file_id", "vector_store_id", "image_id", "media_type", "tool_name", "server_name"}
 _PROTOCOL |= {_RAW, "additional_properties"}  # each has a rule of its own
@@ -54,12 +57,10 @@ def is_plain_text(content: Content) -> bool:
 
 def edited(original: Part, **fields: Any) -> Part:
     """A shallow copy with other `fields`, and without the provider's payload."""
-    if type(original) in (Content, Message, ChatResponse, ChatResponseUpdate):
-        duplicate = object.__new__(type(original))  # their own `__copy__` takes five times as long
-        duplicate.__dict__ = vars(original).copy()
-    else:
-        duplicate = copy.copy(original)
-    vars(duplicate).update(fields, raw_representation=None)
+    kind = type(original)
+    # MAF's own `__copy__` takes five times as long, but a subclass may need its own.
+    duplicate = object.__new__(kind) if kind in _OWN_TYPES else copy.copy(original)
+    duplicate.__dict__ = {**original.__dict__, **fields, _RAW: None}
     return duplicate
 
 
@@ -130,11 +131,10 @@ def write_call(content: Content | None, call: ToolCall) -> Content:
 
 
 def _map_fields(content: Content, visit: Visitor, skip: Collection[str], own: bool) -> Content:
-    changed = {
-        name: _map_field(content, name, visit)
-        for name, value in vars(content).items()
-        if value is not None and name not in skip and value is not False
-    }
+    fields, changed = vars(content), {}
+    for name in compress(fields, map(is_not, fields.values(), repeat(None))):  # most are None
+        if name not in skip and fields[name] is not False:
+            changed[name] = _map_field(content, name, visit)
     if own and content.raw_representation is not None:
         visit.data(content.raw_representation)  # a copy, which goes with any rewrite
     if content.media_type and ";" in content.media_type:  # a file's name may follow

@@ -14,6 +14,8 @@ from ._session import keep, kept, put
 
 def to_send(run: RunContext, messages: Sequence[Message]) -> Sequence[Message]:
     """The request that MAF has put together, as the provider must get it."""
+    if run.session is None and run.memory is None:
+        return messages
     messages = _paired(run.session, _with_checked_memory(run, messages))
     if run.replies == 0 and (unsent := kept(run.session, "owed")):
         return [Message("tool", list(map(Content.from_dict, unsent.values()))), *messages]

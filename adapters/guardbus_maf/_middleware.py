@@ -23,12 +23,12 @@ from guardbus.adapter import Host, Tags, Turn
 
 from . import _setup
 from ._agent_stream import guarded_stream
-from ._answers import resumes
+from ._answers import has_answers
 from ._chat import OUTER_CHAT_SEAM
 from ._context import RunContext, Settings, current
 from ._ending import abort, conclude
 from ._provider import check_input, install_provider
-from ._requests import describe
+from ._requests import name_of
 from ._session import kept
 from ._tools import OUTER_FUNCTION_SEAM
 
@@ -103,11 +103,12 @@ class AgentSeam(AgentMiddleware):
     async def process(
         self, context: AgentContext, call_next: Callable[[], Awaitable[None]]
     ) -> None:
-        run = self._new_run(context)
+        answered = has_answers(context.messages)
+        run = self._new_run(context, answered)
 
         async def start() -> Any:
             await run.turn.start()
-            context.messages = await check_input(run, context.messages)
+            context.messages = await check_input(run, context.messages, answered)
             install_provider(run.agent)
             given = context.client_kwargs
             seams = [OUTER_FUNCTION_SEAM, OUTER_CHAT_SEAM, *(given.get("middleware") or ())]
@@ -139,7 +140,7 @@ class AgentSeam(AgentMiddleware):
             await abort(run, error)
             raise
 
-    def _new_run(self, context: AgentContext) -> RunContext:
+    def _new_run(self, context: AgentContext, answered: bool) -> RunContext:
         settings, agent, session = self._settings, context.agent, context.session
         if "guardbus" in context.metadata:
             raise ConfigError(
@@ -154,7 +155,7 @@ class AgentSeam(AgentMiddleware):
             tags={**settings.tags_for(context), **kept(session, "tags")},
             tools=_tool_names(context),
             can_pause=session is not None,
-            resumed=resumes(context.messages),
+            resumed=answered or bool(context.messages and context.messages[-1].role == "tool"),
         )
         _setup.warn_of_telemetry(turn)
         return RunContext(settings, agent, session, turn)
@@ -163,4 +164,4 @@ class AgentSeam(AgentMiddleware):
 def _tool_names(context: AgentContext) -> list[str]:
     given = context.tools or (context.options or {}).get("tools")
     declared = getattr(context.agent, "default_options", {}).get("tools") or ()
-    return [describe(tool).name for tool in (*declared, *(normalize_tools(given) if given else ()))]
+    return list(map(name_of, (*declared, *normalize_tools(given)) if given else declared))

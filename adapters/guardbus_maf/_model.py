@@ -38,16 +38,17 @@ class ModelExchange:
         self.untouched = False
 
     async def guard(
-        self, receive: Callable[[Any], Awaitable[Any]], release: Release | None = None
+        self, receive: Callable[[Any], Awaitable[Any]] | None = None, release: Release | None = None
     ) -> ChatResponse[Any]:
-        """The response to give MAF. `receive` turns what `call_next` gave into a whole response."""
+        """The response to give MAF. `receive` reads a stream into a whole response."""
 
         async def invoke(call: ModelCall) -> ModelResult:
-            self._raw = self._read(call, await receive(await self._send(call)))
+            response = await self._send(call)
+            self._raw = self._read(call, await receive(response) if receive else response)
             return self._raw
 
         run = self.run
-        if requests := still_waiting(run):
+        if run.answered_batches and (requests := still_waiting(run)):
             keep_unsent(run.session, self._messages)
             return ChatResponse(messages=[Message("assistant", requests)])
         try:

@@ -79,6 +79,8 @@ def keep_snapshot(run: RunContext, reply: Sequence[Message]) -> None:
 
 def restore_snapshot(run: RunContext, call: ToolCall) -> Deny | None:
     """Apply what `keep_snapshot` kept, and give the refusal that an older session has instead."""
+    if run.session is None:
+        return None
     snapshot, refusal = (
         take(run.session, "snapshots", call.id),
         take(run.session, "refused", call.id),
@@ -91,7 +93,7 @@ def restore_snapshot(run: RunContext, call: ToolCall) -> Deny | None:
 
 def still_waiting(run: RunContext) -> list[Content]:
     """The other requests of a batch that was answered in part. The model waits for them all."""
-    if run.replies or run.turn.stop or not run.answered_batches:
+    if run.replies or run.turn.stop:
         return []
     return [Content.from_dict(entry["shown"]) for entry in _unanswered(run)]
 

@@ -18,7 +18,7 @@ from agent_framework import (
     SupportsAgentRun,
 )
 
-from ._answers import explain_rejections, take_answers
+from ._answers import explain_rejections, has_answers, take_answers
 from ._chat import CHAT_SEAM
 from ._context import CheckedMemory, RunContext, current
 from ._history import (
@@ -45,7 +45,8 @@ class _Provider(ContextProvider):
         state: dict[str, Any],
     ) -> None:
         if run := _run_of(agent, session):
-            await _check_later_input(run, context.input_messages)
+            if not _same(context.input_messages, run.checked_input):
+                await _check_later_input(run, context.input_messages)
             await _check_memory(run, context)
             context.extend_middleware(_SOURCE, [FUNCTION_SEAM, CHAT_SEAM])
             run.wired = True
@@ -91,8 +92,9 @@ def _run_of(agent: object, session: AgentSession) -> RunContext | None:
     return run if run and run.agent is agent else None
 
 
-async def check_input(run: RunContext, messages: list[Message]) -> list[Message]:
-    messages = await take_answers(run, messages)  # so that a rejection counts even beside a deny
+async def check_input(run: RunContext, messages: list[Message], answered: bool) -> list[Message]:
+    if answered:  # first, so that a rejection counts even if the input is denied
+        messages = await take_answers(run, messages)
     run.checked_input = await run.turn.check_input(messages, run.codec)
     return list(run.checked_input)
 
@@ -103,7 +105,8 @@ async def _check_later_input(run: RunContext, messages: list[Message]) -> None:
     if known.issuperset(map(id, messages)):
         return
     places = [index for index, message in enumerate(messages) if id(message) not in known]
-    added = await check_input(run, [messages[index] for index in places])
+    added = [messages[index] for index in places]
+    added = await check_input(run, added, has_answers(added))
     if len(added) == len(places):
         for index, message in zip(places, added, strict=True):
             messages[index] = message
@@ -115,15 +118,9 @@ async def _check_later_input(run: RunContext, messages: list[Message]) -> None:
 async def _check_memory(run: RunContext, context: SessionContext) -> None:
     run.memory = None
     messages = context.get_messages()
-    stored = {p.source_id for p in run.agent.context_providers if isinstance(p, HistoryProvider)}
-    run.codec.retrieved = {
-        id(message)
-        for source, loaded in context.context_messages.items()
-        if source not in stored
-        for message in loaded
-    }
+    run.codec.retrieved = _retrieved(run, context) if messages else set()
     checked = await run.turn.check_memory(messages, run.codec)
-    if len(checked) == len(messages) and all(map(is_, checked, messages)):
+    if _same(checked, messages):
         return
     loaded = {source: len(messages) for source, messages in context.context_messages.items()}
     context.context_messages.clear()
@@ -133,3 +130,17 @@ async def _check_memory(run: RunContext, context: SessionContext) -> None:
         source = source_of(message) or source
         context.extend_messages(source, [message])
     run.memory = CheckedMemory(context.get_messages(), loaded, run.replies)
+
+
+def _retrieved(run: RunContext, context: SessionContext) -> set[int]:
+    stored = {p.source_id for p in run.agent.context_providers if isinstance(p, HistoryProvider)}
+    return {
+        id(message)
+        for source, loaded in context.context_messages.items()
+        if source not in stored
+        for message in loaded
+    }
+
+
+def _same(left: list[Message], right: list[Message]) -> bool:
+    return len(left) == len(right) and all(map(is_, left, right))

@@ -41,7 +41,7 @@ def write_options(options: Mapping[str, Any], read: ModelCall, call: ModelCall) 
 
 def describe(tool: object) -> Tool:
     if not isinstance(tool, FunctionTool):
-        return Tool(_name_of_hosted(tool))
+        return Tool(name_of(tool))
     known = _described.get(tool)
     if known is None or (known, known.description) != (tool.name, tool.description):
         known = _described[tool] = Tool(tool.name, tool.description, tool.parameters())
@@ -51,7 +51,7 @@ def describe(tool: object) -> Tool:
 def out_of_reach(tools: Iterable[object]) -> list[str]:
     """The tools that the provider or the application runs, past every function middleware."""
     return [
-        describe(tool).name
+        name_of(tool)
         for tool in tools
         if not isinstance(tool, FunctionTool) or tool.declaration_only
     ]
@@ -70,7 +70,9 @@ def _redescribed(tool: object, description: str, parameters: dict[str, Any]) -> 
     )
 
 
-def _name_of_hosted(tool: object) -> str:
+def name_of(tool: object) -> str:
+    if isinstance(tool, FunctionTool):
+        return tool.name
     fields = tool if isinstance(tool, Mapping) else getattr(tool, "__dict__", {})
     fields = fields.get("function") or fields
     name = fields.get("name") or fields.get("server_label") or fields.get("type")

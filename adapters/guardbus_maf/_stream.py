@@ -2,6 +2,7 @@
 
 If no guard judges replies, the provider's updates pass as they are, up to the first tool call.
 Otherwise only text that the gates release passes early. The rest follows the checks.
+Released text that the reader has not yet taken is joined, since MAF spends much on each update.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import asyncio
 import copy
 from collections.abc import Callable, Sequence
 from operator import attrgetter
+from time import monotonic
 from typing import Any
 
 import anyio
@@ -37,6 +39,7 @@ Stream = ResponseStream[ChatResponseUpdate, ChatResponse[Any]]
 _MESSAGE_FIELDS = ("role", "author_name", "message_id")
 _LABELS = (*_MESSAGE_FIELDS, "response_id", "model", "created_at")
 _labels_of = attrgetter(*_LABELS)
+_TURN_SECONDS = 0.001  # for so long, chunks that arrive at once are joined
 _TEXT = Content.from_text("")  # copying one is quicker than making one
 
 
@@ -54,11 +57,28 @@ class StreamedExchange:
         self._header = ChatResponseUpdate()  # what released text is labelled with
         self._labels: tuple[Any, ...] = ()  # those of the last update
         self._heard: list[str] = []  # the raw text that the gates have been fed
+        self._marks: dict[str, Any] = {}  # which kind of text the gates are being fed
         self._flowing = True
         self._replaced = False
+        self._released: ChatResponseUpdate | None = None  # the last update made of released text
+        self._behind = True  # the reader has yet to take something
+        self._next_turn = 0.0  # when the reader may be given a turn again
 
     def stream(self) -> Stream:
-        return ResponseStream(self._turn.stream(self._produce), finalizer=self._final_response)
+        updates = self._turn.stream(self._produce, join=self._join)
+        return ResponseStream(updates, finalizer=self._final_response)
+
+    def _join(self, waiting: ChatResponseUpdate, new: ChatResponseUpdate) -> bool:
+        """The reader has not taken `waiting`. Released text is added to it, if nothing differs."""
+        self._behind = True
+        if new is not self._released or _labels_of(waiting) != _labels_of(new):
+            return False
+        [old], [added] = waiting.contents, new.contents
+        if old.additional_properties != added.additional_properties:
+            return False
+        old.text = f"{old.text}{added.text}"
+        self._shown.pop()
+        return True
 
     def _final_response(self, updates: Sequence[ChatResponseUpdate]) -> ChatResponse[Any]:
         if self._response is not None and len(updates) == self._count:
@@ -76,25 +96,32 @@ class StreamedExchange:
     async def _receive(self, stream: Stream) -> ChatResponse[Any]:
         """One attempt."""
         self._held, self._heard, self._labels = [], [], ()
-        show = self._show_released if self._turn.judges_replies else self._show_unjudged
+        judged = self._turn.judges_replies
         self._header = ChatResponseUpdate(role="assistant")
         self._flowing = True
         try:
             async for update in stream:
-                if self._flowing:
-                    await show(update)
-                else:
+                if not self._flowing:
                     self._held.append(update)
+                elif not judged:
+                    self._show_unjudged(update)
+                elif text := self._text_for_gates(update):
+                    self._heard.append(text)
+                    if text := await self._release.feed(text, part=self._marks or None):
+                        self._show_released(text)
+                if self._behind and self._shown and monotonic() >= self._next_turn:
+                    await asyncio.sleep(0)  # the reader's turn, even if the provider never waits
+                    self._behind, self._next_turn = False, monotonic() + _TURN_SECONDS
             return await stream.get_final_response()
         except BaseException:
-            unfed = self._held if self._turn.judges_replies else [*self._shown, *self._held]
+            unfed = self._held if judged else [*self._shown, *self._held]
             self._release.hear("".join(update.text for update in unfed))
             raise
         finally:
             with anyio.CancelScope(shield=True):
                 await stream.close()
 
-    async def _show_unjudged(self, update: ChatResponseUpdate) -> None:
+    def _show_unjudged(self, update: ChatResponseUpdate) -> None:
         self._held.append(update)
         if any(content.type == "function_call" for content in update.contents):
             self._flowing = False
@@ -102,27 +129,28 @@ class StreamedExchange:
             held, self._held = self._held, []
             self._release.begun = True
             for each in held:
-                await self._show(without_conversation(each))
+                self._show(without_conversation(each))
 
-    async def _show_released(self, update: ChatResponseUpdate) -> None:
+    def _text_for_gates(self, update: ChatResponseUpdate) -> str | None:
         if (labels := _labels_of(update)) != self._labels and not self._relabel(labels):
             self._flowing = False
-            return
-        contents, marks = update.contents, None
+            return None
+        contents = update.contents
         if (
             len(contents) == 1
-            and is_plain_text(contents[0])
-            and not (update.merge_mode or contents[0].merge_mode)
+            and is_plain_text(only := contents[0])
+            and not (update.merge_mode or only.merge_mode)
         ):
-            text = contents[0].text  # nearly every chunk
-        else:
-            text = self._text_of(update)
-            marks = marks_of(update) if text else None
-        if text:
-            self._heard.append(text)
-            if text := await self._release.feed(text, part=marks or None):
-                content = edited(_TEXT, text=text, additional_properties=marks or {})
-                await self._show(edited(self._header, contents=[content]))
+            self._marks = {}
+            return only.text  # nearly every chunk
+        if text := self._text_of(update):
+            self._marks = marks_of(update)
+        return text
+
+    def _show_released(self, text: str) -> None:
+        content = edited(_TEXT, text=text, additional_properties=self._marks)
+        self._released = edited(self._header, contents=[content])
+        self._show(self._released)
 
     def _relabel(self, labels: tuple[Any, ...]) -> bool:
         """False if another message begins. Only one flows, as only the last can be taken back."""
@@ -146,10 +174,9 @@ class StreamedExchange:
             self._flowing, self._replaced = False, True
         return ""
 
-    async def _show(self, update: ChatResponseUpdate) -> None:
+    def _show(self, update: ChatResponseUpdate) -> None:
         self._shown.append(update)
         self._send(update)
-        await asyncio.sleep(0)  # the reader's turn, even if the provider never waits
 
     def _rest(self, response: ChatResponse[Any]) -> list[ChatResponseUpdate]:
         """The updates that, after those already shown, add up to `response`."""

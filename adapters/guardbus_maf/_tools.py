@@ -101,10 +101,12 @@ class _Invocation:
     async def guard(self) -> ToolResult:
         run, context, call = self._run, self._context, self._call
         refusal = None
-        with suppress(ConfigError):  # it has stopped the run, so this call is refused
+        try:
             refusal = restore_snapshot(run, call)
             if run.replies == 0:  # a resumed run starts with its tools
                 run.require_tools(context.tools or ())
+        except ConfigError:
+            pass  # it has stopped the run, so this call is refused
         try:
             result = await run.turn.tool(
                 call,
@@ -178,7 +180,7 @@ class _Invocation:
         output = unwrapped(context.result, serialised)
         if isinstance(output, Fail):
             return output
-        self._output = ToolOutput(call, output, context)
+        self._output = ToolOutput(self._call, output, context)
         return self._output.result
 
 

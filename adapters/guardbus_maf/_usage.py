@@ -42,5 +42,5 @@ def usage_of(response: ChatResponse[Any]) -> Usage | None:
         cache_write_tokens=details.get("cache_creation_input_token_count") or 0,
         reasoning_tokens=details.get("reasoning_output_token_count") or 0,
         total_tokens=details.get("total_token_count"),
-        details={name: counts[key] for key, name in _DETAILS.items() if counts.get(key)},
+        details={_DETAILS[key]: counts[key] for key in filter(counts.get, _DETAILS)},
     )

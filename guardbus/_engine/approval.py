@@ -31,6 +31,7 @@ from guardbus._types.records import Hop, new_id
 from guardbus._types.schemas import require_fit
 from guardbus._types.verdicts import Ask, Deny
 
+_UNANSWERED = Approval(False)
 REJECTED = Deny("approval_rejected", "The request for approval was rejected.")
 _EXPIRED = Deny("approval_expired", "The approval has expired, or the call has already run.")
 _MISMATCHED = Deny("approval_mismatch", "The approval was given for a different call.")
@@ -57,7 +58,7 @@ class ApprovalProcess:
         self._accepts = accepts
         self._reasons: dict[tuple[str, str], Ask] = {}
         self._grant: Grant | None = None  # spent, and not yet compared with the checked call
-        self._answer = Approval(False)
+        self._answer = _UNANSWERED
         #: Whether `start` is an edit that `seek` has yet to compare with what the checks left.
         self.edited = False
         #: What the checks start from: the model's call, or an approver's edit of it.

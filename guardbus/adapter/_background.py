@@ -74,9 +74,11 @@ class Background(Generic[T]):
 
 
 async def relayed(
-    host: Host | None, produce: Callable[[Callable[[T], None]], Awaitable[object]]
+    host: Host | None,
+    produce: Callable[[Callable[[T], None]], Awaitable[object]],
+    join: Callable[[T, T], bool] | None = None,
 ) -> AsyncGenerator[T]:
-    """All that `produce` sends, and then its error."""
+    """Yields all that `produce` sends, and then raises its error. See `Turn.stream`."""
     items: deque[T] = deque()  # unbounded, so that a slow reader does not use up a time limit
     arrival: anyio.Event | None = None
 
@@ -85,8 +87,11 @@ async def relayed(
             arrival.set()
 
     def send(item: T) -> None:
-        items.append(item)
-        wake()
+        if not items:
+            items.append(item)
+            wake()
+        elif not (join and join(items[-1], item)):
+            items.append(item)
 
     producer = Background(host, lambda: produce(send), wake)
     new_event = type(anyio.Event())  # finding the event loop again for each chunk is slow

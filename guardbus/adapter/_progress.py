@@ -43,9 +43,6 @@ class Progress:
             kind = "a tool call" if isinstance(call, ToolCall) else "a model call"
             raise self._forgot(self._due[0], kind, context)
 
-    def reach(self) -> None:
-        self.reached = True
-
     def replied(self) -> None:
         self.reached = True
         self._answered.clear()

@@ -53,13 +53,17 @@ class SignedReasoning:
             self._memory_changed |= is_memory
             self._disturbed |= _behind(first, view, checked)
 
+    def may_be_voided(self) -> bool:
+        """If not, a request that no guard has changed need not be searched for reasoning."""
+        context = self._context
+        stores = context.config.store is not None and context.session_id is not None
+        return bool(stores or self._disturbed or _noted)
+
     async def fitted(self, offered: ModelCall, call: ModelCall) -> ModelCall:
         """`call`, which is what the guards made of `offered`, with no voided reasoning in it."""
         view = offered.messages
         if not (isinstance(view, View) and any(map(self._context.links.get, _REWRITERS))):
             return call
-        if call is offered and not (self._disturbed or _noted or self._may_have_stored()):
-            return call  # nothing can have been voided, so the history need not be searched
         # Gemini's signatures look the same, but are bound to no prefix and must be sent back.
         if not (signed := _signed(view.codec, call.messages)) or "gemini" in (call.model or ""):
             return call
@@ -107,9 +111,6 @@ class SignedReasoning:
             return {"version": _VERSION, "prefixes": pairs[-_PER_SESSION:]}
 
         await self._update(add)
-
-    def _may_have_stored(self) -> bool:
-        return self._context.config.store is not None and self._context.session_id is not None
 
     async def _notes(self, signatures: Sequence[str]) -> dict[str, str]:
         if self._stored is None:

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from guardbus._types.error_facts import field
 from guardbus._types.events import Usage
 
-_PLACES = (
-    ("usage",),
-    ("usage_metadata",),
-    ("response", "usage"),
-    ("message", "usage"),
-    ("metadata", "usage"),
-)
+#: The fields that hold a report, then those that hold something with a `usage`.
+_REPORTS = ("usage", "usage_metadata")
+_PLACES = (*_REPORTS, "response", "message", "metadata")
 _TIER_KEYS = (
     "speed",
     "anthropic_speed",
@@ -42,7 +39,7 @@ def read_usage(replies: Sequence[object]) -> Usage | None:
     Anthropic, Gemini or Bedrock's Converse. In a stream, all of them report running totals.
     """
     for last in reversed(replies):
-        if (report := _report(last)) is not None:
+        if last is not None and (report := _report(last)) is not None:
             break
     else:
         return None
@@ -106,8 +103,10 @@ def caches_for_an_hour(request: object) -> bool:
 
 
 def _report(event: object) -> object:
-    for place in () if event is None else _PLACES:
-        if (found := field(event, *place)) is not None:
+    has = event.__contains__ if isinstance(event, Mapping) else partial(hasattr, event)
+    for place in filter(has, _PLACES):
+        found = field(event, place) if place in _REPORTS else field(event, place, "usage")
+        if found is not None:
             return found
     return None
 

@@ -56,7 +56,7 @@ _as_span = partial(tuple.__new__, Span)  # a third of the cost of Span(...)
 class _State:
     vault: Vault | None = None
     reply: frozenset[Field] = frozenset()  # the last reply that held anything, as it was left
-    history: set[Field] = field(default_factory=set)  # spares the digests of each further request
+    clean: set[Field] = field(default_factory=set)  # so that a run looks each text up only once
 
 
 class PII(Guard):
@@ -94,6 +94,8 @@ class PII(Guard):
         _config.require_positive(ttl, "ttl", "seconds")
         _config.require_positive(max_size, "max_size", "characters")
         _config.require_known([unread], ("flag", "deny"), "unread")
+        # A type of its own, or a subclass with other rules would be told that a text is clean.
+        self._state: type[_State] = type("_State", (_State,), {})
         self._ttl = ttl
         self._places = _config.places(scan)
         self._actions = _config.actions(action, actions, key)
@@ -163,57 +165,63 @@ class PII(Guard):
     async def on_start(self, run: Run) -> None:
         vault = self._vault(run)
         await vault.open()
-        run.state.update(_State, lambda _: _State(vault))
+        run.state.update(self._state, lambda _: self._state(vault))
 
     def on_input(self, event: Input, run: Run) -> Judgement:
-        return self._redactor.judge(event, _walk.messages, run.state.get(_State).vault)
+        state = run.state.get(self._state)
+        return self._redactor.judge(event, _walk.messages, state.vault, state.clean)
 
     def on_memory(self, event: Memory, run: Run) -> Judgement:
-        state = run.state.get(_State)
-        return self._redactor.judge(event, _walk.messages, state.vault, history=state.history)
+        state = run.state.get(self._state)
+        return self._redactor.judge(event, _walk.messages, state.vault, state.clean, history=True)
 
     def before_model(self, call: ModelCall, run: Run) -> Judgement:
-        state = run.state.get(_State)
+        state = run.state.get(self._state)
         return self._redactor.judge(
             call,
             self._request,
             state.vault,
-            history=state.history,
+            state.clean,
+            history=True,
             attachments="history" in self._places,
         )
 
     def after_model(self, result: ModelResult, run: Run) -> Judgement:
         # A blocked value in a call is only marked here. `before_tool` denies that call alone.
-        vault = run.state.get(_State).vault
+        state = run.state.get(self._state)
         verdict = self._redactor.judge(
             result,
             self._reply,
-            vault,
+            state.vault,
+            state.clean,
             recall=False,
             reply=self._words,
             attachments="replies" in self._places,
         )
-        return self._remembered(verdict, result, run) if isawaitable(verdict) else verdict
+        if verdict is not None and isawaitable(verdict):
+            return self._remembered(verdict, result, run)
+        return verdict
 
     def on_output(self, event: Output, run: Run) -> Judgement:
-        state = run.state.get(_State)
+        state = run.state.get(self._state)
         return self._redactor.judge(
-            event, _walk.output, state.vault, recall=False, done=state.reply
+            event, _walk.output, state.vault, state.clean, recall=False, done=state.reply
         )
 
     def before_tool(self, call: ToolCall, run: Run) -> Judgement:
-        state = run.state.get(_State)
+        state = run.state.get(self._state)
         return self._redactor.marked(call) or self._redactor.judge(
-            call, _walk.tool_call, state.vault, done=state.reply
+            call, _walk.tool_call, state.vault, state.clean, done=state.reply
         )
 
     def after_tool(self, result: ToolResult, run: Run) -> Judgement:
-        return self._redactor.judge(result, _walk.tool_result, run.state.get(_State).vault)
+        state = run.state.get(self._state)
+        return self._redactor.judge(result, _walk.tool_result, state.vault, state.clean)
 
     def gate(self, run: Run) -> Gate:
         if "replies" not in self._places:
             return PassThrough()
-        vault = run.state.get(_State).vault
+        vault = run.state.get(self._state).vault
         if self._names:
             return SentenceGate(self._scanner, self._actions, vault, self._names)
         return RedactingGate(self._scanner, self._actions, vault)
@@ -240,7 +248,7 @@ class PII(Guard):
         if not isinstance(verdict, Deny):
             left = verdict.event if isinstance(verdict, Rewrite) else result
             reply = frozenset(fields_of(left, self._reply))
-            run.state.update(_State, lambda state: replace(state, reply=reply))
+            run.state.update(self._state, lambda state: replace(state, reply=reply))
         return verdict
 
     def _vault(self, run: Run) -> Vault:

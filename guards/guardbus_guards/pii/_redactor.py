@@ -52,8 +52,9 @@ class Redactor:
         event: Event,
         walk: Walk,
         vault: Vault | None,
+        clean: set[Field],
         *,
-        history: set[Field] | None = None,
+        history: bool = False,
         done: Set[Field] = frozenset(),
         recall: bool = True,
         reply: Walk | None = None,
@@ -61,7 +62,8 @@ class Redactor:
     ) -> Judgement:
         """The verdict on the fields that `walk` visits, except the fields in `done`.
 
-        - `history` caches the clean fields of the run's last history, and is updated.
+        - `clean` caches the fields that this run has found clean, and is updated.
+        - `history` says that the fields may include this guard's own output.
         - `reply` visits the text of a model's reply. Only a blocked value in that text denies the
           reply.
         - `recall` also replaces known values that have no cue word. It is off for the model's
@@ -81,14 +83,9 @@ class Redactor:
             return Deny(
                 "too_large", f"This is over {self.max_size:,} characters, and cannot be checked."
             )
-        if history is None:
-            known, unseen = self.finder.look_up(fields, history=False)
-        else:
-            known, unseen = self.finder.look_up(
-                filterfalse(history.__contains__, fields), history=True
-            )
-            history.clear()
-            history.update(filterfalse(known.__contains__, fields))
+        new = list(filterfalse(clean.__contains__, fields))
+        known, unseen = self.finder.look_up(new, history=history) if new else ({}, {})
+        clean.update(filterfalse(known.__contains__, new))
         if not known and vault is None:
             return _unread.noted(None, unread) if unread else None
 
