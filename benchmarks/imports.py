@@ -15,7 +15,11 @@ HEAVY = (
     *("httpx", "httpx2", "aiohttp", "requests", "urllib3"),
     *("agent_framework", "agent_hooks", "agents", "langchain", "langchain_core", "langgraph"),
 )
-STATEMENTS = ("import guardbus", "from guardbus_guards import PII, Retry, SpendCap, Timeout")
+STATEMENTS = (
+    "import guardbus, guardbus_guards",
+    "from guardbus import Bus",
+    "from guardbus_guards import PII, Retry, SpendCap, Timeout",
+)
 
 _SCRIPT = """
 import sys, time

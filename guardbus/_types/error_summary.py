@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import traceback
 from types import FrameType
 
 from guardbus._types.errors import AdapterFailed, GuardFailed, Overrun
@@ -51,6 +50,8 @@ def adapter_failure(error: Exception, reader: object) -> AdapterFailed:
 
 def _account_of(error: Exception) -> str:
     """The exception's type, and where it was raised."""
+    import traceback
+
     account = type(error).__name__
     frames = list(traceback.walk_tb(error.__traceback__))
     foreign = [(frame, line) for frame, line in frames if not _is_the_cores(frame)]

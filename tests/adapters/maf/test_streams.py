@@ -7,13 +7,14 @@ from itertools import pairwise
 
 import anyio
 import pytest
-from agent_framework import ChatResponseUpdate, Content
+from agent_framework import Agent, ChatResponse, ChatResponseUpdate, Content, ResponseStream
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardbus import HoldBack, ToolCall
+from guardbus import Bus, HoldBack, ToolCall
 from guardbus_contract.support import SECRET, Tools, allows, hooked
 from guardbus_guards import PII
+from guardbus_maf import middleware
 from guardbus_maf.testing import ScriptedClient
 
 from .support import guarded, history, run
@@ -171,3 +172,39 @@ def test_for_any_text_and_chunking_the_stream_equals_the_unstreamed_result(text,
 
     (whole, _), (response, updates) = asyncio.run(both())
     assert "".join(update.text for update in updates) == response.text == whole.text
+
+
+async def texts_read(words, *, pause=0):
+    async def updates():
+        for word in words:
+            if pause:
+                await asyncio.sleep(pause)
+            yield ChatResponseUpdate(contents=[Content.from_text(word)], role="assistant")
+
+    class Client(ScriptedClient):
+        def _inner_get_response(self, **_):
+            return ResponseStream(updates(), finalizer=ChatResponse.from_updates)
+
+    agent = Agent(client=Client([]), middleware=[middleware(Bus([PII()]))])
+    stream = agent.run("Hello.", stream=True)
+    texts = [update.text async for update in stream if update.text]
+    assert (await stream.get_final_response()).text == "".join(texts)
+    return texts
+
+
+async def test_chunks_that_arrive_at_once_are_joined_and_the_first_is_not_kept_waiting(monkeypatch):
+    monkeypatch.setattr("guardbus_maf._stream._TURN_SECONDS", 60)
+    texts = await texts_read(["word "] * 50 + ["ada@", "example.com ", "word "])
+    assert "".join(texts) == "word " * 50 + "[EMAIL] word "
+    assert texts[0] == "word "
+    assert len(texts) <= 3
+
+
+async def test_chunks_that_arrive_one_by_one_reach_the_reader_one_by_one():
+    texts = await texts_read(["word "] * 10, pause=0.002)
+    assert texts == ["word "] * 10
+
+
+async def test_a_provider_that_never_waits_does_not_starve_the_reader(monkeypatch):
+    monkeypatch.setattr("guardbus_maf._stream._TURN_SECONDS", 0)
+    assert len(await texts_read(["word "] * 50)) >= 25

@@ -225,3 +225,13 @@ async def test_a_value_nested_too_deep_is_denied():
         value = [value]
     with pytest.raises(Denied, match="too_deep"):
         await checked(bus_of(PII()), ToolCall("save", {"value": value}))
+
+
+@pytest.mark.parametrize("event", [Input, Memory, ModelCall])
+async def test_a_subclass_is_not_told_that_a_text_is_clean_by_another_guards_rules(event):
+    class Tickets(PII):
+        pass
+
+    bus = bus_of(PII(), Tickets(patterns={"TICKET": r"TKT-\d{4}"}))
+    result = await checked(bus, event([Message("user", "See TKT-1234.")]))
+    assert result.text == "See [TICKET]."
