@@ -40,19 +40,28 @@ def guarded(
     http_client: httpx2.AsyncClient | None = None,
     transport: sdk.Transport | None = None,
 ) -> sdk.ClaudeSDKClient:
-    """A client that puts every prompt's run through `bus`. `options` are not changed.
+    """Make a guarded client, to use in place of `ClaudeSDKClient(options)`.
 
-    - `gateway`: check model calls and replies too, in a server on loopback.
-    - `on_deny`: a deny that ends a run is its result, or with "raise" a `Denied`.
-    - `tags`: the tags of each run, or a function that makes them from `options`.
-    - `other_tools`: tools that guards name, but that belong to other agents.
-    - `hosted_tools`: accept tools that the provider runs, whose calls no guard can check.
-    - `service_history`: has no effect, since Claude Code keeps the conversation itself.
-    - `unchecked`: hooks that may go unenforced.
-    - `http_client`: the gateway's client, for certificates of your own. You close it.
-    - `transport`: as for `ClaudeSDKClient`. It must start Claude Code with `client.options`.
+    Each prompt is one run, and its session is Claude Code's session id. Guards know a tool from
+    `create_sdk_mcp_server` by its short name, such as `refund`.
 
-    Raises `ConfigError` for a wrong option, and for a guard whose hook cannot be enforced.
+    :param options: The client's options, which are not changed.
+    :param bus: The bus whose guards check each run.
+    :param gateway: Also check the history, model calls and replies. The client then runs a server
+        on 127.0.0.1, and Claude Code sends its model calls there.
+    :param on_deny: With "reply", the message of a denial that ends the run is the run's result.
+        With "raise", the run raises `Denied`.
+    :param tags: The tags of each run: a mapping, or a function that makes one from `options`.
+    :param other_tools: Names of tools that a guard mentions and that this agent does not have.
+    :param hosted_tools: Allow tools that the provider runs, whose calls no guard can stop.
+    :param service_history: Has no effect, because Claude Code stores the conversation itself.
+    :param unchecked: Names of hooks that may be skipped where the adapter cannot run them.
+    :param http_client: The client that the gateway uses to reach the provider. You must close it.
+    :param transport: As for `ClaudeSDKClient`. It must start Claude Code with `client.options`.
+    :return: The client, which is not connected yet.
+    :raises ConfigError: If an option is invalid or would bypass the guards, or the bus has
+        `approver="pause"`. Also if a guard misspells a tool's name, or needs a hook that cannot be
+        enforced.
     """
     if not isinstance(gateway, bool):
         raise ConfigError("gateway= takes True or False.")
@@ -236,7 +245,7 @@ async def _only(frame: Json) -> AsyncIterator[Json]:
 
 @asynccontextmanager
 async def _running(work: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
-    """Not a task group, since a client may be closed by another task than the one that began it."""
+    """Run `work` in a task. A task group would fail if another task closes the client."""
     scope = anyio.CancelScope()
 
     async def run() -> None:

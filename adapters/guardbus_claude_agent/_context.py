@@ -58,7 +58,7 @@ class RunEnded(Exception):
 
 @dataclass(eq=False, repr=False)
 class RunContext:
-    """The run of the main agent, of a sub-agent, or of one model call on the side."""
+    """The run of the main agent, of a sub-agent, or of an auxiliary call such as a summary."""
 
     turn: Turn
     parent: RunContext | None = None

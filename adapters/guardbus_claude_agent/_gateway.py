@@ -1,4 +1,4 @@
-"""A server on loopback that Claude Code takes for the provider, for the length of one client."""
+"""A loopback server that Claude Code uses as its provider while one client is connected."""
 
 from __future__ import annotations
 

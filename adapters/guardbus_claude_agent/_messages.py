@@ -27,9 +27,11 @@ class DeniedResult(sdk.ResultMessage):
 
 
 def denial(message: sdk.Message) -> Deny | None:
-    """The `Deny` that ended a run, given its `ResultMessage`; or None, as for any other message.
+    """Find out whether a guard's denial ended a run.
 
-    Raises `ConfigError` for anything that is not a message.
+    :param message: The run's `ResultMessage`.
+    :return: The `Deny` that ended the run. `None` if there was none, and for any other message.
+    :raises ConfigError: If `message` is not one of the SDK's messages.
     """
     if not isinstance(message, sdk.Message):
         raise ConfigError("denial() takes the ResultMessage of a run, not its text.")
@@ -94,7 +96,7 @@ async def conclude(
         return turn.error
     if isinstance(turn.stop, Denied):
         _refuse(conversation, turn.stop.verdict, result)
-    elif error and not isinstance(error, ProviderError):  # which the result reports, as ever
+    elif error and not isinstance(error, ProviderError):  # the result reports those
         return error
     elif result:
         conversation.emit(result)

@@ -9,14 +9,13 @@ from typing import Any
 from uuid import uuid4
 
 from guardbus import ConfigError, Denied, GuardFailed, ModelCall, ModelResult, Tool, diagnose
-from guardbus.adapter import request_changes
+from guardbus.adapter import read_usage, request_changes
 
 from ._codec import Json, MessageCodec, blocks_of, text_block
 from ._context import Conversation, RunContext
 from ._history import joined, last_reply, split, with_memory
 from ._provider import Provider, ProviderError, error_body, final_error
 from ._stream import Relay
-from ._usage import read_usage
 
 #: How the id of a stopped run's last reply begins.
 STOPPED = "msg_guardbus_"
@@ -48,7 +47,7 @@ def own_reply(content: list[Json], model: str) -> Json:
 async def reply_to(
     conversation: Conversation, body: Json, headers: Mapping[str, str], provider: Provider
 ) -> Json:
-    """The checked reply, or else raises what Claude Code should take for the provider's error."""
+    """Return the checked reply, or raise an error that Claude Code reads as the provider's."""
     run = await conversation.run_of(headers.get("x-claude-code-agent-id"))
     if aside := headers.get("x-claude-code-request-class") in ("auxiliary", "compaction"):
         run = run.child(conversation.options)
@@ -105,7 +104,7 @@ class _Request:
         tools = [self._read_tool(tool) for tool in offered]
         listed = await asyncio.shield(run.listed) if placeholders and not run.parent else []
         deferred = [tool for tool in listed if tool not in tools]
-        # WebSearch makes its call on the side, and its own call and result are checked.
+        # WebSearch uses a hosted tool in an auxiliary request, but is itself checked as a tool.
         hosted = [t["name"] for t in offered if "input_schema" not in t and not self._aside]
         conversation.require_tools(run, tools + deferred, hosted)
         system = blocks_of(body.get("system"))
@@ -132,7 +131,7 @@ class _Request:
             return replies.read_reply(
                 checked,
                 [_said(raw)],
-                read_usage(raw.get("usage")),
+                read_usage([raw]),
                 model=raw.get("model"),
                 finish_reason=_FINISH_REASONS.get(raw.get("stop_reason", ""), "stop"),
                 source=raw,

@@ -15,7 +15,7 @@ from guardbus.adapter import Turn, as_text, thaw
 from ._codec import CONTENT, Json, blocks_of, text_block
 
 _LABELS = ("type", "status", "mode")  # these choose among a tool's shapes
-_TELLING = 6  # a shorter line may be in any result
+_SHORTEST_LINE = 6  # a shorter line could appear in any result by chance
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,7 +30,7 @@ class Rewritten:
         kept = "\n".join(_strings(after))
         lines = {line.strip() for text in _strings(before) for line in text.splitlines()}
         gone = lines - {line.strip() for line in kept.splitlines()}
-        return cls(as_text(result), frozenset(x for x in gone if len(x) >= _TELLING))
+        return cls(as_text(result), frozenset(x for x in gone if len(x) >= _SHORTEST_LINE))
 
     def is_ignored(self, shown: Any) -> bool:
         """Whether Claude Code still has the old result in `shown`."""

@@ -33,7 +33,10 @@ def prepared(options: ClaudeAgentOptions, *, gateway: bool) -> ClaudeAgentOption
             "Pass its id as resume=; list_sessions() gives the latest."
         )
     if flags := options.extra_args.keys() & {"continue", "resume", "session-id", "settings"}:
-        raise ConfigError(f"Guards cannot follow --{min(flags)} in extra_args. Use its option.")
+        raise ConfigError(
+            f"--{min(flags)} in extra_args is hidden from the guards. Set the matching field of "
+            "ClaudeAgentOptions instead."
+        )
     for where, env in [("The environment", _environment(options)), *_settings(options)]:
         if "bare" in options.extra_args or _is_on(env.get(_NO_HOOKS)):
             raise ConfigError(f"Claude Code calls no hook with --bare or {_NO_HOOKS}. Remove it.")
@@ -78,7 +81,7 @@ def base_url(options: ClaudeAgentOptions) -> str:
 
 
 def http_client(options: ClaudeAgentOptions) -> httpx2.AsyncClient:
-    """It follows this process's proxy settings, unless `options.env` has its own."""
+    """The gateway's client. It uses this process's proxy, unless `options.env` sets one."""
     proxy = options.env.get("HTTPS_PROXY") or options.env.get("https_proxy") or None
     direct = {"all://127.0.0.1": None}  # a proxy cannot reach this machine's loopback
     return httpx2.AsyncClient(proxy=proxy, mounts=direct, timeout=httpx2.Timeout(600, connect=30))
@@ -92,7 +95,7 @@ def through_gateway(options: ClaudeAgentOptions, url: str, token: str) -> Claude
     changes = {
         "ANTHROPIC_BASE_URL": url,
         "ANTHROPIC_CUSTOM_HEADERS": "\n".join(filter(None, headers)),
-        "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1",  # which tell its calls on the side from the rest
+        "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1",  # marks auxiliary calls, such as summaries
         **dict.fromkeys(("NO_PROXY", "no_proxy"), direct),
     }
     return replace(options, env=options.env | changes)

@@ -1,4 +1,4 @@
-"""The hooks round each tool call that Claude Code carries out itself.
+"""The hooks before and after each tool call that Claude Code runs itself.
 
 No hook raises, since Claude Code would then let the call or its result through.
 """
@@ -35,7 +35,7 @@ def arguments_of(sent: Mapping[str, Any], tool: Tool | None) -> Arguments:
     schema = tool.parameters if tool else {}
 
     def parse(args: Json) -> Json:
-        # With a registry of its own, it fetches no schema that the tool's refers to.
+        # An empty registry stops the validator from fetching remote schemas.
         if not Draft202012Validator(schema, registry=Registry()).is_valid(args):
             raise ValueError
         return args
@@ -48,7 +48,7 @@ class ToolHooks:
         self._conversation = conversation
 
     def installed(self, options: ClaudeAgentOptions) -> ClaudeAgentOptions:
-        """`options` with these hooks, and with its own kept from undoing what the guards did."""
+        """Add these hooks to `options`, and stop its own hooks from undoing the guards' work."""
         hooks: dict[Any, list[HookMatcher]] = {
             event: [replace(each, hooks=[*map(self._watched, each.hooks)]) for each in matchers]
             for event, matchers in (options.hooks or {}).items()
@@ -147,7 +147,7 @@ class ToolHooks:
         except Exception:
             return {"continue_": False}
         stopped = run.turn.stop or (run.parent and run.parent.turn.stop)
-        if stopped and not self._conversation.gateway:  # which would reply to the next request
+        if stopped and not self._conversation.gateway:  # the gateway ends the run by itself
             return {"continue_": False}
         return _answer(data, additionalContext="\n".join(notes)) if notes else {}
 
@@ -215,7 +215,7 @@ class ToolHooks:
         if run is None or not (guards := run.turn.guards_on(*hooks)):
             return run is None
         names = ", ".join(guards)
-        run.turn.fail(ConfigError(f"{what} behind the back of {names}. Do that in a guard."))
+        run.turn.fail(ConfigError(f"{what}, bypassing {names}. Make the change in a guard."))
         return True
 
 

@@ -27,10 +27,13 @@ __all__ = ["ScriptedModel"]
 
 
 class ScriptedModel:
-    """Anthropic's Messages API, with one step of `script` for each request.
+    """A stand-in for Anthropic's Messages API that replies from a script.
 
-    A step is a text, a `ToolCall` with the tool's full name, a content block, or a list of those.
-    The body of each request is kept in `requests`. A request past the last step gets an error.
+    Each request gets the next step. A request after the last step gets an error.
+
+    :param script: The steps. A step is a text, a `ToolCall` with the tool's full name, a content
+        block, or a list of those.
+    :ivar requests: The body of each request so far.
     """
 
     def __init__(self, script: Sequence[Any]) -> None:
@@ -39,9 +42,13 @@ class ScriptedModel:
 
     @asynccontextmanager
     async def serving(self, options: ClaudeAgentOptions) -> AsyncIterator[ClaudeAgentOptions]:
-        """Serve on loopback, and give `options` with this model, a dummy key and an empty home.
+        """Serve the script on 127.0.0.1 for the length of an `async with` block.
 
-        The SDK hands Claude Code this process's environment, so that is empty inside the block.
+        Claude Code gets a dummy key and a temporary home folder. It sees this process's environment
+        variables as empty, except for those in `options.env`. `os.environ` is not changed.
+
+        :param options: The options under test, which are not changed.
+        :return: A context manager that yields a copy of `options` that uses this model.
         """
         server = LoopbackServer(self)
         url = await server.start()

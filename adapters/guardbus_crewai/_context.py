@@ -98,7 +98,7 @@ class RunContext:
     async def end_child(
         self, child: Turn, error: BaseException | None, caller: Turn | None
     ) -> None:
-        """A deny is the answer to a `caller`. With none, it ends the crew."""
+        """End `child`. A denial becomes the answer to `caller`. Without one, it ends the crew."""
         failure = child.stop
         try:
             await child.end(None if child.stop else error)
@@ -111,7 +111,7 @@ class RunContext:
             self._stopped_child = self._stopped_child or child
 
     async def close(self) -> None:
-        """Threads cannot be stopped, so settle what they began, and refuse all that follows."""
+        """Settle the calls in progress and refuse later calls, since threads cannot be stopped."""
         with self._lock:
             self._over = True
             waiting = list(self._waiting)
@@ -135,7 +135,7 @@ class TaskContext:
 
     run: RunContext
     turn: Turn
-    #: The calls of the last reply that have yet to reach their tools, which get no ids.
+    #: The last reply's calls that have not run yet. CrewAI does not tell a tool its call's id.
     open_calls: list[ToolCall] = field(default_factory=list)
     #: Whether a tool has been started.
     acted: bool = False

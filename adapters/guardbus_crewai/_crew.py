@@ -30,16 +30,25 @@ def guarded(
     service_history: bool = False,
     unchecked: Iterable[str] = (),
 ) -> Crew:
-    """A copy of `crew` that puts every kickoff through `bus`. `crew` itself stays unguarded.
+    """Make a guarded copy of a crew.
 
-    - `on_deny`: a deny that ends a kickoff is its output, or with "raise" a `Denied`.
-    - `tags`: the tags of each kickoff, or a function that makes them from its `inputs`.
-    - `other_tools`: tools that guards name, but that no agent or task lists, such as MCP tools.
-    - `hosted_tools`: accept the provider's own tools and A2A agents, which no guard can check.
-    - `service_history`: accept a conversation that the provider keeps.
-    - `unchecked`: hooks that may go unenforced. This adapter honours them all.
+    Each kickoff of the copy is one run, which has no session. The original crew stays unguarded.
+    Guards know a tool by the name that the model sees, so "Issue Refund" is `issue_refund`.
 
-    Raises `ConfigError` for a wrong option, and for a crew that could get past the guards.
+    :param crew: The crew to copy.
+    :param bus: The bus whose guards check each run.
+    :param on_deny: With "reply", the message of a denial that ends the run is the crew's output.
+        With "raise", the run raises `Denied`.
+    :param tags: The tags of each run: a mapping, or a function that makes one from the kickoff's
+        `inputs`.
+    :param other_tools: Names of tools that a guard mentions and that no agent or task lists, such
+        as MCP tools.
+    :param hosted_tools: Allow the provider's own tools and A2A agents, which no guard can stop.
+    :param service_history: Allow the provider to store the conversation.
+    :param unchecked: Has no effect, because this adapter runs every hook.
+    :return: The guarded copy.
+    :raises ConfigError: If an option is invalid, or the bus has `approver="pause"`. Also if `crew`
+        is guarded already, or has a setting that would bypass the guards.
     """
     if isinstance(crew, Agent):
         raise ConfigError(
@@ -59,7 +68,7 @@ def guarded(
 
 
 class GuardedCrew(Crew):
-    """CrewAI makes a stream by calling these methods again, with `stream` switched off."""
+    """To stream, CrewAI calls the kickoff method again with `stream` switched off."""
 
     _kind: type[Crew] = PrivateAttr()
     _options: Options = PrivateAttr()
@@ -115,7 +124,7 @@ class GuardedCrew(Crew):
                     output = await _run(run, crew, inputs, files)
                 finally:
                     await run.close()
-        except Denied as denied:  # a child's, which the root knows nothing of
+        except Denied as denied:  # a child run was denied, and the root run was not
             if options.raises(denied) or not run.stopped:
                 raise
         finally:
@@ -137,7 +146,7 @@ class GuardedCrew(Crew):
 
 
 async def _run(run: RunContext, crew: Crew, inputs: Item, files: Any) -> CrewOutput:
-    """The output of `crew`. Raises our own stop, or the error as it was before CrewAI had it."""
+    """Run `crew`. Raises what stopped the run, or the original error, in place of `Aborted`."""
     if run.turn.stop:
         raise run.turn.stop
     callbacks, crew.before_kickoff_callbacks = crew.before_kickoff_callbacks, []

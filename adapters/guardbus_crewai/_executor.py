@@ -29,12 +29,12 @@ _SETTINGS = (
 
 
 class GuardedExecutor(AgentExecutor):
-    """Hands each task to a new executor: another task may put bare tools on this one."""
+    """Runs each task on a new executor, since another task may give this one unguarded tools."""
 
     def invoke(self, inputs: dict[str, Any]) -> dict[str, Any]:
         try:
             return self._invoke(inputs)
-        except Aborted as aborted:  # without this event, CrewAI prints that its own do not pair up
+        except Aborted as aborted:  # without this event, CrewAI warns of an unfinished execution
             assert self.agent is not None
             ended = AgentExecutionErrorEvent(agent=self.agent, task=self.task, error=str(aborted))
             crewai_event_bus.emit(self.agent, ended)

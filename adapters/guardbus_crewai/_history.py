@@ -19,9 +19,12 @@ class DeniedOutput(CrewOutput):
 
 
 def denial(result: CrewOutput | CrewStreamingOutput) -> Deny | None:
-    """The deny that ended the kickoff which gave `result`, or None.
+    """Find out whether a guard's denial ended a kickoff.
 
-    A stream must have been read to its end, or CrewAI raises `RuntimeError`.
+    :param result: What the kickoff returned.
+    :return: The `Deny` that ended the kickoff, or `None` if there was none.
+    :raises ConfigError: If `result` is not the result of a kickoff.
+    :raises RuntimeError: If `result` is a stream that has not been read to its end.
     """
     if not isinstance(result, CrewOutput | CrewStreamingOutput):
         raise ConfigError("denial() takes the result of a kickoff, as in: result = crew.kickoff().")

@@ -25,7 +25,7 @@ _FINISH_REASONS = {"max_tokens": "length", "length": "length", "content_filter":
 
 
 class GuardedLLM(BaseLLM):
-    """Stands for `inner`. A call that belongs to no `task`, such as a summary, is a child run."""
+    """Wraps the LLM `inner`. A call outside any `task`, such as a summary, is a child run."""
 
     inner: Any = Field(exclude=True, repr=False)
     run: Any = Field(exclude=True, repr=False)

@@ -27,7 +27,7 @@ from ._tools import require_spelling
 C = TypeVar("C", bound=Crew)
 M = TypeVar("M", bound=BaseModel)
 
-# What belongs to one object or one run, and what its constructor has already applied.
+# Fields that belong to one object or one run, or that the constructor has already applied.
 _LEFT_OUT = {"id", "config", "from_repository", "crew", "agent_executor", "tools_handler", "output"}
 _LEFT_OUT |= {"usage_metrics", "token_usage", "execution_context", "processed_by_agents"}
 _SERVICE_HISTORY = ("previous_response_id", "auto_chain", "conversation")
@@ -36,7 +36,7 @@ _HOSTED = ("builtin_tools", "tools", "web_search_options", "mcp_servers")
 
 class GuardedConverter(Converter):
     def to_json(self, current_attempt: int = 1) -> Any:
-        """CrewAI's own calls the provider by itself, without the agent's LLM."""
+        """CrewAI's version of this method calls the provider directly, past the guarded LLM."""
         try:
             return self.to_pydantic().model_dump_json()
         except ConverterError as error:
@@ -44,7 +44,7 @@ class GuardedConverter(Converter):
 
 
 class Copier:
-    """`Crew.copy` does not serve: it takes agents with one role for the same agent."""
+    """Used in place of `Crew.copy`, which merges agents that have the same role."""
 
     def __init__(self, options: Options, run: RunContext | None) -> None:
         self._options, self._run = options, run
@@ -80,7 +80,7 @@ class Copier:
             if agent.planning_enabled:
                 refuse("An agent's planning", "the provider's client then runs the tools itself")
             if agent.executor_class not in (AgentExecutor, GuardedExecutor):
-                refuse("executor_class", "the guards need that place")
+                refuse("executor_class", "the adapter installs its own executor")
             if agent.checkpoint:
                 refuse("A checkpoint", "it restores an agent without its guards")
             self._hosted += ["a2a"] * bool(agent.a2a)
@@ -97,7 +97,7 @@ class Copier:
         return self._agents[id(agent)]
 
     def require_tools(self, turn: Turn, crew: Crew) -> None:
-        """For the whole of `crew`, which this has made, before any of it runs."""
+        """Check the tools of the whole copied `crew`, before any task runs."""
         owners: list[Agent | Task] = [*self._agents.values(), *crew.tasks]
         tools = {sanitize_tool_name(t.name): t for owner in owners for t in owner.tools or ()}
         described = [Tool(n, t.description, _schema_of(t.args_schema)) for n, t in tools.items()]
@@ -128,7 +128,7 @@ class Copier:
         if not given:
             return None
         inner: Any = given.inner if isinstance(given, GuardedLLM) else create_llm(given)
-        settings = {**vars(inner), "tools": None, **inner.additional_params}  # Gemini keeps ours
+        settings = {**vars(inner), "tools": None, **inner.additional_params}  # Gemini caches tools
         kept = [name for name in _SERVICE_HISTORY if settings.get(name)]
         if kept and not self._options.service_history:
             raise ConfigError(
@@ -160,7 +160,7 @@ def _hosted_tools(settings: dict[str, Any]) -> Iterator[str]:
 
 
 def _copy(model: BaseModel, kind: type[M], **changes: Any) -> M:
-    """Through the constructor, which builds the parts that hold a model, such as guardrails."""
+    """Copy through the constructor, which rebuilds parts that hold a model, such as guardrails."""
     values = {
         name: value
         for name, value in vars(model).items()

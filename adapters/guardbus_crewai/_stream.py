@@ -1,4 +1,4 @@
-"""Stands between a provider and CrewAI's event bus, which is where its chunks go."""
+"""Intercepts a provider's chunks before they reach CrewAI's event bus."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ._context import Aborted, TaskContext
 
 
 class Listener:
-    """Hears one attempt at a model call, and takes what is unchecked out of its events.
+    """Removes unchecked content from the events of one attempt at a model call.
 
     With `gated`, text goes through `release`. Otherwise it is all held back.
     """

@@ -1,4 +1,4 @@
-"""One tool call. CrewAI's hooks cannot serve: they cannot retry, and their errors are ignored."""
+"""Guards one tool call. CrewAI's own hooks cannot retry a call, and their errors are ignored."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class GuardedTool(BaseTool):
         return text
 
     def _claim(self, task: TaskContext, sent: Item) -> ToolCall:
-        """The model's call that this is. The application's hooks may have changed its arguments."""
+        """Find the model's call for `sent`. The application's hooks may have changed arguments."""
         name = sanitize_tool_name(self.name)
         named = [call for call in task.open_calls if call.name == name]
         if call := next((c for c in named if identical(thaw(c.args), sent)), named and named[0]):

@@ -43,22 +43,31 @@ def guarded(
     service_history: bool = False,
     unchecked: Iterable[str] = (),
 ) -> Agent:
-    """A copy of a `FunctionAgent`, `ReActAgent` or `AgentWorkflow` whose runs go through `bus`.
+    """Make a guarded copy of an agent or a workflow.
 
-    - `on_deny`: a deny that ends a run is its response, or with "raise" a `Denied`.
-    - `tags`: the tags of each run, or a function that makes them from the keywords of `run`.
-    - `other_tools`: tools that guards name, but that a retriever or another agent has.
-    - `hosted_tools`: accept tools that the provider runs, whose calls no guard can check.
-    - `service_history`: accept a conversation that the provider keeps.
-    - `unchecked`: hooks that may go unenforced. This adapter honours them all.
+    Guards check every run of the copy, and the original stays unguarded. A run's session is the id
+    of its memory, or else its `Context`.
 
-    Raises `ConfigError` for a wrong option, and for an agent that cannot be guarded.
+    :param agent: The `FunctionAgent`, `ReActAgent` or `AgentWorkflow` to copy.
+    :param bus: The bus whose guards check each run.
+    :param on_deny: With "reply", the message of a denial that ends the run is the agent's reply.
+        With "raise", the run raises `Denied`.
+    :param tags: The tags of each run: a mapping, or a function that makes one from the keyword
+        arguments of `run`.
+    :param other_tools: Names of tools that a guard mentions and that this agent does not list,
+        such as those of a `tool_retriever`.
+    :param hosted_tools: Allow tools whose calls no guard can stop, such as a provider's own.
+    :param service_history: Allow the provider to store the conversation.
+    :param unchecked: Has no effect, because this adapter runs every hook.
+    :return: The guarded copy.
+    :raises ConfigError: If an option is invalid. Also if `agent` is of another kind, adds its own
+        steps, or is guarded already.
     """
     _require_kind(agent)
     accepted = other_tools, hosted_tools, service_history
     options = Options(bus, on_deny, tags, *accepted, unchecked=unchecked, host=HOST)
     if isinstance(agent, Guarded):
-        raise ConfigError("This agent is guarded already. Put all of the guards on one bus.")
+        raise ConfigError("This agent is guarded already. Put all guards in one Bus.")
     _plain(agent, options)
     kind: type = type(agent)
     copy: Agent = as_class(agent, _guarded_class(kind))
@@ -74,7 +83,7 @@ def _guarded_class(kind: type) -> type:
 
 
 def _plain(agent: Any, options: Options) -> Any:
-    """`agent` without guards, once it is known that none would be lost or got round."""
+    """Return `agent` without its guards. Raises if a guard would be lost or bypassed."""
     if isinstance(agent, Guarded):
         if vars(vars(agent)[_OPTIONS]) != vars(options):
             raise ConfigError(
@@ -83,7 +92,8 @@ def _plain(agent: Any, options: Options) -> Any:
             )
         agent = as_class(agent, type(agent).__bases__[1])
     _require_kind(agent)
-    if added := _added_steps(type(agent)):
+    kind: type = type(agent)
+    if added := _added_steps(kind):
         raise ConfigError(
             f"{type(agent).__name__} adds the steps {', '.join(added)}, which no guard would see. "
             "Put them in a workflow of their own that runs the guarded agent."
@@ -109,7 +119,7 @@ def _added_steps(kind: type) -> list[str]:
 
 
 class Guarded:
-    """Comes before the agent's own class. Each step has that class do the work, on a stand-in."""
+    """A mixin for the agent's class. Each step runs the original step on a modified copy."""
 
     def run(self, *given: Any, **keywords: Any) -> WorkflowHandler:
         workflow: Any = self
@@ -145,9 +155,8 @@ class Guarded:
     async def parse_agent_output(
         self, ctx: Context, ev: li.AgentOutput
     ) -> li.AgentInput | li.ToolCall | StopEvent | None:
-        async def parse(
-            run: RunContext,
-        ) -> Any:  # it may ask the model for a last, or a typed, reply
+        # This step may ask the model for a final reply, or for structured output.
+        async def parse(run: RunContext) -> Any:
             agent = await run.agent(ctx)
             stand_in = run.stand_in(agent, llm=GuardedLLM(run, agent, agent.llm))
             return await stand_in.parse_agent_output(StepContext.of(ctx, memory=run.memory), ev)
@@ -191,7 +200,7 @@ def _current() -> RunContext:
 async def _step(
     ctx: Context, work: Callable[[RunContext], Awaitable[T]], *, first: bool = False
 ) -> T | StopEvent | None:
-    """What `work` gives, or the end of the run if that was stopped meanwhile."""
+    """Return the event from `work`, or the closing event if the run was stopped meanwhile."""
     run = _current()
     with run.working():
         if not (first or await carry_on(run, ctx)):

@@ -27,7 +27,7 @@ KEY = "guardbus"
 
 
 class Stopped(BaseException):
-    """Leaves a step of a stopped run. In places the framework turns an `Exception` to a warning."""
+    """Exits a step of a stopped run. The framework turns some `Exception`s into warnings."""
 
 
 @dataclass(eq=False, repr=False)
@@ -73,7 +73,7 @@ class RunContext:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Round each step: the framework can lose track of one if it is cancelled just then."""
+        """Track a step's task, because the framework may lose it when the run is cancelled."""
         if self._over:
             raise asyncio.CancelledError
         task = asyncio.current_task()

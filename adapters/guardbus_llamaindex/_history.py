@@ -21,17 +21,19 @@ _UNKNOWN = Deny("outcome_unknown", "The run was cut short, and this tool may hav
 
 
 def denial(result: AgentOutput) -> Deny | None:
-    """The `Deny` that ended the run, or None.
+    """Find out whether a guard's denial ended a run.
 
-    Raises `ConfigError` unless `result` is the result of a run.
+    :param result: The result of the run, from `await agent.run(...)`.
+    :return: The `Deny` that ended the run, or `None` if there was none.
+    :raises ConfigError: If `result` is not the result of a run.
     """
-    fields = notes_of(result).get("denial")
+    fields = notes_of(result, "denial").get("denial")
     return Deny(**fields) if fields else None
 
 
-def notes_of(result: AgentOutput) -> Mapping[str, Any]:
+def notes_of(result: AgentOutput, caller: str) -> Mapping[str, Any]:
     if not isinstance(result, AgentOutput):
-        raise ConfigError("This takes the result of a run, as in: result = await agent.run(...).")
+        raise ConfigError(f"{caller}() takes the result of a run, from `await agent.run(...)`.")
     notes: Mapping[str, Any] = result.get(KEY, {})
     return notes
 
@@ -95,7 +97,7 @@ async def close(
 
 
 def _complete(run: RunContext, messages: list[ChatMessage], cut_short: bool) -> None:
-    """Give each call of the last reply the result that the kit says it must have."""
+    """Give each call of the last reply a result, as `Turn.closing` specifies."""
     at = max((at for at, message in enumerate(messages) if calls_in(message)), default=None)
     if at is None:
         return

@@ -15,8 +15,8 @@ from ._codec import MESSAGES, MessageCodec
 class RunMemory:
     """The history as `on_memory` left it, followed by the run's own messages.
 
-    Those reach the `real` memory at `save`, since until the next model call has passed its checks,
-    a deny may still withhold them.
+    The run's messages reach the `real` memory only at `save`. Until the next model call has passed
+    its checks, a denial may still withhold them.
     """
 
     def __init__(self, real: BaseMemory) -> None:
@@ -49,6 +49,6 @@ class RunMemory:
         self.unsaved += messages
 
     async def aset(self, messages: object) -> None:
-        """The framework calls this with `chat_history`, which the real memory has by then."""
+        """Do nothing. The framework passes `chat_history`, which the real memory already has."""
 
     aget_all = aget

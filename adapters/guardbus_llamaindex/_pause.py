@@ -28,12 +28,14 @@ Answer = tuple[str, Approval]
 
 
 def approvals(result: AgentOutput) -> list[dict[str, Any]]:
-    """The requests that a run has paused with, as JSON data; none if it did not pause.
+    """List the requests for approval that a run paused with.
 
-    Each has `id`, `tool`, `call_id`, `args`, `reasons` and `parameters`. Raises `ConfigError`
-    unless `result` is the result of a run.
+    :param result: The result of the run, from `await agent.run(...)`.
+    :return: The requests as JSON data, or an empty list if the run did not pause. Each request has
+        `id`, `tool`, `call_id`, `args`, `reasons` and `parameters`.
+    :raises ConfigError: If `result` is not the result of a run.
     """
-    return list(notes_of(result).get("requests", ()))
+    return list(notes_of(result, "approvals").get("requests", ()))
 
 
 def answer(
@@ -44,20 +46,26 @@ def answer(
     args: Mapping[str, Any] | None = None,
     note: str | None = None,
 ) -> tuple[str, Approval]:
-    """One of the `answers` that resume a paused run, as in `agent.run(ctx=ctx, answers=[...])`.
+    """Answer a request for approval.
 
-    `request` comes from `approvals(result)` or from `bus.approvals`, and a decided one needs
-    nothing more. `by` puts who answered on the record. `args` replace all of an approved call's
-    arguments, and are checked again. The model reads the `note` of a rejection.
+    To resume the run, pass the answers with its context: `agent.run(ctx=ctx, answers=[...])`.
 
-    Raises `ConfigError` if `args` do not fit the tool, or if `request` was edited in place.
+    :param request: A request from `approvals(result)` or from `bus.approvals`.
+    :param approved: Whether the call may run. Leave it out for a request that was already decided
+        in an `ApprovalQueue`.
+    :param by: Who answered, for the record.
+    :param args: A replacement for all of an approved call's arguments. Guards check it again.
+    :param note: Why the call was rejected. The model reads the note.
+    :return: One item for `answers=`.
+    :raises ConfigError: If `request` is not a request or was edited in place, or if `args` do not
+        fit the tool.
     """
     if isinstance(request, ApprovalRequest):
         id = request.id
     elif isinstance(request, Mapping) and {"id", "digest"} <= request.keys():
         id = request["id"]
     else:
-        raise ConfigError("answer() takes one of approvals(result), or one from bus.approvals.")
+        raise ConfigError("answer() takes a request from approvals(result) or bus.approvals.")
     return id, checked_answer(request, approved, by=by, args=args, note=note)
 
 
@@ -104,8 +112,8 @@ def answered(
     given, requests = dict(answers), kept.get("requests") or {}
     if given.keys() - requests.keys():
         raise ConfigError(
-            "This request does not wait in this context: its run has resumed already, or it "
-            "belongs to another. Pass the context of the run that paused, as ctx=."
+            "This request is not open in this context. Its run has resumed already, or it "
+            "belongs to another context. Pass the context of the run that paused, as ctx=."
         )
     return {id: {**each, "answer": given.get(id)} for id, each in requests.items()}
 

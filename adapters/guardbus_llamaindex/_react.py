@@ -97,7 +97,7 @@ class ReActLLM(GuardedLLM):
         return with_fields(message, blocks=[*others, *_message(step, uuid4().hex).blocks])
 
     def write_reply(self, raw: ChatMessage, read: ChatMessage, new: ChatMessage) -> ChatMessage:
-        """A judged reply is written anew, since the parser passes over some of a model's text."""
+        """Rebuild a checked reply, because the parser skips text that guards then never see."""
         if len(calls_in(new)) > 1:
             why = "a ReActAgent makes one call at a time"
             raise self._run.turn.unapplied(why, "after_model", "around_model")

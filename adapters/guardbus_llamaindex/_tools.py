@@ -40,10 +40,15 @@ class AgentTool(FunctionTool):
 
 
 def as_tool(agent: BaseWorkflowAgent | AgentWorkflow, name: str, description: str) -> FunctionTool:
-    """A tool with one argument, `task`, that runs `agent` and gives its response.
+    """Make a tool that runs an agent.
 
-    Guards see its calls with `delegates` set. If `agent` is guarded, its runs are children of the
-    caller's. The model is shown `name` and `description`.
+    The tool has one argument, `task`, and returns the agent's response. Guards see its calls with
+    `delegates` set. If `agent` is guarded, each of its runs is a child of the calling run.
+
+    :param agent: The agent or workflow to run.
+    :param name: The tool's name.
+    :param description: The tool's description, for the model.
+    :return: The tool.
     """
 
     async def delegate(task: str) -> str:

@@ -31,7 +31,7 @@ def destination(llm: object) -> dict[str, Any]:
 
 
 def asking_for_usage(llm: object) -> dict[str, Any]:
-    """The keywords without which a stream of OpenAI's chat protocol reports none."""
+    """The keywords that make a stream of OpenAI's chat protocol report its usage."""
     is_chat = any(kind.__module__ == "llama_index.llms.openai.base" for kind in type(llm).__mro__)
     return {"stream_options": {"include_usage": True}} if is_chat else {}
 

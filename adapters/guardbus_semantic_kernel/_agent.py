@@ -45,21 +45,31 @@ def guarded(
     service_history: bool = False,
     unchecked: Iterable[str] = (),
 ) -> A:
-    """A copy of `agent` that puts every run, and every call on its `kernel`, through `bus`.
+    """Make a guarded copy of an agent.
 
-    - `on_deny`: a deny that ends a run is its reply, or with "raise" a `Denied`.
-    - `tags`: the tags of each run, or a function that makes them from its `KernelArguments`.
-    - `other_tools`: tools that guards name, but that belong to other agents.
-    - `hosted_tools`: accept tools and sub-agents whose calls no guard can check.
-    - `service_history`: changes nothing, since a chat service keeps no conversation.
-    - `unchecked`: hooks that may go unenforced. This adapter honours them all.
+    Guards check every run of the copy, and every function that is called on its `kernel`. The
+    original agent and kernel stay unguarded. A run's session is the `id` of its thread. Guards know
+    a tool as `plugin-function`.
 
-    Raises `ConfigError` for a wrong option, for `approver="pause"`, for any other kind of agent,
-    for one that is guarded already, and for a sub-agent that is not.
+    :param agent: The `ChatCompletionAgent` to copy.
+    :param bus: The bus whose guards check each run.
+    :param on_deny: With "reply", the message of a denial that ends the run is the agent's reply.
+        With "raise", the run raises `Denied`.
+    :param tags: The tags of each run: a mapping, or a function that makes one from the run's
+        `KernelArguments`.
+    :param other_tools: Names of tools that a guard mentions and that this agent does not have.
+    :param hosted_tools: Allow what no guard can check: the provider's own tools, unguarded
+        sub-agents and text completion services.
+    :param service_history: Has no effect, because a chat service stores no conversation.
+    :param unchecked: Has no effect, because this adapter runs every hook.
+    :return: The guarded copy.
+    :raises ConfigError: If an option is invalid, the bus has `approver="pause"`, or a guard
+        misspells a tool's name. Also if `agent` is of another kind, is guarded already, or has an
+        unguarded sub-agent.
     """
     if not isinstance(agent, Agent):
         raise ConfigError(
-            f"guarded() takes a ChatCompletionAgent first and then the bus, but its first argument "
+            "guarded() takes a ChatCompletionAgent first and then the bus, but its first argument "
             f"is a {type(agent).__name__}."
         )
     accepted = other_tools, hosted_tools, service_history
@@ -133,11 +143,11 @@ class GuardedAgent(Guarded, ChatCompletionAgent):
 
 
 class _Draft(ChatHistoryAgentThread):
-    """The thread that the framework works on. It stores each message before any check of it."""
+    """A scratch thread, because the framework stores each message before guards can check it."""
 
 
 class _AgentRun(RunContext):
-    """Puts this run's kernel in `named`, which are the keyword arguments of the call."""
+    """One run of an agent. Adds the run's kernel to `named`, the call's keyword arguments."""
 
     def __init__(
         self, agent: GuardedAgent, thread: AgentThread | None, named: dict[str, Any]
@@ -165,12 +175,12 @@ class _AgentRun(RunContext):
         self.draft = _Draft(self._history, thread.id)
 
     async def prepare(self, messages: Said) -> list[str | sk.ChatMessageContent]:
-        """The checked input. The draft gets the checked memory."""
+        """Return the checked input, and fill the draft with the checked memory."""
         listed = [messages] if isinstance(messages, str | sk.ChatMessageContent) else messages or []
         new = [
             sk.ChatMessageContent(role=sk.AuthorRole.USER, content=each)
             if isinstance(each, str)
-            else with_fields(each, metadata=dict(each.metadata))  # the framework adds to them
+            else with_fields(each, metadata=dict(each.metadata))  # the framework edits metadata
             for each in listed
         ]
         stored = [message async for message in self.thread.get_messages()]

@@ -25,7 +25,7 @@ HOST = Host("guardbus_semantic_kernel", can_pause=False, spawn=asyncio.create_ta
 
 
 class Abandoned(BaseException):
-    """Unwinds the framework's generators, none of which closes the one that it reads."""
+    """Unwinds the framework's nested generators, which do not close each other."""
 
 
 class RunContext:
@@ -43,7 +43,7 @@ class RunContext:
 
     @asynccontextmanager
     async def running(self) -> AsyncGenerator[None]:
-        """The run. A deny that is a reply ends the block quietly, and other stops are raised."""
+        """Start and end the run. A denial that becomes the reply is not raised; other stops are."""
         try:
             async with self.turn:
                 try:
@@ -55,7 +55,7 @@ class RunContext:
                         with anyio.CancelScope(shield=True):
                             await asyncio.wait(self.calls)
                     self.over = True
-        except Denied:  # of a function that a template called
+        except Denied:  # a function that a template called was denied
             if self.turn.error:
                 raise
 

@@ -15,9 +15,11 @@ from ._codec import KEY
 
 
 def denial(response: AgentResponseItem[Any] | sk.ChatMessageContent) -> Deny | None:
-    """The `Deny` that ended the run, or None. Of a stream, ask the last item.
+    """Find out whether a guard's denial ended a run.
 
-    Raises `ConfigError` if `response` is neither what an agent gave nor a message.
+    :param response: The agent's response, or its message. For a stream, pass the last item.
+    :return: The `Deny` that ended the run, or `None` if there was none.
+    :raises ConfigError: If `response` is neither a response nor a message.
     """
     if not isinstance(response, AgentResponseItem | sk.ChatMessageContent):
         raise ConfigError("denial() takes an agent's response, or its message.")
@@ -46,7 +48,7 @@ def closed(
     made: Sequence[sk.ChatMessageContent],
     name: str,
 ) -> list[sk.ChatMessageContent]:
-    """What a stopped run stores of its input `said`, and of the messages that it `made`."""
+    """The messages to store for a stopped run, from its input `said` and the replies `made`."""
     items = [item for message in made for item in message.items]
     answered = {item.id for item in items if isinstance(item, sk.FunctionResultContent)}
     calls = [item for item in items if isinstance(item, sk.FunctionCallContent)]
@@ -54,7 +56,7 @@ def closed(
     closing = turn.closing(call.id or "" for call in unanswered)
     if not closing.stored:
         return []
-    # A reply without calls is the one that was stopped.
+    # A reply without tool calls is the denied reply, so it is not kept.
     kept = [message for message in made if any(map(_is_of_a_call, message.items))]
     kept += [
         sk.FunctionResultContent(id=call.id, name=call.name).to_chat_message_content()

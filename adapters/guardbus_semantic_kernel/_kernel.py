@@ -29,19 +29,19 @@ from ._prompts import PromptService
 from ._setup import Guarded, guarded_copy, require_tools
 from ._tools import Handler, Request, call_function, check_answer
 
-#: The model's call that is on its way through the application's filters.
+#: The tool call from the model that is passing through the application's filters.
 _request: ContextVar[Request | None] = ContextVar("request", default=None)
 
 
 class GuardedKernel(Guarded, Kernel):
-    """Each run has a copy of its own, which its functions and templates are handed."""
+    """Each run gets its own copy of this kernel, and passes it to functions and templates."""
 
     guardbus_run: RunContext | None = Field(default=None, exclude=True, repr=False)
 
     def construct_call_stack(
         self, filter_type: FilterTypes, inner_function: Callable[[Any], Coroutine[Any, Any, None]]
     ) -> Callable[[Any], Coroutine[Any, Any, None]]:
-        # Beneath all filters, so that none can change checked arguments, or repeat a call unseen.
+        # Guards run last, so that no filter can change checked arguments or repeat a call.
         if filter_type == FilterTypes.FUNCTION_INVOCATION:
             inner_function = partial(self._call, inner_function)
         return super().construct_call_stack(filter_type, inner_function)
@@ -104,7 +104,7 @@ class GuardedKernel(Guarded, Kernel):
         return run, guarded_kernel(kernel or self, self.guardbus, run)
 
     def _run_of_one_call(self, arguments: Any) -> tuple[RunContext, GuardedKernel]:
-        """For a call outside any run of the agent. It has no input, and no reply to refuse in."""
+        """A run for a call outside the agent. It has no reply, so a denial is raised."""
         run = self._new_run(replace(self.guardbus, on_deny="raise", host=None), arguments)
         return run, with_fields(self, guardbus_run=run)
 

@@ -78,7 +78,7 @@ class GuardedService(StandIn):
     async def _reply(
         self, history: sk.ChatHistory, settings: PromptExecutionSettings, relay: Relay | None
     ) -> sk.ChatMessageContent | None:
-        """None once the run is stopped: after an exception, the agent forgets what tools did."""
+        """Return None for a stopped run. An exception would make the agent forget its calls."""
         turn = self.run.turn
         try:
             return await self._checked(history, settings, relay)
@@ -100,7 +100,9 @@ class GuardedService(StandIn):
         tools = [read_tool(each) for each in functions]
         turn.require_tools(None, hosted=unreachable_tools(settings, tools))
         if many := [name for name in _CHOICES if (getattr(settings, name, None) or 1) > 1]:
-            raise ConfigError(f"Guards check one reply to a request. Leave {many[0]} out.")
+            raise ConfigError(
+                f"Guards can check only one reply for each request. Remove {many[0]}."
+            )
         call = ModelCall(
             view,
             instructions=getattr(settings, "system", None) or (head.content if head else ""),
@@ -138,7 +140,7 @@ class GuardedService(StandIn):
         [reply] = MESSAGES.write_reply([raw], result)
         if not turn.judges_replies:
             return reply
-        # The provider's response may hold text that the framework does not read, nor did guards.
+        # The provider's response may hold text that no guard has read.
         items = [with_fields(item, inner_content=None) for item in reply.items]
         return with_fields(reply, items=items, inner_content=None)
 

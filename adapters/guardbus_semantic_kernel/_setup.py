@@ -26,7 +26,7 @@ _PROVIDERS_TOOLS = ("tools", "data_sources", "web_search_options")
 
 
 class Guarded(BaseModel):
-    """An agent or a kernel of ours."""
+    """The base of guarded agents and kernels."""
 
     guardbus: Any = Field(default=None, exclude=True, repr=False)  # the `Options`
 
@@ -69,7 +69,7 @@ def require_tools(turn: Turn, options: Options, kernel: Kernel) -> None:
 
 
 def require_reach(options: Options, kernel: Kernel) -> list[str]:
-    """The names of the functions of `kernel` and of its sub-agents, if all are within reach."""
+    """Name the functions of `kernel` and its sub-agents. Raises if guards would miss any."""
     functions = list(_functions(kernel, set()))
     for function in functions:
         agent = agent_of(function)

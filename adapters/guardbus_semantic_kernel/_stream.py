@@ -36,7 +36,7 @@ class Relay:
         return chunks
 
     def joined(self, chunks: list[Chunk]) -> sk.ChatMessageContent:
-        """One message of `chunks`. Adding them all up takes time that grows with their square."""
+        """Join `chunks` into one message. The framework's `+` would take quadratic time."""
         others = [
             with_fields(self._blank, items=items)
             for raw in chunks

@@ -43,7 +43,7 @@ class Request:
     """A call that the model has asked for."""
 
     item: sk.FunctionCallContent
-    #: What guards have made of its result, as the model would read it, once it has reached them.
+    #: The checked result as the model will read it. None if the call never reached the guards.
     answer: str | None = None
 
     def is_for(self, function: KernelFunction) -> bool:
@@ -53,7 +53,7 @@ class Request:
 async def call_function(
     turn: Turn, context: FunctionInvocationContext, handler: Handler, request: Request | None
 ) -> None:
-    """Set `context.result`. A refusal is the result of a `request`, and is raised otherwise."""
+    """Set `context.result`. A denial is the result if the model asked, and is raised otherwise."""
     function = context.function
     name = function.fully_qualified_name
     try:

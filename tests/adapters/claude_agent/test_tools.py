@@ -200,7 +200,7 @@ async def test_the_applications_callbacks_cannot_change_what_was_checked(tmp_pat
     given = options(tools=BUILT_IN, cwd=tmp_path, **OVERRULING[case])
     guard = hooked(before_tool=allows, after_tool=allows)
     async with talking([guard], [bash("touch checked"), "Done."], given) as chat:
-        with pytest.raises(ConfigError, match="behind the back"):
+        with pytest.raises(ConfigError, match="bypassing"):
             await chat.ask()
     assert (len(chat.requests), (tmp_path / "other").exists()) == (1, False)
 

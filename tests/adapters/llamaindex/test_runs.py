@@ -286,7 +286,7 @@ async def test_a_wrong_resume_is_refused_and_the_request_stands():
     for wrong, cause in [
         ({"ctx": ctx, "answers": yes, "memory": memory}, "takes a list"),
         ({"ctx": ctx, "answers": [yes], "user_msg": "Well?"}, "not both"),
-        ({"answers": [yes], "memory": memory}, "does not wait"),
+        ({"answers": [yes], "memory": memory}, "is not open"),
         ({"ctx": ctx, "answers": [yes]}, "lost its memory"),
     ]:
         with pytest.raises(ConfigError, match=cause):
