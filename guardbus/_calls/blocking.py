@@ -54,10 +54,15 @@ class _Loop:
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:
-    """Do `work` on the guards' background event loop, and give its result or raise its error.
+    """Run a coroutine from blocking code, and wait for its result.
 
-    It sees this thread's context variables. Raises `ConfigError` when a guard calls it, since the
-    loop would wait for itself.
+    The coroutine runs on a background event loop that the whole process shares, so a guard's
+    connections stay usable between calls. It sees the context variables of the calling thread. If
+    the coroutine raises, this function raises the same error.
+
+    :param work: The coroutine.
+    :return: The coroutine's result.
+    :raises ConfigError: If this is called on the background event loop, which would deadlock.
     """
     from concurrent.futures import Future
     from queue import SimpleQueue
@@ -94,7 +99,13 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
 
 
 def in_thread(function: Callable[P, T]) -> Callable[P, Awaitable[T]]:
-    """`function` as an async one that runs in a worker thread. Cancelling it leaves it running."""
+    """Wrap a blocking function as an async function that runs it in a worker thread.
+
+    Cancelling a call ends the wait, but the function keeps running in its thread.
+
+    :param function: The blocking function.
+    :return: An async function with the same parameters and result.
+    """
 
     async def call(*positional: P.args, **named: P.kwargs) -> T:
         # Each worker serves a caller that already waits, so a limit would deadlock nested agents.

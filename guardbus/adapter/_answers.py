@@ -1,4 +1,4 @@
-"""A request for approval as the data that a host carries to a person, and the answer to it."""
+"""Turns a request for approval into JSON data, and validates the answer to it."""
 
 from __future__ import annotations
 
@@ -14,10 +14,13 @@ from guardbus._types.values import thaw
 
 
 def request_fields(request: ApprovalRequest) -> dict[str, Any]:
-    """`request` as JSON data, to put in the host's own request and give to `checked_answer`.
+    """Convert a request for approval to JSON data.
 
-    The keys are `id`, `tool`, `call_id`, `args`, `reasons` and `parameters`, which is the tool's
-    schema. There is also a `digest` of `args`, which shows whether they were edited in place.
+    Put the data in the framework's own request, and later pass it to `checked_answer`.
+
+    :param request: The request, as `Paused.request` gives it.
+    :return: A dict with the keys `id`, `tool`, `call_id`, `args`, `reasons`, `parameters` (the
+        tool's schema) and `digest`. The digest reveals whether `args` were edited in place.
     """
     from pydantic_core import to_jsonable_python
 
@@ -41,14 +44,18 @@ def checked_answer(
     args: object = None,
     note: object = None,
 ) -> Approval:
-    """What a user gave to an adapter's `answer`, as an `Approval`.
+    """Validate the arguments of an adapter's `answer` function, and build the `Approval`.
 
-    `request` is the `request_fields` that the user handed back, or `{}` for a request that the host
-    made by itself. It can also be a request from `bus.approvals`, whose decision is the answer if
-    `approved` is None.
-
-    Raises `ConfigError` if the answer is malformed, if `args` do not fit the tool, or if the
-    request's own arguments were edited in place.
+    :param request: The `request_fields` data that the user handed back, or a request from
+        `bus.approvals`. Pass `{}` if the framework, and not a guard, asked for the approval.
+    :param approved: True or False. For a request from `bus.approvals`, `None` uses the decision
+        that the request holds.
+    :param by: Who decided.
+    :param args: Arguments to run the tool with, in place of the model's arguments.
+    :param note: An explanation for the model, which goes with a rejection.
+    :return: The answer, to pass to `Turn.tool` in `resumed`.
+    :raises ConfigError: If the answer is malformed, if `args` do not fit the tool's schema, or if
+        the request's own arguments were edited in place.
     """
     if isinstance(request, ApprovalRequest):
         if approved is None:
@@ -63,7 +70,14 @@ def checked_answer(
 
 
 def require_unedited(given: object, shown: Mapping[str, Any] | str) -> None:
-    """Raise `ConfigError` unless an approved request still has the arguments that were `shown`."""
+    """Check that nobody edited the arguments inside an approved request.
+
+    Such an edit would not change the call, so the approver would approve one call and get another.
+
+    :param given: The arguments in the request that the user handed back.
+    :param shown: The original arguments, or their `digest` from `request_fields`.
+    :raises ConfigError: If the arguments differ.
+    """
     if _digest(given) != (shown if isinstance(shown, str) else _digest(shown)):
         raise ConfigError(
             "This request's arguments were edited in place, which would not change the call. To "
@@ -74,16 +88,19 @@ def require_unedited(given: object, shown: Mapping[str, Any] | str) -> None:
 def _decision_of(request: ApprovalRequest, *given: object) -> Approval:
     if request.status == "pending":
         raise ConfigError(
-            "This request has no decision. Pass the request that bus.approvals.decide() gave, or "
-            "add True or False after it."
+            "This request has no decision yet. Pass the request that bus.approvals.decide() "
+            "returned, or pass True or False as the next argument."
         )
     if any(each is not None for each in given):
-        raise ConfigError("This request is decided. Give by=, args= and note= to decide().")
-    return request.decision or Approval(False)  # it was withdrawn, or has expired
+        raise ConfigError(
+            "This request already has its decision. Pass by=, args= and note= to "
+            "bus.approvals.decide() instead."
+        )
+    return request.decision or Approval(False)  # a withdrawn or expired request has no decision
 
 
 def _digest(args: object) -> str:
-    # A browser sends 400.0 back as 400, and that is no edit.
+    # A browser sends 400.0 back as 400, which must not count as an edit.
     plain = json.loads(json.dumps(thaw(args), default=str), parse_float=_number)
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:32]
 

@@ -1,4 +1,4 @@
-"""A tool call's arguments as the tool will get them, and whether a rewrite of them fits."""
+"""Shows guards a call's arguments as the tool will get them, and checks that a rewrite fits."""
 
 from __future__ import annotations
 
@@ -14,15 +14,20 @@ from guardbus._types.values import thaw
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-# All that a lax parser may take for a number or a truth value, and a little more.
+# Matches every string that a lax parser may read as a number or a boolean, and a few more.
 _SPELT_OUT = re.compile(r"[\d\s_.e+-]+|true|false|yes|no|on|off|[tfyn]", re.IGNORECASE)
 
 
 class DeclaredArguments:
-    """Hosts turn "840" into 840 and "yes" into True after the checks, so guards must see that too.
+    """A tool call's arguments, with numbers and booleans as the framework will parse them.
 
-    `parse` gives the arguments as the host will parse them, or None if they do not fit. It is
-    called only if some string looks like a number or a truth value.
+    Frameworks turn `"840"` into `840` and `"yes"` into `True` after the guards have run, so guards
+    must see the parsed values. Prefer the subclass `Arguments`, which also checks rewrites.
+
+    :param sent: The arguments that the model sent.
+    :param parse: Returns the arguments as the framework will parse them, or `None` if they are
+        invalid. It is called only if some string looks like a number or a boolean.
+    :ivar args: The arguments to show to the guards.
     """
 
     def __init__(
@@ -31,11 +36,17 @@ class DeclaredArguments:
         parse: Callable[[Mapping[str, Any]], Mapping[str, Any] | None],
     ) -> None:
         self._sent = sent
-        #: What guards are shown.
         self.args: Mapping[str, Any] = _typed(sent, parse(sent)) if _spells_out(sent) else sent
 
     def restore(self, checked: Mapping[str, Any]) -> dict[str, Any]:
-        """For the host. What guards left alone is as the model sent it, so it is parsed once."""
+        """Convert checked arguments back to the form that the framework expects.
+
+        A value that the guards did not change is returned as the model sent it, so that the
+        framework does not parse the value twice.
+
+        :param checked: The arguments of the checked call.
+        :return: The arguments to give to the framework.
+        """
         if self.args is self._sent:
             return dict(checked)
         restored: dict[str, Any] = _restored(checked, self.args, self._sent)
@@ -43,11 +54,17 @@ class DeclaredArguments:
 
 
 class Arguments(DeclaredArguments):
-    """The arguments that the model `sent` to a tool. Give guards `args`, and the tool `restore`.
+    """A tool call's arguments, together with the tool's schema.
 
-    `schema` is the tool's pydantic model, or its JSON schema, or None if it takes anything. A host
-    that does not parse arguments with that model also gives `parse`, which returns them as the
-    tool would get them, and raises `ValueError` or `TypeError` if they do not fit.
+    Show `args` to the guards, pass `accepts` to `Turn.tool`, and give the tool the result of
+    `restore`.
+
+    :param sent: The arguments that the model sent.
+    :param schema: The tool's pydantic model or JSON schema, or `None` if the tool takes any
+        arguments.
+    :param parse: Needed if the framework does not parse the arguments with a pydantic `schema`. It
+        returns the arguments as the tool would get them, and raises `ValueError` or `TypeError` if
+        they are invalid.
     """
 
     def __init__(
@@ -61,9 +78,14 @@ class Arguments(DeclaredArguments):
         super().__init__(sent, self._parsed)
 
     def accepts(self, call: ToolCall) -> bool:
-        """Whether the tool would act on all of a rewritten call. Pass it to `Turn.tool`.
+        """Say whether the tool can take a rewritten call. Pass this method to `Turn.tool`.
 
-        If the model's own arguments did not fit either, the host tells the model so, as usual.
+        If the model's own arguments were invalid too, invalid arguments are accepted. The framework
+        then reports the mistake to the model as usual.
+
+        :param call: The call after a guard or an approver changed its arguments.
+        :return: False if the change adds an argument that the tool does not declare, or makes valid
+            arguments invalid.
         """
         schema = (
             self._schema.model_json_schema() if isinstance(self._schema, type) else self._schema
@@ -73,7 +95,11 @@ class Arguments(DeclaredArguments):
         return self.fits(call.args) or not self.fits(self.args)
 
     def fits(self, args: Mapping[str, Any]) -> bool:
-        """Whether the host will parse `args`, which are as guards see them."""
+        """Say whether the framework can parse the given arguments.
+
+        :param args: Arguments in the form that guards see.
+        :return: True if the arguments are valid for the tool.
+        """
         return self._parsed(self.restore(args)) is not None
 
     def _parsed(self, args: Mapping[str, Any]) -> Mapping[str, Any] | None:
@@ -97,11 +123,12 @@ def _spells_out(value: Any) -> bool:
 
 
 def _typed(sent: Any, parsed: Any) -> Any:
+    """Return `sent`, with each string that was parsed as a number or a boolean replaced."""
     if isinstance(sent, Mapping) and isinstance(parsed, Mapping):
         return {key: _typed(value, parsed.get(key)) for key, value in sent.items()}
     if isinstance(sent, list) and isinstance(parsed, (list, tuple)) and len(sent) == len(parsed):
         return list(map(_typed, sent, parsed))
-    # Not NaN, which would pass every comparison that a guard makes.
+    # NaN stays a string: as a float, it would slip past every limit that a guard compares it to.
     plain = type(parsed) in (bool, int) or (type(parsed) is float and math.isfinite(parsed))
     return parsed if plain and isinstance(sent, str) else sent
 

@@ -1,7 +1,7 @@
-"""Work in a task of its own, for a host that calls back later, or that reads a stream.
+"""Runs a guarded call in its own task, for a framework that streams or calls back later.
 
-Around hooks hold deadlines, and a deadline cannot stay open across a `yield` or between two
-callbacks. Nor can a task group, so the adapter's `spawn` starts the task.
+Around hooks open cancel scopes, and a cancel scope cannot stay open across a `yield` or between two
+callbacks. A task group has the same limit, so the adapter's `spawn` starts the task.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Background(Generic[T]):
-    """Runs `work`, and calls `on_done` when it has ended in any way."""
+    """Runs `work` in a new task, and calls `on_done` however the work ends."""
 
     _value: T
 
@@ -27,22 +27,25 @@ class Background(Generic[T]):
         self, host: Host | None, work: Callable[[], Awaitable[T]], on_done: Callable[[], None]
     ) -> None:
         if host is None or host.spawn is None:
-            raise ConfigError("This needs a task. Declare Host(..., spawn=asyncio.create_task).")
+            raise ConfigError(
+                "Turn.stream() and Turn.begin_tool() need to start a task. Declare "
+                "Host(..., spawn=asyncio.create_task)."
+            )
         self._scope = anyio.CancelScope()
         self._ended = anyio.Event()
         self._started = False
         self._error: BaseException | None = None
         self.done = False
-        self._task = host.spawn(self._run(work, on_done))  # kept, or asyncio may collect it
+        self._task = host.spawn(self._run(work, on_done))  # asyncio holds tasks only weakly
 
     async def _run(self, work: Callable[[], Awaitable[T]], on_done: Callable[[], None]) -> None:
         self._started = True
         with self._scope:
             try:
                 if self._scope.cancel_called:
-                    raise ConfigError("This call was given up before it began.")
+                    raise ConfigError("This call was cancelled before it began.")
                 self._value = await work()
-            except BaseException as error:  # it belongs to whoever waits for the result
+            except BaseException as error:  # `result` raises it to the waiting task
                 self._error = error
             finally:
                 self.done = True
@@ -50,13 +53,13 @@ class Background(Generic[T]):
                 on_done()
 
     def result(self) -> T:
-        """What the work gave or raised, once it is `done`."""
+        """Return the work's value, or raise its error. Call this only when `done` is true."""
         if self._error is not None:
             raise self._error
         return self._value
 
     async def wait(self) -> T:
-        """As `result`, when the work has ended. If the wait is cancelled, so is the work."""
+        """Wait for the work, and return its result. Cancelling the wait cancels the work."""
         try:
             if not self.done:
                 await self._ended.wait()
@@ -65,7 +68,7 @@ class Background(Generic[T]):
         return self.result()
 
     async def cancel(self) -> None:
-        """Stop the work if it is still going, and let it settle its reservations."""
+        """Cancel the work if it is still running, and wait while it settles its reservations."""
         if not self.done:
             self._scope.cancel()
             if self._started:
@@ -78,7 +81,7 @@ async def relayed(
     produce: Callable[[Callable[[T], None]], Awaitable[object]],
     join: Callable[[T, T], bool] | None = None,
 ) -> AsyncGenerator[T]:
-    """Yields all that `produce` sends, and then raises its error. See `Turn.stream`."""
+    """Yield each item that `produce` sends, then raise its error, if any. See `Turn.stream`."""
     items: deque[T] = deque()  # unbounded, so that a slow reader does not use up a time limit
     arrival: anyio.Event | None = None
 

@@ -1,7 +1,7 @@
-"""Reaches every string of a provider's structure, whether or not its shape is known.
+"""Visits every string in a provider's data structure, even if the structure is unknown.
 
-A string is passed over only if its key is listed here, it stands where the protocol puts such
-keys, and it looks like a token.
+A string is skipped only if all of these hold: its key is listed in this module, the key is at a
+place where the protocol uses it, and the value looks like an identifier.
 """
 
 from __future__ import annotations
@@ -19,16 +19,17 @@ from guardbus.adapter._files import text_file
 DROPPED: Any = object()
 MAX_DEPTH = 100
 
-# Signed or sealed by the provider, which wants them back as they are. They stand at any depth.
+# The provider signed or encrypted these values, and needs them back unchanged. They are skipped at
+# any depth.
 _SEALS = {"signature", "thought_signature", "thoughtSignature", "encrypted_content"}
 _SEALS |= {"encrypted_index", "fingerprint", "system_fingerprint"}
 _SEALS |= {"redacted_content", "redactedContent"}
 _MEDIA_TYPE_KEYS = ("mime_type", "media_type", "mimeType", "mediaType", "content_type")
-# These stand in a block itself, and in the parts of it that have a type.
+# These keys are skipped only in a block itself, and in nested parts that have a "type".
 _PROTOCOL = {"type", "kind", "id", "status", "role", "phase", "detail", "format", "source_type"}
 _PROTOCOL |= {"call_id", "tool_call_id", "tool_use_id", "item_id", "response_id", "file_id"}
 _PROTOCOL |= {"container_id", "approval_request_id", "ttl", "index", *_MEDIA_TYPE_KEYS}
-# Under these is the application's data, in which "id" may be anything.
+# These keys hold the application's own data, where even an "id" may be sensitive.
 _JSON = {"data", "json", "structuredContent", "structured_content"}
 _PAYLOADS = {"input", "args", "arguments", "metadata", "_meta", *_JSON}
 
@@ -43,13 +44,18 @@ _is_token = re.compile(r'([\w./:+=|-]*)(; ?charset="?[\w-]+"?)?', re.ASCII).full
 _is_base64 = re.compile(r"[\w+/\r\n-]+=*\s*", re.ASCII).fullmatch
 _is_word = re.compile(r"[A-Za-z_]{1,40}").fullmatch
 _data_uri = re.compile(r"data:([\w.+-]+/[^,\n]{1,300}?|)(;base64)?,", re.I).match
-_LONG_NUMBER = 10**6  # anything shorter identifies nobody
+_LONG_NUMBER = 10**6  # a smaller number is too short to identify a person
 
 
 def from_json(text: str) -> Any:
-    """Parse JSON that guards have rewritten. Raises `ValueError` if it is no longer JSON.
+    """Parse JSON text that guards have rewritten.
 
-    Two keys that became one placeholder are numbered, so that neither entry is lost.
+    A rewrite can give two keys the same placeholder. The later key then gets a number, so that
+    neither entry is lost.
+
+    :param text: The rewritten JSON.
+    :return: The parsed value.
+    :raises ValueError: If the text is not valid JSON.
     """
 
     def distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -74,7 +80,7 @@ class Strings(Protocol):
 
 
 class BlockWalk:
-    """Each method gives its value back, a changed copy of it, or `DROPPED`."""
+    """Walks one structure. Each method returns its argument, a changed copy, or `DROPPED`."""
 
     def __init__(self, strings: Strings, protocol: Collection[str]) -> None:
         self._strings = strings
@@ -98,7 +104,7 @@ class BlockWalk:
 
     def _uri(self, data: str, uri: re.Match[str], media_type: str) -> Any:
         body, is_base64 = data[uri.end() :], bool(uri[2])
-        # Its media type may be followed by anything, such as the file's name.
+        # The header may hold more than a media type, such as the file's name.
         header = uri[0] if _is_token(uri[1]) else self._strings.reference(uri[0])
         content = body if is_base64 else unquote_to_bytes(body)
         changed = self._opened(content, uri[1] or media_type)
@@ -130,7 +136,7 @@ class BlockWalk:
         if type(value) is bytes:
             return self._opened(value, media)
         if depth > MAX_DEPTH:
-            message = f"This is nested over {MAX_DEPTH} deep, and cannot be checked."
+            message = f"The content is nested over {MAX_DEPTH} levels deep, and cannot be checked."
             raise Refused("too_deep", message)
         if _is_plain(value, dict):
             is_block = bool(media) or "type" in value
@@ -169,7 +175,7 @@ class BlockWalk:
                 same = whole = False
                 continue
             if new_key is not key and (new_key in walked or new_key in mapping):
-                new_key = f"{new_key} ({len(walked) + 1})"  # two keys, one placeholder
+                new_key = f"{new_key} ({len(walked) + 1})"  # two keys got the same placeholder
             walked[new_key] = new
             same = same and new is value and new_key is key
         return mapping if same else walked if whole or partly else DROPPED
@@ -198,17 +204,17 @@ class BlockWalk:
         return self._value(value, depth, media, is_data=is_data or key in _PAYLOADS)
 
     def _json(self, value: Any, text: str) -> Any:
-        """As one text, as the model gets it, so that a key can say what its value is."""
+        """Visit `value` as one JSON text, so that a guard sees each value next to its key."""
         if (changed := self._strings.extra(text)) is None or changed == text:
             return DROPPED if changed is None else value
         try:
             return from_json(changed)
         except ValueError:
-            pass  # its message quotes the text
-        raise Refused("cannot_rewrite", "A rewrite has left structured data that is not JSON.")
+            pass  # the parser's message would quote guarded text
+        raise Refused("cannot_rewrite", "A rewrite turned structured data into invalid JSON.")
 
     def _key(self, key: Any) -> Any:
-        walked = self._object({key: None}, map_strings)  # which knows the name of a field
+        walked = self._object({key: None}, map_strings)  # `map_strings` skips a plain field name
         return walked if walked is DROPPED else next(iter(walked))
 
     def _object(self, value: Any, walk: Callable[[Any, Any], Any] = _map_with_numbers) -> Any:
@@ -223,7 +229,7 @@ class BlockWalk:
 
 
 def _media_type(mapping: Mapping[Any, Any], outer: str) -> str:
-    """What kind of attachment `mapping` is or is part of, as exactly as it says; or ""."""
+    """Return the most exact type of the attachment that `mapping` belongs to, or "" if none."""
     for key in _MEDIA_TYPE_KEYS:
         if isinstance(declared := mapping.get(key), str) and "/" in declared:
             return declared if _is_token(declared) else "file"
@@ -234,7 +240,7 @@ def _media_type(mapping: Mapping[Any, Any], outer: str) -> str:
 
 
 def _as_json(value: Any) -> str:
-    """A dict or list as JSON, if that says all of it and no file is in it; or else ""."""
+    """Return a dict or list as JSON, or "" if it holds a file or JSON would lose part of it."""
     if not isinstance(value, (dict, list)):
         return ""
     try:
@@ -246,7 +252,7 @@ def _as_json(value: Any) -> str:
 
 
 def _is_plain(value: object, kind: type) -> bool:
-    """Any other subclass is walked as an object, which keeps its type."""
+    """Whether `value` is a `kind` or our frozen subclass. Other subclasses must keep their type."""
     return type(value) is kind or (isinstance(value, kind) and "guardbus" in type(value).__module__)
 
 

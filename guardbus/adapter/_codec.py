@@ -1,4 +1,4 @@
-"""Translates a host's messages into events, and the checked events back."""
+"""Translates a framework's messages into events, and checked events back into messages."""
 
 from __future__ import annotations
 
@@ -29,20 +29,20 @@ _OF_A_RESULT = frozenset({"parts", "references"})
 
 
 class Unwritable(GuardFailed):
-    """Some value cannot hold a rewrite. `verdict` is for where a deny can stand in its place."""
+    """A value cannot hold a rewrite. A caller that can deny the event instead uses `verdict`."""
 
     verdict: Deny
 
 
 def _blaming_the_adapter(method: Callable[Concatenate[C, P], T]) -> Callable[Concatenate[C, P], T]:
-    """Otherwise a codec's bug would pass for a failure of the model or tool, and be retried."""
+    """Report a codec's bug as the adapter's failure, so that no guard retries the call."""
 
     @wraps(method)
     def translate(codec: C, /, *positional: P.args, **named: P.kwargs) -> T:
         try:
             return method(codec, *positional, **named)
         except Refused as refused:
-            if method.__name__.startswith("read"):  # the event is denied
+            if method.__name__.startswith("read"):  # the caller denies the event
                 raise
             unwritable = Unwritable(f"A rewrite cannot be applied. {refused.message}")
             unwritable.verdict = Deny(refused.code, refused.message)
@@ -51,68 +51,117 @@ def _blaming_the_adapter(method: Callable[Concatenate[C, P], T]) -> Callable[Con
             raise
         except Exception as error:
             failure = adapter_failure(error, codec)
-        raise failure  # out here, since the original may quote content
+        raise failure  # outside `except`, because the original error may quote guarded content
 
     return translate
 
 
 class Codec(ABC, Generic[M]):
-    """How one framework's messages look. Define `role`, `map` and `add`; the rest follows.
+    """Describes the messages of one framework, so that guards can read and rewrite them.
 
-    If one of those three raises, the run stops with a `GuardFailed` that names the adapter.
+    Subclass `Codec[M]`, where `M` is the framework's message type, and define `role`, `map` and
+    `add`. The other methods are built on those three. If one of the three raises, the run stops
+    with a `GuardFailed` that names the adapter.
     """
 
     @abstractmethod
     def role(self, message: M) -> str:
-        """Who speaks: "system", "user", "assistant" or "tool"."""
+        """Say who wrote a message.
+
+        :param message: A message of the framework.
+        :return: `"system"`, `"user"`, `"assistant"` or `"tool"`.
+        """
 
     @abstractmethod
     def map(self, message: M, visit: Visitor) -> M | None:
-        """Hand every part of `message` to `visit`, and give the message with what comes back.
+        """Pass every part of a message to a visitor, and rebuild the message from the results.
 
-        Never change `message` itself. Give None if nothing is left of it.
+        The kit calls this method both to read a message and to apply a rewrite. It must visit the
+        same parts in the same order each time.
+
+        :param message: A message of the framework. Never change it in place.
+        :param visit: The visitor, which has a method for each kind of part.
+        :return: The message with the parts that the visitor returned, or `None` if no part is left.
         """
 
     @abstractmethod
     def add(self, message: M | None, added: Message) -> list[M]:
-        """`message`, if any, followed by the text parts, tool calls and tool replies in `added`."""
+        """Build the framework's messages for content that a guard added.
+
+        :param message: The message that the content follows, or `None` if the content stands alone.
+            Never change it in place.
+        :param added: The role, and the text parts, tool calls and tool replies to add.
+        :return: One or more messages that hold the content of `message`, then the added content.
+        """
 
     def with_role(self, message: M, role: str) -> M | None:
-        """A copy of `message` in another role. Without one, only its text and calls are kept."""
+        """Copy a message with another role. Overriding this method is optional.
+
+        :param message: A message whose role a guard has changed.
+        :param role: The new role.
+        :return: The copy. The default is `None`: the message is then rebuilt with `add`, which
+            keeps only its text, tool calls and tool replies.
+        """
         return None
 
     def signatures(self, message: M) -> Sequence[str]:
-        """The signatures of the reasoning in `message` that Anthropic's models have signed.
+        """List the signatures of the reasoning that an Anthropic model signed in a message.
 
-        Define it and `unsigned`, and reasoning that a guard's change has voided is not sent again.
+        Anthropic rejects signed reasoning if anything before it has changed. Override this method
+        and `unsigned`, and the kit leaves out reasoning that a guard's change made invalid.
+
+        :param message: A message of the framework.
+        :return: The signatures, in order. The default is an empty tuple.
         """
         return ()
 
     def unsigned(self, message: M) -> M | None:
-        """A copy of `message` without that reasoning, or None if nothing else is in it."""
+        """Copy a message without its signed reasoning. Override this together with `signatures`.
+
+        :param message: A message that has signatures.
+        :return: The copy, or `None` if the message holds nothing else.
+        """
         return message
 
     def view(self, messages: Sequence[M]) -> View[M]:
-        """`messages` for an event. Each is translated only when a guard looks at it."""
+        """Wrap the framework's messages for use in an event.
+
+        :param messages: The framework's messages.
+        :return: A `Messages` sequence, which translates a message only when a guard reads it.
+        """
         return View(messages, self)
 
     def restore(self, view: Messages[M], checked: Sequence[Message]) -> list[M]:
-        """What the guards made of `view`, as the host's messages. Unchanged ones are the same."""
-        mixed: Messages[Any] = view  # one of ours may become several of the host's
+        """Convert checked messages back to the framework's messages.
+
+        :param view: The result of `view` for the original messages.
+        :param checked: The `messages` of the checked event.
+        :return: The framework's messages. A message that no guard changed is the original object.
+        :raises GuardFailed: If a rewrite cannot be applied.
+        """
+        mixed: Messages[Any] = view  # one `Message` may become several framework messages
         restored = mixed.restore(checked, lambda message: _Several(self._write(message)))
         if checked is view:
             return restored
         return [one for each in restored for one in (each if type(each) is _Several else [each])]
 
     def read(self, message: M) -> Message:
-        """One message in neutral terms. Override it only to read the commonest ones faster."""
+        """Translate one message. Override this only to read common messages faster.
+
+        :param message: A message of the framework.
+        :return: The message as guards see it, with the original in `source`.
+        """
         found: Any = self._reader([message], _OF_A_MESSAGE).found
         return Message(self.role(message), source=message, **found)
 
     def plain_strings(self, message: M) -> tuple[str, ...] | None:
-        """The parts and references that `read` would give, or None if `message` has anything else.
+        """Get the strings of a message that holds only text. Override this only for speed.
 
-        Define it only for speed: a guard can then read a long history without translating it.
+        A guard can then scan a long history without translating each message.
+
+        :param message: A message of the framework.
+        :return: The `parts` and `references` that `read` would find, or `None` if the message holds
+            anything else. The default is `None`.
         """
         return None
 
@@ -120,7 +169,15 @@ class Codec(ABC, Generic[M]):
     def read_reply(
         self, /, call: ModelCall, reply: Sequence[M], usage: Usage | None = None, **about: Any
     ) -> ModelResult:
-        """The messages of one `reply` as an event. `about` are further fields of `ModelResult`."""
+        """Translate a model's reply into an event. Call this in the `invoke` of `Turn.model`.
+
+        :param call: The request that the reply answers.
+        :param reply: The framework's messages that make up the reply.
+        :param usage: The usage that the provider reported, if any.
+        :param about: Other fields of `ModelResult`, such as `source`.
+        :return: The event.
+        :raises GuardFailed: If the codec fails.
+        """
         found: Any = self._reader(reply, _OF_A_REPLY).found
         found["signatures"] = []
         parts = TextParts(found.pop("parts", ()))
@@ -132,7 +189,13 @@ class Codec(ABC, Generic[M]):
 
     @_blaming_the_adapter
     def write_reply(self, reply: Sequence[M], result: ModelResult) -> Sequence[M]:
-        """`reply` as the guards left it in `result`: `reply` itself if they changed nothing."""
+        """Apply the guards' rewrites to a model's reply.
+
+        :param reply: The messages that were passed to `read_reply`.
+        :param result: The result that `Turn.model` returned.
+        :return: The rewritten messages, or `reply` itself if nothing changed.
+        :raises GuardFailed: If a rewrite cannot be applied.
+        """
         reader = self._reader(reply, _OF_A_REPLY)
         parts, extras = TextParts(reader.found["parts"]).split(result.text, result.extras)
         wanted = Message(
@@ -148,14 +211,30 @@ class Codec(ABC, Generic[M]):
     def read_result(
         self, call: ToolCall, output: Sequence[M], error: Exception | None = None
     ) -> ToolResult:
-        """A tool's `output` as an event. Its value is its text, or a list of its text parts."""
+        """Translate a tool's output into an event. Call this in the `invoke` of `Turn.tool`.
+
+        :param call: The call that the output answers.
+        :param output: The framework's messages that hold the output.
+        :param error: The tool's exception, if the tool failed.
+        :return: The event. Its `value` is the output's text, or a list if there are several text
+            parts.
+        :raises GuardFailed: If the codec fails.
+        """
         found: Any = self._reader(output, _OF_A_RESULT).found
         parts = found.pop("parts", ())
         return ToolResult(call, parts if len(parts) > 1 else "".join(parts), error, **found)
 
     @_blaming_the_adapter
     def write_result(self, output: Sequence[M], result: ToolResult) -> Sequence[M]:
-        """`output` as the guards left it in `result`: `output` itself if they changed nothing."""
+        """Apply the guards' rewrites to a tool's output.
+
+        Prefer `Turn.write_result`, which denies only this result if a rewrite cannot be applied.
+
+        :param output: The messages that were passed to `read_result`.
+        :param result: The result that `Turn.tool` returned.
+        :return: The rewritten messages, or `output` itself if nothing changed.
+        :raises GuardFailed: If a rewrite cannot be applied.
+        """
         reader, value = self._reader(output, _OF_A_RESULT), result.value
         several = len(reader.found["parts"]) > 1 and isinstance(value, list)
         parts = [as_text(part) for part in (value if several else [value])]
@@ -196,7 +275,7 @@ class Codec(ABC, Generic[M]):
 
 
 class View(Messages[M]):
-    """A host's messages, with the codec that translates them."""
+    """A framework's messages, with the codec that translates them."""
 
     __slots__ = ("_skimmed", "codec", "hosts")
 
@@ -210,11 +289,11 @@ class View(Messages[M]):
         if self._skimmed is None:
             try:
                 plain = list(map(self.codec.plain_strings, self.hosts))
-            except Exception:  # `read` has the last word, and its failure names the adapter
+            except Exception:  # fall back to `read`, whose failure names the adapter
                 plain = [None] * len(self.hosts)
             self._skimmed = [strings or self._view(index) for index, strings in enumerate(plain)]
         return self._skimmed
 
 
 class _Several(list[Any]):
-    """The host's messages for one of ours."""
+    """The framework's messages that one `Message` became."""

@@ -1,4 +1,4 @@
-"""Copies of a host's objects. The kit knows an unchanged part by its being the same object."""
+"""Copies a framework's objects only if they change: the kit detects changes by identity."""
 
 from __future__ import annotations
 
@@ -11,9 +11,13 @@ T = TypeVar("T")
 
 
 def with_fields(item: T, **values: Any) -> T:
-    """`item` if it already holds `values`, or else a shallow copy that does.
+    """Set fields on a copy of an object, unless the object already holds those values.
 
-    Unlike `dataclasses.replace`, it calls no constructor. The fields must be in `vars(item)`.
+    Values are compared with `is`. Unlike `dataclasses.replace`, this calls no constructor.
+
+    :param item: The object. It is never changed.
+    :param values: The new values, by field name. Each field must be in `vars(item)`.
+    :return: `item` itself if no value differs, or else a shallow copy.
     """
     if all(getattr(item, name) is value for name, value in values.items()):
         return item
@@ -23,8 +27,12 @@ def with_fields(item: T, **values: Any) -> T:
 
 
 def same_or(old: Sequence[T], new: Sequence[T]) -> Sequence[T]:
-    """`old` if `new` holds the very same objects, or else `new`.
+    """Keep the old sequence if the new sequence holds the very same objects.
 
-    Use it in place of `==`, since a host's classes may leave fields out of their comparison.
+    Use this in place of `==`, because a framework's classes may ignore some fields in a comparison.
+
+    :param old: The original sequence.
+    :param new: The sequence that was built from `old`.
+    :return: `old` if both hold the same objects in the same order, or else `new`.
     """
     return old if len(old) == len(new) and all(map(is_, old, new)) else new

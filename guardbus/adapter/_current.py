@@ -13,23 +13,31 @@ T = TypeVar("T")
 
 
 class Current(Generic[T]):
-    """Holds an adapter's object for the run in progress. Make one for each adapter.
+    """Holds an adapter's own object for the run in progress.
 
-    It follows tasks and threads as a context variable does. It does not follow into a guarded
-    tool, so an agent that a tool starts is never taken for its parent.
+    Create one `Current` for the adapter. Like a context variable, its value is inherited by new
+    tasks and worker threads. The value is hidden inside a guarded tool, so an agent that the tool
+    starts is never mistaken for the outer agent.
     """
 
     def __init__(self) -> None:
         self._entry: ContextVar[tuple[T, object] | None] = ContextVar("current", default=None)
 
     def get(self) -> T | None:
-        """The object of the run that this code belongs to, or None."""
+        """Get the object of the run that the calling code belongs to.
+
+        :return: The object, or `None` outside a run and inside a guarded tool.
+        """
         entry = self._entry.get()
         return entry[0] if entry and entry[1] is calling.get() else None
 
     @contextmanager
     def use(self, value: T) -> Iterator[T]:
-        """Make `value` the current one inside the block."""
+        """Make an object the current one for the length of a `with` block.
+
+        :param value: The adapter's object for the run.
+        :return: A context manager that yields `value`.
+        """
         token = self._entry.set((value, calling.get()))
         try:
             yield value
@@ -37,7 +45,13 @@ class Current(Generic[T]):
             self._entry.reset(token)
 
     def context(self, value: T) -> Context:
-        """A copy of the context variables in which `value` is current, for a stream's steps."""
+        """Copy the context variables, and make an object the current one in the copy.
+
+        Use this for a stream, whose steps cannot share one `with` block.
+
+        :param value: The adapter's object for the run.
+        :return: The `contextvars.Context` in which to run each step.
+        """
         variables = copy_context()
         variables.run(self._entry.set, (value, calling.get()))
         return variables

@@ -1,4 +1,4 @@
-"""Attachments as text, and back."""
+"""Decodes an attachment to text, and encodes rewritten text again."""
 
 from __future__ import annotations
 
@@ -12,20 +12,21 @@ from guardbus._types.values import Refused, has_control_code
 
 MAX_FILE_BYTES = 32 * 2**20
 
-# A PDF may look like text, but its words are packed, and its offsets do not survive a rewrite.
+# A PDF may decode as text, but its words are compressed, and a rewrite would break its offsets.
 _is_binary = re.compile(r"(image|audio|video|font)\b(?!.*\+xml)|application/pdf", re.I).match
 _charset = re.compile(r"charset=\"?([\w-]+)", re.I).search
 
 
 class TextFile(NamedTuple):
     text: str
-    encode: Callable[[str], str | bytes]  # to the form that the file came in
+    encode: Callable[[str], str | bytes]  # converts text to the file's original form
 
 
 def text_file(data: str | bytes, media_type: str) -> TextFile | None:
-    """None if the file holds no text. A `str` is base64.
+    """Decode a file, or return None if it is not text. A `str` is read as base64.
 
-    Media types are often wrong, so a file of any type is text if it reads as text.
+    Media types are often wrong, so a file counts as text if it decodes as text, unless its type is
+    known to be binary.
     """
     if _is_binary(media_type):
         return None
@@ -46,7 +47,8 @@ def text_file(data: str | bytes, media_type: str) -> TextFile | None:
         try:
             written = changed.encode(encoding, "surrogateescape")
         except UnicodeError:
-            raise Refused("cannot_rewrite", f"A rewritten file does not fit {encoding}.") from None
+            message = f"A rewritten file cannot be encoded as {encoding}."
+            raise Refused("cannot_rewrite", message) from None
         return base64.b64encode(written).decode() if isinstance(data, str) else written
 
     return TextFile(text, encode)

@@ -1,4 +1,4 @@
-"""What an adapter says about its framework, once."""
+"""An adapter's declaration of its framework, and the check of the framework's version."""
 
 from __future__ import annotations
 
@@ -16,13 +16,20 @@ from guardbus._types.hooks import PARAMETERS
 
 @dataclass(frozen=True)
 class Host:
-    """A framework, as its adapter can guard it.
+    """Declares what an adapter can guard in its framework.
 
-    `name` stands for the adapter in errors. `lacks` are the hooks that the adapter cannot honour.
-    `can_pause` is False if no run can be stored and resumed, so that `approver="pause"` is refused.
-    `signals` are the exceptions by which the framework steers its loop: they pass through
-    unchanged, and are never retried. `spawn` starts a coroutine in a task of its own, as
-    `asyncio.create_task` does; `Turn.stream` and `Turn.begin_tool` need it.
+    Create one `Host` for the adapter, and pass it to `Options`.
+
+    :ivar name: The name of the adapter in error messages.
+    :ivar lacks: The hooks that the adapter cannot enforce. `Options` refuses a bus that needs such
+        a hook, unless the user lists the hook in `unchecked`.
+    :ivar can_pause: Whether the framework can save a run and resume it. If not, `Options` refuses a
+        bus with `approver="pause"`.
+    :ivar signals: The exceptions that the framework uses for control flow, such as a handoff. They
+        pass through unchanged, and are never retried.
+    :ivar spawn: A function that starts a coroutine in a new task, such as `asyncio.create_task`.
+        `Turn.stream` and `Turn.begin_tool` need it.
+    :raises ConfigError: If `lacks` is not a list of hook names.
     """
 
     name: str
@@ -37,24 +44,25 @@ class Host:
 
 
 def hook_names(hooks: Iterable[str], subject: str) -> frozenset[str]:
+    """Validate a list of hook names. `subject` names the argument in the error message."""
     if isinstance(hooks, str) or not isinstance(hooks, Iterable):
         raise ConfigError(f'{subject} takes a list of hooks, such as ["on_memory"].')
     listed = list(hooks)
     for hook in listed:
         if not isinstance(hook, str) or hook not in PARAMETERS:
             known = ", ".join(PARAMETERS)
-            raise ConfigError(f"{subject} names {hook!r}, which is no hook. These are: {known}.")
+            raise ConfigError(f"{subject} names the unknown hook {hook!r}. The hooks are: {known}.")
     return frozenset(listed)
 
 
 def unhonoured(chain: Chain, host: Host) -> dict[str, list[str]]:
-    """The hooks that `host` cannot honour, each with the guards that are enforced on it."""
+    """Map each hook that the adapter cannot enforce to the guards that need that hook."""
     links = {
         hook: chain.enforcing(hook)
         for hook in PARAMETERS
-        if hook in host.lacks and hook != "gate"  # a gate only shows text early
+        if hook in host.lacks and hook != "gate"  # without a gate, text is only shown later
     }
-    if "before_model" in host.lacks:  # then a cap on tools works, but not one on model calls
+    if "before_model" in host.lacks:  # a cap on model calls cannot work either
         for reserver in chain.reservers[ModelCall]:
             link = reserver.reserve or reserver.settle
             if link and not link.shadow:
@@ -67,10 +75,13 @@ def unhonoured(chain: Chain, host: Host) -> dict[str, list[str]]:
 
 
 def require_framework(distribution: str, oldest: str, *, extra: str, module: str = "") -> None:
-    """Raise `ConfigError` unless the package `distribution` is installed, at `oldest` or later.
+    """Check that a framework is installed and recent enough. Call this before you import it.
 
-    Call it before importing the framework. `extra` is the guardbus extra that installs it.
-    `module` is a top-level module of the package, which must be there too.
+    :param distribution: The name of the framework's package, as pip knows it.
+    :param oldest: The oldest version that the adapter supports.
+    :param extra: The guardbus extra that installs the framework. The error message names it.
+    :param module: A top-level module of the framework, which must be present too.
+    :raises ConfigError: If the framework is missing or too old.
     """
     from importlib.metadata import PackageNotFoundError, version
 
@@ -83,7 +94,7 @@ def require_framework(distribution: str, oldest: str, *, extra: str, module: str
     else:
         if _release(installed) >= _release(oldest):
             return
-        problem = f"{installed} is installed, on which guards would not be fully enforced"
+        problem = f"{installed} is installed, and guards cannot be fully enforced on that version"
     raise ConfigError(
         f"This adapter needs {distribution} {oldest} or later, but {problem}. Install guardbus "
         f'with its {extra} extra: pip install ".[{extra}]" in a checkout.'

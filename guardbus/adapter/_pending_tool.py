@@ -1,4 +1,4 @@
-"""A tool call in two steps, for a host that calls back before and after it."""
+"""A tool call in two steps, for a framework that calls back before and after a tool."""
 
 from __future__ import annotations
 
@@ -14,19 +14,21 @@ from guardbus.adapter._background import Background
 from guardbus.adapter._host import Host
 
 Invoke: TypeAlias = Callable[[ToolCall], Awaitable[Any]]
-#: Makes the whole guarded call, given its `invoke` and a test of whether that may be repeated.
+#: Makes the guarded call. It takes `invoke`, and a function that says whether `invoke` may repeat.
 Guarded: TypeAlias = Callable[[Invoke, Callable[[], bool]], Awaitable[ToolResult]]
 
 
 class PendingTool:
-    """A call that `Turn.begin_tool` has checked.
+    """A tool call that the guards have checked, and that waits for the tool to run.
 
-    If `result` is set, the tool must not run, and the model gets that result. Otherwise the call
-    has its approvals and reservations, and waits for one of `finish`, `run` and `abandon`.
+    `Turn.begin_tool` returns this object; do not create it yourself. If `result` is set, the tool
+    must not run, and the model gets that result. Otherwise the call has its approvals and
+    reservations, and the adapter must call `finish`, `run` or `abandon`.
+
+    :ivar call: The call, with the arguments that the tool must get.
     """
 
     def __init__(self, host: Host | None, call: ToolCall, guarded: Guarded) -> None:
-        #: The call with the arguments that the tool must get.
         self.call = call
         self._decided = anyio.Event()
         self._handed_over = anyio.Event()
@@ -38,13 +40,15 @@ class PendingTool:
 
     @property
     def result(self) -> ToolResult | None:
-        """What the model gets, if the call has ended."""
+        """The result to give to the model, or `None` while the call is pending."""
         return self._work.result() if self._work.done else None
 
     async def finish(self, value: Any = None, *, error: Exception | None = None) -> ToolResult:
-        """The host has run the tool, which gave `value` or raised `error`. It is not repeated.
+        """Report that the framework has run the tool. Guards cannot retry the call.
 
-        Gives the result for the model, as `Turn.tool` does.
+        :param value: The tool's return value, or a `ToolResult`.
+        :param error: The tool's exception, if the tool failed.
+        :return: The result to give to the model, as from `Turn.tool`.
         """
 
         async def report(call: ToolCall) -> Any:
@@ -55,12 +59,20 @@ class PendingTool:
         return await self._hand_over(report, repeatable=False)
 
     async def run(self, invoke: Invoke) -> ToolResult:
-        """Run the tool with `invoke`, as often as a guard retries it, and give its result."""
+        """Run the tool under the guards' control, so that they can retry the call.
+
+        :param invoke: An async function that runs the tool, as in `Turn.tool`.
+        :return: The result to give to the model, as from `Turn.tool`.
+        """
         return await self._hand_over(invoke, repeatable=True)
 
     async def abandon(self) -> ToolResult:
-        """The host will not run the tool after all, so nothing is charged for it."""
-        return await self.finish(error=NotStarted(LookupError("The host did not run the tool.")))
+        """Report that the framework will not run the tool. Nothing is charged for the call.
+
+        :return: A failed result, which says that the tool did not run.
+        """
+        error = LookupError("The framework did not run the tool.")
+        return await self.finish(error=NotStarted(error))
 
     async def _hand_over(self, invoke: Invoke, *, repeatable: bool) -> ToolResult:
         if self._invoke is None:
@@ -78,7 +90,7 @@ class PendingTool:
 
 
 class OpenTool(PendingTool):
-    """A pending call as its turn sees it."""
+    """A `PendingTool` with the methods that only `Turn` calls."""
 
     async def decide(self) -> None:
         """Wait until the call may run or has been refused. Raises `Paused`."""
@@ -91,5 +103,5 @@ class OpenTool(PendingTool):
             self._work.result()
 
     async def cancel(self) -> None:
-        """The host never said how it ended, so it is settled as unknown."""
+        """Settle the call with an unknown outcome, because the framework never reported one."""
         await self._work.cancel()

@@ -1,4 +1,4 @@
-"""How far an adapter has taken a run: for a step that it forgot, and for closing a stopped run."""
+"""Tracks the steps of a run, to catch a step that an adapter skipped and to close a stopped run."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ class Progress:
         if host is not None:
             checks = [step for step, hook in _CHECKS.values() if hook not in host.lacks]
             self._due = ["start", *(() if resumed else checks), "require_tools"]
-        #: The calls since the last reply, by id: true if a result is the tool's own.
+        #: For each call since the last reply, by id: true unless the result is a refusal.
         self._answered: dict[str, bool] = {}
-        #: Whether a model or a tool was reached, here or before the pause.
+        #: Whether the run has called a model or a tool, before or after a pause.
         self.reached = resumed
 
     def note(self, step: str) -> None:
@@ -53,7 +53,7 @@ class Progress:
         self._answered[result.call.id] = not refused
 
     def unreported(self, earlier: Iterable[str]) -> list[str]:
-        """The calls whose own results no model has replied to."""
+        """Return the ids of the calls that have a real result, which no model has answered yet."""
         calls = dict.fromkeys(earlier, True) | self._answered
         return [call_id for call_id, own in calls.items() if own]
 

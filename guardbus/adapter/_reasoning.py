@@ -1,12 +1,13 @@
-"""Leaves out of a request the signed reasoning that a guard's change has voided.
+"""Removes signed reasoning from a request when a guard's change has made the signature invalid.
 
-Anthropic signs reasoning together with all that came before it: instructions, tools and messages.
-It refuses a request in which that prefix differs, but allows the reasoning to be left out.
+Anthropic signs reasoning together with its prefix: the instructions, tools and messages before it.
+Anthropic rejects a request in which that prefix differs, but allows the reasoning to be left out.
 
-Reasoning that answered an unchanged request holds up to the first change. For reasoning that
-answered a changed one, a digest of that request is noted, and it holds wherever its prefix is the
-same again. A session's notes are stored under `state/<session>//reasoning`, as
-`{"version": 1, "prefixes": [[digest of a signature, digest of its prefix]]}`.
+If no guard changed the request that produced some reasoning, the reasoning is valid as long as
+nothing before it changes. If a guard did change that request, we note a digest of the changed
+request, and the reasoning is valid whenever its prefix has that digest. A session's notes are
+stored under `state/<session>//reasoning`, as `{"version": 1, "prefixes": [[digest of a signature,
+digest of its prefix]]}`.
 """
 
 from __future__ import annotations
@@ -34,33 +35,34 @@ _PER_PROCESS = 20_000
 _STORE_SECONDS = 2
 _REWRITERS = ("on_input", "on_memory", "before_model", "around_model", "after_model", "on_output")
 
-#: For runs with no store or no session. An application may well build a bus for each request.
+#: The notes for runs with no store or no session. They belong to the process, because an
+#: application may build a new bus for each request.
 _noted: OrderedDict[str, str] = OrderedDict()
 
 
 class SignedReasoning:
-    """What one run knows of the signed reasoning in its conversation."""
+    """Tracks which signed reasoning in one run's conversation is still valid."""
 
     def __init__(self, context: RunContext) -> None:
         self._context = context
-        self._disturbed: set[str] = set()  # signatures behind a change of the input or the memory
+        self._disturbed: set[str] = set()  # signatures after a change to the input or memory
         self._memory_changed = False
         self._stored: dict[str, str] | None = None
 
     def checked(self, view: View[Any], checked: Sequence[Message], *, is_memory: bool) -> None:
-        """Note what the guards made of the input or the memory."""
+        """Note which signatures follow a guard's change to the input or the memory."""
         if (first := _first_change(view, checked)) is not None:
             self._memory_changed |= is_memory
             self._disturbed |= _behind(first, view, checked)
 
     def may_be_voided(self) -> bool:
-        """If not, a request that no guard has changed need not be searched for reasoning."""
+        """Whether a request could hold invalid reasoning although no guard changed the request."""
         context = self._context
         stores = context.config.store is not None and context.session_id is not None
         return bool(stores or self._disturbed or _noted)
 
     async def fitted(self, offered: ModelCall, call: ModelCall) -> ModelCall:
-        """`call`, which is what the guards made of `offered`, with no voided reasoning in it."""
+        """Return `call` without its invalid reasoning. `offered` is the call before the guards."""
         view = offered.messages
         if not (isinstance(view, View) and any(map(self._context.links.get, _REWRITERS))):
             return call
@@ -82,7 +84,7 @@ class SignedReasoning:
                     holds = not dropped and voided.isdisjoint(signatures)
                 if holds and kept >= 0:
                     kept += 1
-                else:  # it may be left out at the start or at the end, but not in between
+                else:  # Anthropic allows omissions at the start or the end, but not in between
                     kept, dropped = -1 if kept else 0, dropped + 1
                     messages = _unsigned(view, message)
             prefix.add(messages if notes else ())
@@ -120,7 +122,7 @@ class SignedReasoning:
         return {signature: prefix for signature, prefix in found.items() if prefix}
 
     async def _update(self, change: Callable[[Any], Any]) -> Any:
-        """No guard depends on the notes, so an outage of the store is only logged."""
+        """Update the stored notes. No guard depends on them, so a store failure is only logged."""
         config, session = self._context.config, self._context.session_id
         if config.store is None or session is None:
             return None
@@ -169,11 +171,11 @@ def _signed(codec: Codec[Any], messages: Sequence[Message]) -> dict[int, Sequenc
 
 
 def _behind(first: int, view: View[Any], messages: Sequence[Message]) -> set[str]:
-    """The signatures that have a change before them, the first being at the index `first`."""
+    """Return the signatures that come after the first change, which is at index `first`."""
     found: set[str] = set()
     for index, signatures in _signed(view.codec, messages).items():
         if index >= first:
-            # Reasoning opens its message, so a change of that message itself comes after it.
+            # Reasoning comes first in its message, so a change to that message leaves it valid.
             in_place = index == first < len(view) and messages[index].source is view[index].source
             found.update(signatures[in_place:])
     return found

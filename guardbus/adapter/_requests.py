@@ -1,4 +1,4 @@
-"""What the guards changed in a request to the model, in the host's terms."""
+"""Finds what the guards changed in a request to the model."""
 
 from __future__ import annotations
 
@@ -19,13 +19,16 @@ def request_changes(
     tools: Sequence[T],
     describe: Callable[[T, str, dict[str, Any]], T | None],
 ) -> dict[str, Any]:
-    """Those of "instructions", "model", "max_tokens" and "tools" that differ, with new values.
+    """List what the guards changed in a model call, apart from its messages.
 
-    `tools` are the host's, one for each of `before.tools`. They come back in the order that the
-    guards left. `describe(tool, description, parameters)` gives a copy of one that shows the model
-    that description and schema, or None if there can be no such copy.
-
-    Raises `GuardFailed` if a guard added a tool, or changed one that `describe` cannot copy.
+    :param before: The call that the adapter passed to `Turn.model`.
+    :param after: The call that `invoke` received.
+    :param tools: The framework's tool objects, one for each of `before.tools`, in the same order.
+    :param describe: `describe(tool, description, parameters)` returns a copy of a tool that shows
+        the model that description and schema. It returns `None` if the tool cannot be changed.
+    :return: The new value of each of `"instructions"`, `"model"`, `"max_tokens"` and `"tools"` that
+        changed. The tools are the framework's objects, in the order that the guards chose.
+    :raises GuardFailed: If a guard added a tool, or changed a tool that `describe` cannot copy.
     """
     changes = {
         name: getattr(after, name)
@@ -57,7 +60,7 @@ def _offered(
         if not unplaced[new]:
             continue
         old, tool = unplaced[new].pop(0)
-        # A bare name stands for the tool as it was.
+        # If a guard gave only the name, the tool keeps its description and schema.
         description, parameters = (
             new.description or old.description,
             new.parameters or old.parameters,
@@ -67,7 +70,7 @@ def _offered(
         elif (changed := describe(tool, description, thaw(parameters))) is not None:
             offered.append(changed)
         else:
-            raise _unapplied(f"{new.name!r} is one of the tools that the provider defines")
+            raise _unapplied(f"the provider defines the tool {new.name!r}, so it cannot change")
     return offered
 
 

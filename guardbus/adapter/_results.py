@@ -1,4 +1,4 @@
-"""What the model reads as a tool's result, also where a stopped run left a call without one."""
+"""The text that the model reads as a tool's result, and the results that close a stopped run."""
 
 from __future__ import annotations
 
@@ -10,18 +10,26 @@ from typing import Any
 from guardbus._types.events import ToolResult
 from guardbus._types.verdicts import Deny
 
-#: What stands in the history for a result that may be why the next model call was refused.
 WITHHELD = Deny("result_withheld", "The tool ran, result withheld.")
+"""The denial that replaces a tool's result when the tool ran but its result must not be shown.
+
+Store it in the history when `Turn.withholds_results` is true.
+"""
 NOT_RUN = Deny("not_run", "The run ended before this tool ran.")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Closing:
-    """How a stopped run leaves its conversation, so that the next run can use it.
+    """Says how to finish the conversation of a stopped run, so that the next run can continue it.
 
-    Unless `stored` is true, no model or tool was reached, and nothing of the run is stored, not
-    even its input. Otherwise store the `results`, which are texts by call id, in place of any
-    that those calls have, and then `reply`. The caller gets `error` if there is one, or `reply`.
+    `Turn.closing` returns this object.
+
+    :ivar stored: Whether to store anything. If false, the run called no model or tool, and not even
+        its input is stored. If true, store `results` and then `reply`.
+    :ivar results: The text to store as the result of each tool call, by call id. It replaces any
+        result that the call already has.
+    :ivar reply: The final reply. The caller gets this reply unless `error` is set.
+    :ivar error: The exception to raise to the caller, or `None`.
     """
 
     stored: bool
@@ -31,7 +39,13 @@ class Closing:
 
 
 def as_text(value: Any) -> str:
-    """A `ToolResult`, a `Deny` or any other value as the model reads it: a string, or else JSON."""
+    """Convert a tool's result to the text that the model reads.
+
+    :param value: A `ToolResult`, a `Deny` or any other value. A `ToolResult` stands for its value,
+        or for a `tool_failed` denial if it has only an error.
+    :return: A string unchanged, and any other value as JSON. A value that has no JSON form is
+        converted with `str`.
+    """
     if isinstance(value, ToolResult):
         failed = value.value is None and value.error is not None
         value = Deny("tool_failed", str(value.error)) if failed else value.value

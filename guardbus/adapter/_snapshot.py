@@ -1,7 +1,7 @@
-"""What a run must remember while its host is paused between a reply and that reply's tools.
+"""Saves and restores the state of a run that pauses between a reply and the reply's tool calls.
 
-`{"version": 1, "refusal": [code, message], "withdrawn": [tool], "halt": [code, message]}`, with
-only the entries that apply.
+The format is `{"version": 1, "refusal": [code, message], "withdrawn": [tool], "halt": [code,
+message]}`. Entries that do not apply are left out.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What providers say about a bill. Frameworks keep only part of it, or add it up wrongly."""
+"""Reads usage from a provider's own response. Frameworks drop parts of it, or add it up wrongly."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 from guardbus._types.error_facts import field
 from guardbus._types.events import Usage
 
-#: The fields that hold a report, then those that hold something with a `usage`.
+#: The fields that hold a usage report. `_PLACES` adds the fields whose value has a `usage` field.
 _REPORTS = ("usage", "usage_metadata")
 _PLACES = (*_REPORTS, "response", "message", "metadata")
 _TIER_KEYS = (
@@ -33,10 +33,14 @@ Read = Callable[..., Any]
 
 
 def read_usage(replies: Sequence[object]) -> Usage | None:
-    """The usage in a provider's own response, or in the events of its stream; None if not found.
+    """Read the token usage from a provider's own response, or from the events of its stream.
 
-    `replies` are objects of the SDK, or mappings, in the form of OpenAI (chat or responses),
-    Anthropic, Gemini or Bedrock's Converse. In a stream, all of them report running totals.
+    The formats of OpenAI (Chat Completions and Responses), Anthropic, Gemini and Bedrock Converse
+    are supported. Their streams report running totals, so the events are not added up.
+
+    :param replies: The response in a list, or the stream's events in order. Each item is an object
+        of the provider's SDK, or a mapping.
+    :return: The usage, or `None` if no item reports usage in a known format.
     """
     for last in reversed(replies):
         if last is not None and (report := _report(last)) is not None:
@@ -44,7 +48,8 @@ def read_usage(replies: Sequence[object]) -> Usage | None:
     else:
         return None
     first = next(reply for reply in replies if reply is not None)
-    opening = report if first is last else _report(first)  # Anthropic's has the input.
+    # Anthropic reports the input tokens in the first event of a stream.
+    opening = report if first is last else _report(first)
 
     def read(*path: str) -> Any:
         return field(report, *path) or (opening is not report and field(opening, *path)) or 0
@@ -63,10 +68,13 @@ def read_usage(replies: Sequence[object]) -> Usage | None:
 
 
 def service_tier(*settings: object) -> str | None:
-    """The tier that a request's `settings` ask for, or that a reply's metadata name, if any.
+    """Find the service tier that a request asks for, or that a reply reports.
 
-    Each is a mapping or an object. One that has a price of its own comes first, and is given as
-    "flex", "priority", "fast" or "ultrafast" however the provider spells it.
+    :param settings: Mappings or objects to search, such as a request's options or a reply's
+        metadata.
+    :return: `"flex"`, `"priority"`, `"fast"` or `"ultrafast"` if any of the settings names that
+        tier, however the provider spells it. Any other tier gives `"default"`, and no tier gives
+        `None`.
     """
     names = []
     for each in settings:
@@ -82,7 +90,12 @@ def service_tier(*settings: object) -> str | None:
 
 
 def count_searches(items: Iterable[object]) -> dict[str, int]:
-    """The hosted searches among the `items` or blocks of a reply, for `Usage.details`."""
+    """Count the web searches and file searches that the provider ran for a reply.
+
+    :param items: The output items or content blocks of the reply.
+    :return: Entries for `Usage.details`: `"web_searches"` and `"storage_searches"`, each only if
+        its count is above zero.
+    """
     found: Counter[str] = Counter()
     for item in items:
         kind = str(field(item, "type"))
@@ -93,9 +106,13 @@ def count_searches(items: Iterable[object]) -> dict[str, int]:
 
 
 def caches_for_an_hour(request: object) -> bool:
-    """Whether the mappings and lists in `request` mark anything to be cached for an hour.
+    """Say whether a request asks the provider to cache anything for an hour.
 
-    It is for a framework that drops the lifetimes of cache writes. They then all count as long.
+    Use this when the framework does not report how long cache writes last. If the answer is true,
+    count all cache writes of the request as one-hour writes.
+
+    :param request: The request, or part of it, as nested dicts and lists.
+    :return: True if any dict in the request has `"ttl": "1h"`.
     """
     if isinstance(request, dict):
         return request.get("ttl") == "1h" or any(map(caches_for_an_hour, request.values()))
@@ -187,7 +204,7 @@ def _gemini(read: Read) -> Usage:
     )
 
 
-# Each form, by a figure that tells it from those after it.
+# The reader for each provider's format, by a field that marks the format. The first match wins.
 _READERS: dict[str, Callable[[Read], Usage]] = {
     "prompt_tokens": _chat,
     "completion_tokens": _chat,

@@ -1,7 +1,6 @@
-"""The two directions of one walk over a host's message: reading it, and putting a rewrite back.
+"""The visitors for `Codec.map`: `Reader` collects a message's parts, and `Writer` replaces them.
 
-A codec hands each string to the visitor, and keeps what comes back. None means that the guards
-removed it, so whatever holds it goes too. Both directions must meet the strings in the same order.
+`Writer` matches strings by position, so a codec must visit them in the same order both times.
 """
 
 from __future__ import annotations
@@ -21,44 +20,72 @@ File = TypeVar("File", str, bytes)
 
 
 class Visitor:
-    """What `Codec.map` tells about each part of a message.
+    """Receives each part of a message from `Codec.map`.
 
-    Each method gives the part as it should now be: the same object if it is unchanged, or None if
-    it was removed.
+    The kit passes a visitor to the codec; do not create one yourself. Call the method that fits
+    each part, and put the return value in the part's place. An unchanged part comes back as the
+    same object. `None` means that a guard removed the part, so leave out whatever holds it.
+
+    :ivar writing: True while a rewrite is applied, and false while the message is read. When it is
+        true, drop every copy of the content that guards have not seen, such as a raw response.
     """
 
-    #: True when a rewrite is being put back. Then leave out every copy that no guard has seen.
     writing = False
     _extras = "extras"  # the field in which `extra` puts a string
 
     def __init__(self, fields: Collection[str]) -> None:
-        self._fields = fields  # the event has these; whatever else is met counts as an extra
+        self._fields = fields  # the event's fields; any other string counts as an extra
 
     def text(self, text: str) -> str | None:
-        """One part of what the message says."""
+        """Visit one part of the message's text.
+
+        :param text: The text part.
+        :return: The checked text, or `None` if it was removed.
+        """
         return self._string("parts", text)
 
     def reasoning(self, text: str) -> str | None:
-        """One part of a model's reasoning."""
+        """Visit one part of a model's reasoning.
+
+        :param text: The reasoning.
+        :return: The checked reasoning, or `None` if it was removed.
+        """
         return self._string("reasoning", text)
 
     def extra(self, text: str) -> str | None:
-        """Any other string that may quote the text, such as a citation."""
+        """Visit a string that may quote the message's text, such as a citation.
+
+        :param text: The string.
+        :return: The checked string, or `None` if it was removed.
+        """
         return self._string(self._extras, text)
 
     def reference(self, text: str) -> str | None:
-        """A string that is no copy of the text: an author's name, a file's name or a link."""
+        """Visit a string that does not quote the text, such as an author, a file name or a link.
+
+        :param text: The string.
+        :return: The checked string, or `None` if it was removed.
+        """
         return self._string("references", text)
 
     def reply(self, call_id: str, text: str) -> str | None:
-        """The text of a tool's result."""
+        """Visit the text of a tool's result.
+
+        :param call_id: The id of the call that the result answers.
+        :param text: The text of the result.
+        :return: The checked text, or `None` if the result was removed.
+        """
         return self._reply(call_id, text) if "tool_replies" in self._fields else self.extra(text)
 
     def call(self, call: ToolCall, item: T, write: Callable[[T | None, ToolCall], T]) -> list[T]:
-        """The host's items that belong where `item`, which holds `call`, stands.
+        """Visit a tool call.
 
-        `write(item, call)` gives a copy of a call's item with other arguments. For a call that a
-        guard added, it gets None for the item.
+        :param call: The call, as guards see it.
+        :param item: The framework's object that holds the call.
+        :param write: `write(item, call)` returns a copy of `item` that holds a changed call. For a
+            call that a guard added, `item` is `None`.
+        :return: The objects to put in the place of `item`. Guards can remove, add and reorder
+            calls, so the list may have any length.
         """
         if "tool_calls" in self._fields:
             return self._call(call, item, write)
@@ -67,48 +94,78 @@ class Visitor:
         return [write(item, replace(call, args=args or {}))]
 
     def block(self, block: T, protocol: Collection[str] = ()) -> T | None:
-        """Any structure of a provider's or the framework's, known or not, made of dicts and lists.
+        """Visit a content block of the provider or the framework, even one of an unknown type.
 
-        Every string is read except ids, signatures and the like, and the keys in `protocol`.
-        Attached files are opened, and those that hold no text are noted as unread.
+        Every string is visited, except protocol values such as ids and signatures. Attached files
+        are opened, and a file that holds no text is reported as unread.
+
+        :param block: The block, made of dicts and lists.
+        :param protocol: More keys of the block whose values must be skipped.
+        :return: The checked block, or `None` if any string in it was removed.
         """
         walked: T = BlockWalk(self, protocol).block(block)
         return None if walked is DROPPED else walked
 
     def fields(self, fields: Mapping[str, T], protocol: Collection[str] = ()) -> Mapping[str, T]:
-        """As `block`, for a bag of metadata, which loses only the entries that were removed."""
+        """Visit a mapping of metadata. Unlike `block`, a removal drops only the affected entry.
+
+        :param fields: The metadata.
+        :param protocol: More keys whose values must be skipped.
+        :return: The checked mapping.
+        """
         walked: Mapping[str, T] = BlockWalk(self, protocol).block(fields, partly=True)
         return walked
 
     def data(self, value: T) -> T | None:
-        """An application's own value, of any type. No key of it is taken for a protocol field."""
+        """Visit a value that belongs to the application. Unlike `block`, this skips no key.
+
+        :param value: A value of any type.
+        :return: The checked value, or `None` if any string in it was removed.
+        """
         walked: T = BlockWalk(self, ()).data(value)
         return None if walked is DROPPED else walked
 
     def file(self, data: File, media_type: str) -> File | None:
-        """An attachment: its bytes, or a `str` of base64, a `data:` URI or a link."""
+        """Visit an attachment. Guards read a text file, and any other file is reported as unread.
+
+        :param data: The file's bytes, or a string with base64, a `data:` URI or a link. A link is
+            not fetched.
+        :param media_type: The file's media type, or `""` if it is unknown.
+        :return: The checked file in the same form, or `None` if it was removed.
+        """
         walked: File = BlockWalk(self, ()).file(data, media_type)
         return None if walked is DROPPED else walked
 
     def unread(self, media_type: str) -> None:
-        """Note a part that holds no text, such as a file that the provider keeps."""
+        """Report a part that guards cannot read, such as a file that is stored at the provider.
+
+        :param media_type: The type of the part. It is listed in the event's `media`.
+        """
 
     def thoughts(self) -> Self:
-        """This visitor, for a provider's block of reasoning: its strings count as reasoning."""
+        """Get a visitor for a provider's block of reasoning.
+
+        :return: A visitor that treats as reasoning the strings that would otherwise be extras.
+        """
         thoughts = copy.copy(self)
         thoughts._extras = "reasoning"
         return thoughts
 
     def aside(self) -> Self:
-        """This visitor, for a message inside the message: all of its strings count as extras."""
+        """Get a visitor for a message that is nested inside the current message.
+
+        :return: A visitor that treats text, reasoning, tool calls and tool replies as extras.
+        """
         aside = copy.copy(self)
         Visitor.__init__(aside, ("references",) if "references" in self._fields else ())
         return aside
 
     def labels(self) -> Self:
-        """This visitor, for an application's own metadata: its strings count as references.
+        """Get a visitor for the application's own metadata.
 
-        They quote nothing, so they stay when a guard sets the text.
+        Such metadata does not quote the message, so it is kept when a guard replaces the text.
+
+        :return: A visitor that treats as references the strings that would otherwise be extras.
         """
         labels = copy.copy(self)
         labels._extras = "references"
@@ -128,9 +185,11 @@ class Visitor:
 
 
 class Reader(Visitor):
+    """Collects the parts of a message, and changes nothing."""
+
     def __init__(self, fields: Collection[str]) -> None:
         super().__init__(fields)
-        #: What was met, by the name of the event's field.
+        #: The parts that were visited, by the name of the event's field.
         self.found: defaultdict[str, list[Any]] = defaultdict(list)
         self.call_items: list[Any] = []
 
@@ -152,7 +211,7 @@ class Reader(Visitor):
 
 
 class Writer(Visitor):
-    """Puts the strings of `wanted` where `reader` found the old ones."""
+    """Replaces the strings that `reader` found with the strings of `wanted`."""
 
     writing = True
 
@@ -173,9 +232,9 @@ class Writer(Visitor):
         self._places = len(self._old_calls)
 
     def additions(self) -> Message | None:
-        """What the guards added, and so found no place."""
+        """Return the content that guards added, which has no place in the original message."""
         if any(next(strings, DROPPED) is not DROPPED for strings in self._strings.values()):
-            raise LookupError("The codec met fewer strings when writing than when reading.")
+            raise LookupError("The codec visited fewer strings when writing than when reading.")
         if not (self._new_parts or self._calls or self._replies):
             return None
         return Message(
@@ -185,7 +244,7 @@ class Writer(Visitor):
     def _visit(self, field: str, text: str) -> str | None:
         changed = next(self._strings[field], DROPPED)
         if changed is DROPPED:
-            raise LookupError("The codec met more strings when writing than when reading.")
+            raise LookupError("The codec visited more strings when writing than when reading.")
         return text if changed == text else changed or None
 
     def _reply(self, call_id: str, text: str) -> str | None:
@@ -196,14 +255,14 @@ class Writer(Visitor):
         return None
 
     def _call(self, call: ToolCall, item: T, write: Callable[[T | None, ToolCall], T]) -> list[T]:
-        """The calls fill the places in the order that the guards left. The last takes the rest."""
+        """Fill each call's place with the next wanted call. The last place takes all the rest."""
         self._places -= 1
         count = 1 if self._places else len(self._calls)
         due, self._calls[:count] = self._calls[:count], []
         return [self._item_for(each, write) for each in due]
 
     def _item_for(self, call: ToolCall, write: Callable[[T | None, ToolCall], T]) -> T:
-        """A call keeps its own item, which may carry the provider's signature."""
+        """Reuse the call's original item if it has one, since that may hold a signature."""
         # Some providers give no ids, or the same one twice.
         same_id = [at for at, (old, _) in enumerate(self._old_calls) if old.id == call.id]
         unchanged = [at for at in same_id if identical(self._old_calls[at][0], call)]
@@ -214,16 +273,16 @@ class Writer(Visitor):
 
 
 def _one_each(old: Sequence[str], new: Sequence[str]) -> Iterator[str | None]:
-    """If their number has changed, nothing says which belongs where, so they are all removed."""
+    """Pair new strings with old ones. If the counts differ, no pairing is safe: remove all."""
     return iter(new if len(new) == len(old) else [None] * len(old))
 
 
 def _placed(old: Sequence[str], new: Sequence[str]) -> tuple[Sequence[str | None], Sequence[str]]:
-    """A text for each old place, and those that come after the last."""
+    """Return the new text for each old part, and the new texts that follow the last old part."""
     if len(new) == len(old):
         return new, ()
     same = next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), len(new))
     if same >= len(old):
         return old, [text for text in new[len(old) :] if text]
-    # From the first difference on they cannot be told apart, and share one place.
+    # From the first difference on, the parts cannot be paired, so they are merged into one.
     return [*old[:same], "\n".join(new[same:]), *[None] * (len(old) - same - 1)], ()
