@@ -6,8 +6,8 @@ Anthropic rejects a request in which that prefix differs, but allows the reasoni
 If no guard changed the request that produced some reasoning, the reasoning is valid as long as
 nothing before it changes. If a guard did change that request, we note a digest of the changed
 request, and the reasoning is valid whenever its prefix has that digest. A session's notes are
-stored under `state/<session>//reasoning`, as `{"version": 1, "prefixes": [[digest of a signature,
-digest of its prefix]]}`.
+stored under `state/<session>//reasoning`, as
+`{"version": 1, "prefixes": [[digest of a signature, digest of its prefix]]}`.
 """
 
 from __future__ import annotations

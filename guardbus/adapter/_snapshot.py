@@ -1,7 +1,8 @@
 """Saves and restores the state of a run that pauses between a reply and the reply's tool calls.
 
-The format is `{"version": 1, "refusal": [code, message], "withdrawn": [tool], "halt": [code,
-message]}`. Entries that do not apply are left out.
+The format is below. Entries that do not apply are left out.
+
+`{"version": 1, "refusal": [code, message], "withdrawn": [tool], "halt": [code, message]}`
 """
 
 from __future__ import annotations

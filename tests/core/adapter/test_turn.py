@@ -74,7 +74,7 @@ def test_a_misspelt_hook_is_refused():
         lambda: Options(bus, unchecked=["on_memroy"]),
         lambda: Turn(bus).guards_on("on_memroy"),
     ):
-        with pytest.raises(ConfigError, match=r"on_memroy.*These are"):
+        with pytest.raises(ConfigError, match=r"on_memroy.*The hooks are"):
             mistake()
 
 
