@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from typing import Any
 
-from langgraph.types import Command, Interrupt
+from langgraph.types import Command, Interrupt, StateSnapshot
 
 from guardbus import Approval, ApprovalRequest, ConfigError
 from guardbus.adapter import checked_answer
@@ -14,6 +15,28 @@ from guardbus.adapter import checked_answer
 REQUEST = "guardbus.approval_request"
 ANSWER = "guardbus.approval_answer"
 _VERSIONS = (1, 2)
+
+
+def approvals(result: Any) -> list[dict[str, Any]]:
+    """List the guards' requests for approval that a paused run is waiting for.
+
+    Each request is JSON data, which you can store or send to a browser and then pass to `answer`.
+    Its keys include `id`, `tool`, `call_id`, `args`, `reasons` and `parameters`. Other interrupts,
+    such as those of `HumanInTheLoopMiddleware`, are left out.
+
+    :param result: What `invoke` returned, an item of the `updates` stream, or a state snapshot.
+    :return: The requests. The list is empty if no guard has paused the run.
+    :raises ConfigError: If `result` is none of those.
+    """
+    if isinstance(result, Mapping):
+        interrupts = result.get("__interrupt__", ())
+    elif isinstance(result, StateSnapshot):  # which keeps the interrupts of finished tasks too
+        waiting = (task for task in result.tasks if not (task.result or task.error))
+        interrupts = [each for task in waiting for each in task.interrupts]
+    elif (interrupts := getattr(result, "interrupts", None)) is None:
+        raise ConfigError("approvals() takes an agent's result, or a snapshot from get_state().")
+    ours = (each for each in interrupts if is_ours(REQUEST, each.value))
+    return [{**deepcopy(each.value), "interrupt": each.id} for each in ours]
 
 
 def answer(
@@ -24,31 +47,39 @@ def answer(
     args: Mapping[str, Any] | None = None,
     note: str | None = None,
 ) -> dict[str, Any]:
-    """The value for `Command(resume=...)` that answers `request`. Join several with `|`.
+    """Answer a request for approval.
 
-    `request` is an interrupt of a paused run, or a mapping of its `id` and `value`. It can also be
-    a request from `bus.approvals`, and a decided one needs nothing more. `by` puts who answered on
-    the record. `args` replace all of an approved call's arguments, and are checked again. The
-    model reads the `note` of a rejection.
+    Resume the run by passing the result as `Command(resume=...)`. Join several answers with `|`.
 
-    Raises `ConfigError` if `args` do not fit the tool, or if `request` was edited in place.
+    :param request: One of `approvals(result)`, a request from `bus.approvals`, or an interrupt of
+        the paused run. An interrupt can also be given as a mapping of its `id` and `value`.
+    :param approved: True to approve the call, or False to reject it. Leave it out for a request
+        that was already decided in `bus.approvals`.
+    :param by: Who answered. The name goes into the record.
+    :param args: Arguments that replace all of those of an approved call. The guards check them.
+    :param note: The reason for a rejection. The guards check it, and the model then reads it.
+    :return: The resume value.
+    :raises ConfigError: If `request` is not a guard's request, if its arguments were edited in
+        place, or if `args` do not fit the tool.
     """
     asked: Any = request
     if isinstance(request, ApprovalRequest):
-        # The queue knows no interrupt's id. LangGraph wakes every task for a key of that form.
+        # The interrupt's id is unknown here. LangGraph reruns all waiting tasks for any such key.
         key: Any = hashlib.sha256(request.id.encode()).hexdigest()[:32]
         about: dict[str, Any] = {"id": request.id, "session": request.session_id}
     else:
         fields = request if isinstance(request, Mapping) else {}
+        if "interrupt" in fields:  # from `approvals`
+            fields = {"id": fields["interrupt"], "value": fields}
         key = getattr(request, "id", fields.get("id"))
         asked = getattr(request, "value", fields.get("value"))
         if not (isinstance(key, str) and is_ours(REQUEST, asked)):
             raise ConfigError(
-                'answer() takes a request for approval, from result["__interrupt__"] or from '
-                "bus.approvals."
+                "answer() takes a guard's request for approval, from approvals(result), "
+                'result["__interrupt__"] or bus.approvals.'
             )
         about = {"id": asked["id"], "task": asked["task"]}
-        if "digest" not in asked and approved and args is None:  # paused before there were digests
+        if "digest" not in asked and approved and args is None:  # 0.1 stored no digest
             about["shown"] = asked.get("args")
     approval = checked_answer(asked, approved, by=by, args=args, note=note)
     # A process that knows only version 1 would ignore an edit, and run the call as it was.
@@ -61,7 +92,7 @@ def approval_in(given: Mapping[str, Any]) -> Approval:
 
 
 def answers_in(inputs: Any) -> Iterator[Mapping[str, Any]]:
-    """Those that a graph's `inputs` resume it with."""
+    """The answers among the resume values in a graph's `inputs`."""
     resume = inputs.resume if isinstance(inputs, Command) else None
     return (
         v for v in (resume.values() if isinstance(resume, Mapping) else ()) if is_ours(ANSWER, v)
@@ -69,10 +100,11 @@ def answers_in(inputs: Any) -> Iterator[Mapping[str, Any]]:
 
 
 def refuse_stray_answer(inputs: Any) -> None:
-    """For a run that starts from the beginning, where LangGraph would drop an answer unheard."""
+    """Refuse an answer in the input of a new run, where LangGraph would silently drop it."""
     if any(answers_in(inputs)):
         raise ConfigError(
-            "No request for approval waits in this thread. Resume with the thread_id that paused."
+            "This thread has no pending request for approval. Resume with the thread_id that "
+            "paused."
         )
     if isinstance(inputs, Mapping) and any(is_ours(ANSWER, each) for each in inputs.values()):
         raise ConfigError(
@@ -85,5 +117,5 @@ def is_ours(kind: str, value: Any) -> bool:
     if not isinstance(value, Mapping) or value.get("type") != kind:
         return False
     if value.get("version") not in _VERSIONS:
-        raise ConfigError("This approval was written by a newer guardbus. Upgrade to it.")
+        raise ConfigError("This approval was written by a newer guardbus. Upgrade guardbus.")
     return True

@@ -1,7 +1,7 @@
-"""Holds an interrupt back until the other calls of its reply are through.
+"""Delays an interrupt until the other tool calls of the same reply have ended.
 
-Each call is a task of its own, and an interrupt cannot be taken back. A sibling may yet stop the
-run, and a deny beats an ask.
+Each call is a task of its own, and an interrupt cannot be withdrawn. Another call may still stop
+the run, and nobody should then be asked for approval.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ _ARRIVAL_SECONDS = 0.25
 
 
 class BatchProgress:
-    """The tool calls of one run, by id."""
+    """Tracks which tool calls of the last reply have started, and how many are running."""
 
     def __init__(self) -> None:
         self._arrived: set[str | None] = set()
@@ -36,7 +36,7 @@ class BatchProgress:
             self._changed.set()
 
     async def wait_for(self, call_ids: Iterable[str | None]) -> None:
-        """Return when each of these calls has ended or asks too, or has failed to arrive."""
+        """Wait until each call has ended, is waiting for approval too, or has failed to start."""
         expected = {*call_ids}
         with suppress(TimeoutError):
             async with asyncio.timeout(_ARRIVAL_SECONDS):

@@ -76,7 +76,7 @@ def _sealed_keys(block: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def says_nothing(entries: Mapping[Any, Any], protocol: Collection[str] = ()) -> bool:
-    """Whether `map_entries` would find no string. It is much quicker, for the usual metadata."""
+    """Whether `map_entries` would find no string. This is a fast path for usual metadata."""
     for key, value in entries.items():
         if not (_only_tokens(value) if key in protocol else value is None and _is_word(key)):
             return False
@@ -105,7 +105,7 @@ def map_entries(
     *,
     without: Collection[str] = (),
 ) -> dict[str, Any]:
-    """The walk over `entries`, less those `without`. Under `protocol`, tokens are not read."""
+    """Visit `entries`, dropping the keys in `without`. Tokens under `protocol` keys are skipped."""
     if says_nothing(entries, protocol):
         return {k: v for k, v in entries.items() if k not in without}
 
@@ -129,7 +129,7 @@ def map_thought(thought: Any, visit: Visitor) -> Any:
 
 
 def signature_of(block: Any) -> str:
-    """Of reasoning in Anthropic's, Bedrock's or the standard form; otherwise ""."""
+    """The signature of a reasoning block in Anthropic's, Bedrock's or the standard form, or ""."""
     if not isinstance(block, dict):
         return ""
     if block.get("type") == "non_standard":

@@ -31,7 +31,7 @@ def write_call(old: HostCall | None, call: ToolCall) -> HostCall:
 
 
 def is_copy(block: Any, calls: Sequence[HostCall]) -> bool:
-    """Whether `block` repeats one of `calls`. If it says anything else, guards must read it."""
+    """Whether `block` only repeats one of `calls`, so that guards need not read it."""
     return block.get("type") in _BLOCKS and _repeats(_id_of(block), block, calls)
 
 

@@ -1,4 +1,4 @@
-"""Keeps the caller's callbacks, through which every stream is fed, away from unchecked content."""
+"""Keeps unchecked content away from the caller's callbacks, which feed every stream."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ def node_config() -> RunnableConfig:
 
 
 class ProcessWideHandler(BaseCallbackHandler):
-    """One that the adapter registers for every run."""
+    """A handler that the adapter registers for every run in the process."""
 
 
 class NodeCallbacks:
     """The callbacks of the node that is executing.
 
-    `handlers` are this run's. Process-wide ones, such as LangSmith's, are not among them:
-    LangChain adds those to every call by itself.
+    `handlers` leaves out process-wide handlers, such as LangSmith's, because LangChain adds those
+    to every call by itself.
     """
 
     def __init__(self) -> None:
@@ -41,7 +41,7 @@ class NodeCallbacks:
 
     @contextmanager
     def only(self, *handlers: BaseCallbackHandler) -> Iterator[None]:
-        """What runs in this block reports to `handlers` instead."""
+        """Inside the block, report to `handlers` in place of the caller's handlers."""
         if not (self.handlers or handlers):
             yield
             return
@@ -55,7 +55,7 @@ class NodeCallbacks:
 
 
 def _process_wide(kinds: set[type]) -> set[type]:
-    """Asking LangChain is slow, and there is no need to for its graph's handlers or for ours."""
+    """Which of `kinds` are process-wide. Asking LangChain is slow, so known kinds skip that."""
     ours = {kind for kind in kinds if issubclass(kind, ProcessWideHandler)}
     if all(kind.__module__.startswith("langgraph.pregel.") for kind in kinds - ours):
         return ours
@@ -64,7 +64,7 @@ def _process_wide(kinds: set[type]) -> set[type]:
 
 @contextmanager
 def muted() -> Iterator[NodeCallbacks]:
-    """For running guards: one that asks a model of its own would stream what it is judging."""
+    """Hide the caller's callbacks, or a guard that calls a model would stream what it checks."""
     callbacks = NodeCallbacks()
     with callbacks.only():
         yield callbacks

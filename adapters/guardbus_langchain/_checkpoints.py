@@ -1,4 +1,4 @@
-"""What the tasks of an unfinished step wrote. It is in the checkpointer, but not in the state."""
+"""Reads what the tasks of an unfinished step wrote, which only the checkpointer holds."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def checkpointer_of(config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
 async def written_since_reply(
     messages: Sequence[BaseMessage], *, checkpoints: int, sync: bool
 ) -> list[Write]:
-    """The writes since the last reply in `messages`, newest first, in so many `checkpoints`."""
+    """The writes since the last reply, newest first, searching at most `checkpoints` back."""
     reply = messages[-1 - len(last_results(messages))]
     return list(_written_since(reply, await _last_checkpoints(checkpoints, sync)))
 
@@ -50,7 +50,7 @@ async def _last_checkpoints(limit: int, sync: bool) -> list[CheckpointTuple]:
 
 
 def _written_since(reply: BaseMessage, checkpoints: list[CheckpointTuple]) -> Iterator[Write]:
-    """It stops at `reply`, since some providers use a call's id again."""
+    """Stop at `reply`, because some providers reuse the ids of earlier calls."""
     for saved in checkpoints:
         writes = saved.pending_writes or ()
         failed = {task for task, channel, _ in writes if channel == "__error__"}

@@ -13,7 +13,7 @@ from ._blocks import is_text
 class Piece(NamedTuple):
     text: str
     part: int  # from 0
-    #: What places its block in the reply, or None for a bare string.
+    #: The `index` and `id` by which LangChain merges the block, or None for a bare string.
     place: dict[str, Any] | None
 
 
@@ -28,7 +28,7 @@ class ChunkParts:
     def pieces(self, content: str | list[Any]) -> Iterator[Piece]:
         """The text of the next chunk."""
         for block in [content] if isinstance(content, str) else content:
-            self._in_string &= isinstance(content, str)  # a string in a list never runs on
+            self._in_string &= isinstance(content, str)  # a string in a list is its own part
             text = block if isinstance(block, str) else is_text(block) and block["text"]
             if text:
                 self._part += self._enter(block)

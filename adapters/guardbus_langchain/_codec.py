@@ -1,4 +1,4 @@
-"""One walk over a LangChain message and all of its fields."""
+"""Translates LangChain messages, with all of their fields."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ _is_tool_name = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII).fullmatch
 
 
 class MessageCodec(Codec[Any]):
-    """With `sent_only`, it leaves out what is stored with a message but no model gets."""
+    """With `sent_only`, skips the fields that are stored with a message and never sent."""
 
     def __init__(self, *, sent_only: bool = False) -> None:
         self._sent_only = sent_only
@@ -56,7 +56,7 @@ class MessageCodec(Codec[Any]):
     def role(self, message: BaseMessage) -> str:
         if role := _ROLES.get(message.type):
             return role
-        kinds = (*_KINDS.items(), ("tool", ToolMessage))  # a chunk has a type of its own
+        kinds = (*_KINDS.items(), ("tool", ToolMessage))  # a chunk's `type` is not in _ROLES
         known = (role for role, kind in kinds if isinstance(message, kind))
         return next(known, None) or getattr(message, "role", message.type)
 
@@ -74,7 +74,7 @@ class MessageCodec(Codec[Any]):
         return Message(role, parts, source=message)
 
     def _is_plain(self, message: Any) -> bool:
-        """Whether its text and its calls are all that the walk would find, as in most messages."""
+        """Whether the message holds only text and tool calls, as most do."""
         kind = type(message)
         if kind is ToolMessage:
             more = message.artifact is not None and not self._sent_only
@@ -185,7 +185,7 @@ def _additional(kwargs: Mapping[str, Any], visit: Visitor, calls: Any) -> dict[s
     copies = [k for k in ("tool_calls", "function_call") if are_copies(kwargs.get(k), calls)]
     thoughts = {key: map_thought(kwargs[key], visit) for key in REASONING if key in kwargs}
     others = map_entries(kwargs, visit, _OF_KWARGS, without=(*REASONING, *copies))
-    # Clients rebuild the calls. The other two repeat the text in a form that cannot be rewritten.
+    # Clients rebuild the calls. "parsed" and "audio" repeat the text, and cannot be rewritten.
     gone = ("parsed", "audio", *(key for key, new in thoughts.items() if new is None))
     return {key: value for key, value in {**others, **thoughts}.items() if key not in gone}
 

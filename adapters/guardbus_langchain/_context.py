@@ -31,7 +31,7 @@ class RunContext:
     ) -> None:
         self.options = options
         self.identity = session, tags = identify(options, config)
-        # Whether it has a checkpointer, and so can really pause, shows only in a node.
+        # Only a node can see whether the graph has the checkpointer that a pause needs.
         self.turn = Turn(options, session=session, tags=tags, can_pause=True, resumed=resumed)
         self.sync = sync
         self.history = History()
@@ -39,13 +39,13 @@ class RunContext:
         self.opening = asyncio.Lock()
         self.started = False
         self.admitted = False
-        #: Whether it goes on from a checkpoint, and so did not pass `before_agent`.
+        #: Whether the run continues from a checkpoint, and so did not pass `before_agent`.
         self.resumed = resumed
         self.asked_model = False
         self.offered: dict[int, tuple[object, Tool]] = {}
-        #: Whether a graph that returns now has only been interrupted.
+        #: True until `after_agent` runs. A graph that returns before then was interrupted.
         self.unfinished = True
-        #: What was wrong with an answer. Its request goes on waiting, and the caller gets this.
+        #: The error for a bad answer, raised when the run ends. The request stays pending.
         self.mistake: ConfigError | None = None
         self.loop = asyncio.get_running_loop()
 
@@ -56,7 +56,7 @@ class RunContext:
 
     @contextmanager
     def stopping(self) -> Iterator[None]:
-        """Keep a stop for later: a node that raises cannot take anything out of the state."""
+        """Record a stop in the turn without raising, since a node that raises cannot edit state."""
         try:
             yield
         except Denied:
@@ -66,7 +66,7 @@ class RunContext:
             self.turn.fail(failure)
 
     async def end(self, error: BaseException | None) -> None:
-        """`error` is what the graph raised. Raises a stop that `after_agent` could not."""
+        """End the run with what the graph raised. Raise any stop that is still unreported."""
         paused = self.unfinished
         if isinstance(error, GraphBubbleUp):  # a nested graph's interrupt, or its handoff
             error, paused = None, not isinstance(error, ParentCommand)

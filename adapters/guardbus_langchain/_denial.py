@@ -1,4 +1,4 @@
-"""The reply that ends a stopped run, and the mark by which it is known."""
+"""The reply that ends a stopped run, and the metadata that marks it."""
 
 from __future__ import annotations
 
@@ -15,9 +15,13 @@ _KEY = "guardbus"
 
 
 def denial(result: Any) -> Deny | None:
-    """The `Deny` that ended a run, or None.
+    """Tell whether a guard's denial ended a run.
 
-    `result` is what `invoke` gave, a state snapshot, or a message from a stream.
+    A denied tool call does not end the run, unless the guard also halts it.
+
+    :param result: What `invoke` returned, a state snapshot, or a message from a stream.
+    :return: The `Deny` that ended the run, or None.
+    :raises ConfigError: If `result` is none of those.
     """
     if not isinstance(result, BaseMessage):
         state = result
@@ -42,9 +46,10 @@ def mark(turn: Turn, *, passing: bool = False) -> dict[str, Any]:
 
 
 def last_words(turn: Turn, *, passing: bool = False) -> AIMessage:
-    """A `passing` reply answers an input that was not stored, and the next run removes it.
+    """The reply of a stopped run.
 
-    It cannot be left out, since what `invoke` returns is the state itself.
+    A `passing` reply answers an input that was not stored, so the next run removes it. It has to be
+    stored until then, because `invoke` returns the state.
     """
     metadata = mark(turn, passing=passing)
     return AIMessage(turn.last_words, id=str(uuid4()), response_metadata=metadata)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from operator import is_
 from typing import Any, cast
 from uuid import uuid4
 
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolCall, ToolMessage
 from langgraph.graph.message import add_messages
+
+from guardbus.adapter import same_or
 
 _REMOVED = "[removed]"
 
@@ -25,7 +26,7 @@ class History:
         self._memory: list[BaseMessage] | None = None
 
     def replace_input(self, checked: Sequence[BaseMessage]) -> None:
-        if _same(checked, self.given):
+        if same_or(self.given, checked) is self.given:
             return
         old = {message.id: message for message in self.given}
         ids = [message.id for message in checked]
@@ -52,7 +53,7 @@ class History:
             self.replace_input([])
 
     def replace_memory(self, loaded: Sequence[BaseMessage], checked: list[BaseMessage]) -> None:
-        if not _same(checked, loaded):
+        if same_or(loaded, checked) is not loaded:
             self._loaded, self._memory = [message.id for message in loaded], checked
 
     def take_edits(self, stored: Sequence[BaseMessage]) -> list[BaseMessage]:
@@ -78,7 +79,7 @@ class History:
 
 
 def start_of_unanswered(messages: Sequence[BaseMessage]) -> int:
-    """Where the messages begin that came after the last reply or tool result."""
+    """The index of the first message after the last reply or tool result."""
     start = len(messages)
     while start and not isinstance(messages[start - 1], (AIMessage, ToolMessage)):
         start -= 1
@@ -106,16 +107,12 @@ def open_calls(messages: Sequence[BaseMessage]) -> list[ToolCall]:
 
 
 def _applicable(edits: Sequence[BaseMessage], stored: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """The last edit of each message. Removing one that is not there would be an error."""
+    """The last edit of each message, without removals of absent ones, which LangGraph refuses."""
     latest = {edit.id: edit for edit in edits}
     if any(isinstance(edit, RemoveMessage) for edit in edits):
         ids = {message.id for message in stored}
         return [e for e in latest.values() if e.id in ids or not isinstance(e, RemoveMessage)]
     return [*latest.values()]
-
-
-def _same(new: Sequence[BaseMessage], old: Sequence[BaseMessage]) -> bool:
-    return len(new) == len(old) and all(map(is_, new, old))
 
 
 def _renamed(message: BaseMessage) -> BaseMessage:

@@ -24,7 +24,7 @@ from ._open_calls import close_open_calls
 
 
 class CheckedInput(dict[str, Any]):
-    """An input that has passed `on_input`. It carries its run, for the agent to go on with."""
+    """An input that has passed `on_input`. It carries its run, which the agent continues."""
 
     def __init__(self, inputs: Mapping[str, Any], run: RunContext) -> None:
         super().__init__(inputs, messages=[m.model_copy() for m in run.history.given])
@@ -32,7 +32,7 @@ class CheckedInput(dict[str, Any]):
         self._unclaimed.atexit = False
 
     def claim(self, options: Options, config: RunnableConfig) -> RunContext | None:
-        """The run, once, and only for the middleware, session and tags that it was begun with."""
+        """Hand the run over, once, if the middleware, session and tags are those that began it."""
         if (held := self._unclaimed.peek()) is None:
             return None
         run: RunContext = held[2][0]
@@ -69,7 +69,7 @@ async def check_ahead(run: RunContext, inputs: Mapping[str, Any]) -> CheckedInpu
 async def admit(run: RunContext, inputs: Any, stored: Sequence[BaseMessage]) -> None:
     """Check the messages of a graph that was given `inputs`. A stop is left in `run.turn`."""
     history = run.history
-    is_new = isinstance(inputs, Command) or not run.resumed  # a subgraph gets its old input again
+    is_new = isinstance(inputs, Command) or not run.resumed  # a resumed subgraph repeats its input
     loaded, given = _split(stored, _messages_in(inputs) if is_new else [])
     if loaded and is_passing(loaded[-1]):
         history.edits.append(RemoveMessage(loaded.pop().id or ""))
@@ -99,7 +99,7 @@ def _split(
     """
     named = {message.id for message in given if message.id}
     start = len(stored)
-    for _ in range(sum(not message.id for message in given)):  # the graph has named these since
+    for _ in range(sum(not message.id for message in given)):  # the graph has since given these ids
         while start and stored[start - 1].id in named:
             start -= 1
         start = max(start - 1, 0)

@@ -1,8 +1,8 @@
-"""Tells a middleware hook which invocation of a graph it is in, and ends runs with that invocation.
+"""Finds the graph invocation that a middleware hook is in, and ends runs with that invocation.
 
-Middleware has no hook round a whole invocation: `after_agent` is skipped after an error, a
+Middleware has no hook around a whole invocation: `after_agent` is skipped after an error, a
 cancellation or an interrupt. Callbacks do see those, so one handler is registered for the process.
-It only notes which chains are running.
+The handler only tracks which chains are running.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ class Invocation:
     parent: Invocation | None
     shares_id: bool = False
     runs: dict[object, RunContext] = field(default_factory=dict)  # by middleware
-    finalizer: object = None  # forgets it once LangChain has
+    finalizer: object = None  # removes this entry when the run id is garbage-collected
 
     def lineage(self) -> Iterator[Invocation]:
         yield self
@@ -43,7 +43,7 @@ class Invocation:
 
 
 _running: dict[str, Invocation] = {}
-_awaited: set[str] = set()  # those with runs that must end on the caller's event loop
+_awaited: set[str] = set()  # invocations whose runs must end on the caller's event loop
 
 
 def current_invocation() -> Invocation:
@@ -55,7 +55,7 @@ def current_invocation() -> Invocation:
             "graph, and import guardbus_langchain before the graph starts."
         )
     if node.parent.shares_id:
-        raise ConfigError("Two invocations at once have the same run_id. Give each its own.")
+        raise ConfigError("Two running invocations have the same run_id. Give each its own run_id.")
     return node.parent
 
 
@@ -99,7 +99,7 @@ def _ended(outcome: object, /, *, run_id: UUID | str, **_: Any) -> None:
         return
     if runs[0].sync and _running_loop() is not runs[0].loop:
         run_blocking(_end(runs, outcome))
-    else:  # a dropped stream, collected where we cannot wait
+    else:  # the garbage collector is closing a dropped stream, and cannot wait
         runs[0].soon(_end(runs, outcome))
 
 
@@ -111,7 +111,7 @@ async def _aended(outcome: object, /, *, run_id: UUID, **_: Any) -> None:
 
 
 def _ending(_: object) -> Callable[..., Any]:
-    """LangChain awaits a coroutine function, and starts a new loop for one in sync code."""
+    """Pick the async callback only on an event loop, or LangChain would start a loop for it."""
     return _aended if _awaited and _running_loop() else _ended
 
 
@@ -124,7 +124,7 @@ def _running_loop() -> asyncio.AbstractEventLoop | None:
 
 class _InvocationTracker(ProcessWideHandler):
     run_inline = True
-    raise_error = True  # a failure of on_end must be heard
+    raise_error = True  # a failure of on_end must reach the caller
     ignore_llm = ignore_chat_model = ignore_retriever = ignore_custom_event = True
 
     on_chain_start: Any = staticmethod(_started)

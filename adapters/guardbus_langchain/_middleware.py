@@ -27,10 +27,10 @@ from ._input import CheckedInput, admit, check_ahead
 from ._invocations import Invocation, attach, current_invocation
 from ._model import GuardedModelCall
 from ._pause import PausingCall
-from ._request import tools_of
+from ._requests import tools_of
+from ._results import Returned
 from ._setup import AGENT
 from ._tool_node import tool_node
-from ._tool_result import Returned
 from ._tools import GuardedToolCall
 
 Update = dict[str, Any] | None
@@ -46,41 +46,72 @@ def middleware(
     service_history: bool = False,
     unchecked: Iterable[str] = (),
 ) -> BusMiddleware:
-    """Put an agent behind `bus`: `create_agent(..., middleware=[..., middleware(bus)])`.
+    """Make the middleware that guards an agent from `create_agent`.
 
-    The session is the config's `thread_id`. `tags` is a mapping, or a function of the run's
-    config. `other_tools` are tools that guards name but that other agents have. `hosted_tools` and
-    `service_history` accept tools, and a conversation, that stay with the provider.
-    `unchecked` are the hooks that a `tool_node` may go without. Raises `ConfigError` for a wrong
-    option.
+    Put it last in the agent's list of middleware. The run's session is the `thread_id` of its
+    config.
+
+    :param bus: The bus whose guards check each run.
+    :param on_deny: With "reply", the message of a denial that ends the run is the agent's reply.
+        With "raise", the run raises `Denied`.
+    :param tags: The tags of each run: a mapping, or a function that makes one from the run's
+        config.
+    :param other_tools: Names of tools that a guard mentions and that this agent does not have.
+    :param hosted_tools: Allow tools whose calls no guard can stop, such as a provider's own.
+    :param service_history: Allow the provider to store the conversation.
+    :param unchecked: Hooks that a `tool_node` may skip. An agent runs every hook.
+    :return: The middleware.
+    :raises ConfigError: If an option is invalid.
     """
     given = bus, on_deny, tags, other_tools, hosted_tools, service_history
     return BusMiddleware(Options(*given, unchecked=unchecked, host=AGENT))
 
 
 class BusMiddleware(AgentMiddleware[Any, Any, Any]):
-    """What `middleware()` gives. It holds no run's data, so agents and threads can share it."""
+    """The middleware that `middleware()` returns.
+
+    It keeps no data about any run, so agents and threads can share it. LangChain calls the
+    `before_`, `wrap_` and `after_` methods, which work only together, inside `create_agent`.
+    """
 
     def __init__(self, options: Options) -> None:
         self._options = options
 
     @property
     def name(self) -> str:
+        """The prefix of the two nodes that the middleware adds to the agent's graph."""
         return "guardbus"
 
     def check_input(
         self, inputs: Mapping[str, Any], config: RunnableConfig | None = None
     ) -> dict[str, Any]:
-        """`inputs` as `on_input` leaves it, for `invoke` with the same `config`. Raises `Denied`.
+        """Run `on_input` before the graph sees the input.
 
-        LangGraph checkpoints its input before any middleware runs. This keeps the raw input out.
+        LangGraph checkpoints and streams its input before any middleware runs. To keep the raw
+        input out of both, pass this method's result to `invoke` or `stream`, with the same config.
+        The agent then continues the same run, and does not check the input again.
+
+        :param inputs: The agent's input, as in `{"messages": [...]}`.
+        :param config: The config that you will pass to the agent.
+        :return: The input as the guards left it.
+        :raises Denied: If a guard denies the input, whatever `on_deny` says.
+        :raises GuardFailed: If a guard fails.
+        :raises ConfigError: If `inputs` has no messages, or removes or overwrites earlier ones.
         """
         return run_blocking(self.acheck_input(inputs, config))
 
     async def acheck_input(
         self, inputs: Mapping[str, Any], config: RunnableConfig | None = None
     ) -> dict[str, Any]:
-        """As `check_input`, for `ainvoke` and `astream`."""
+        """Run `on_input` before the graph sees the input. This is the async form of `check_input`.
+
+        :param inputs: The agent's input, as in `{"messages": [...]}`.
+        :param config: The config that you will pass to the agent.
+        :return: The input as the guards left it.
+        :raises Denied: If a guard denies the input, whatever `on_deny` says.
+        :raises GuardFailed: If a guard fails.
+        :raises ConfigError: If `inputs` has no messages, or removes or overwrites earlier ones.
+        """
         return await check_ahead(
             RunContext(self._options, ensure_config(config), sync=False), inputs
         )
@@ -88,33 +119,90 @@ class BusMiddleware(AgentMiddleware[Any, Any, Any]):
     def tool_node(
         self, tools: Sequence[BaseTool | Callable[..., Any]], *, name: str = "tools"
     ) -> ToolNode:
-        """A `ToolNode` behind the bus. Raises `ConfigError` if a guard needs to see more."""
+        """Make a guarded `ToolNode`, for a graph that you build by hand.
+
+        The node sees only tool calls, so it cannot run hooks on input, memory, models or batches.
+
+        :param tools: The tools, as for `ToolNode`.
+        :param name: The node's name.
+        :return: The node.
+        :raises ConfigError: If a guard needs a hook that the node cannot run and that is not in
+            `unchecked`, or names a tool that the node lacks.
+        """
         return tool_node(self._options, tools, name)
 
     @hook_config(can_jump_to=["end"])
     def before_agent(self, state: Any, runtime: Any) -> Update:
+        """Start the run, and check its input and history.
+
+        :param state: The agent's state.
+        :param runtime: LangGraph's runtime, which is not used.
+        :return: An update of the state, or None.
+        """
         return run_blocking(self._begin(state, sync=True))
 
     @hook_config(can_jump_to=["end"])
     async def abefore_agent(self, state: Any, runtime: Any) -> Update:
+        """The async form of `before_agent`.
+
+        :param state: The agent's state.
+        :param runtime: LangGraph's runtime, which is not used.
+        :return: An update of the state, or None.
+        """
         return await self._begin(state, sync=False)
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
+        """Send a model call through the guards.
+
+        :param request: The model call.
+        :param handler: The function that makes the call.
+        :return: The checked response, or the denial's message as a response.
+        """
         return run_blocking(self._model(request, in_thread(handler), sync=True))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
+        """The async form of `wrap_model_call`.
+
+        :param request: The model call.
+        :param handler: The function that makes the call.
+        :return: The checked response, or the denial's message as a response.
+        """
         return await self._model(request, handler, sync=False)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Any:
+        """Send a tool call through the guards.
+
+        :param request: The tool call.
+        :param handler: The function that makes the call.
+        :return: The checked result, or the denial as an error message.
+        """
         return run_blocking(self._tool(request, in_thread(handler), sync=True))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Any:
+        """The async form of `wrap_tool_call`.
+
+        :param request: The tool call.
+        :param handler: The function that makes the call.
+        :return: The checked result, or the denial as an error message.
+        """
         return await self._tool(request, handler, sync=False)
 
     def after_agent(self, state: Any, runtime: Any) -> Update:
+        """Store the guards' last edits, and close a run that was stopped.
+
+        :param state: The agent's state.
+        :param runtime: LangGraph's runtime, which is not used.
+        :return: An update of the state, or None.
+        """
         return run_blocking(self._finish(state, sync=True))
 
     async def aafter_agent(self, state: Any, runtime: Any) -> Update:
+        """The async form of `after_agent`.
+
+        :param state: The agent's state.
+        :param runtime: LangGraph's runtime, which is not used.
+        :return: An update of the state, or None.
+        """
         return await self._finish(state, sync=False)
 
     async def _begin(self, state: Any, *, sync: bool) -> Update:
@@ -156,7 +244,7 @@ class BusMiddleware(AgentMiddleware[Any, Any, Any]):
         return {"messages": edits} if edits else None
 
     async def _run(self, state: Any, *, sync: bool, begins: bool = False) -> RunContext:
-        """The run of this invocation. After a resume or a jump, it begins in any node."""
+        """Find or begin the run. After a resume or a jump, any node can be the first."""
         invocation = current_invocation()
         run = invocation.runs.get(self._options) or self._new_run(invocation, sync, begins)
         async with run.opening:

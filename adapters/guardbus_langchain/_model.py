@@ -16,11 +16,11 @@ from ._callbacks import NodeCallbacks
 from ._context import RunContext
 from ._denial import last_words, recall_halt
 from ._history import last_results
-from ._reply import Reply, Unparsed, read_reply, write_reply
-from ._request import Request
+from ._replies import Reply, Unparsed, read_reply, write_reply
+from ._requests import Request
+from ._results import error_message
 from ._setup import require_reach
 from ._stream import TokenRelay
-from ._tool_result import error_message
 from ._usage import StreamedUsage, asking_for_usage, usage_of
 
 Handler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
@@ -66,7 +66,7 @@ class GuardedModelCall:
         )
         if result.error is not None:
             raise result.error
-        run.asked_model = True  # an around hook may have answered in its place
+        run.asked_model = True  # even if an around hook answered without the model
         reply = result.source if result is self._raw else write_reply(run.turn, result)
         if result.source is not self._fresh:
             reply = _as_new(reply)
@@ -94,9 +94,10 @@ class GuardedModelCall:
         return self._raw
 
     async def _refusals(self, result: ModelResult) -> list[BaseMessage]:
-        """Answer at once the calls that are refused already.
+        """Give results now to the calls that the guards have already refused.
 
-        Other middleware may interrupt before the tools, and a resumed run would know nothing of it.
+        Other middleware may interrupt before the tools run, and a resumed run would not know of the
+        refusal.
         """
         turn = self._run.turn
         refused = [*filter(turn.refuses, result.tool_calls)]
@@ -121,7 +122,7 @@ class GuardedModelCall:
 
 
 def _as_new(reply: Reply) -> Reply:
-    """A guard that caches gives an earlier reply, whose id is in the state already."""
+    """Copy a cached reply with new ids, since its old ids are already in the state."""
     response = reply.response
     messages = [message.model_copy(update={"id": str(uuid4())}) for message in response.result]
     return Reply(ModelResponse(messages, response.structured_response), reply.error)

@@ -1,7 +1,7 @@
-"""Gives results to the calls that a thread has moved on from.
+"""Gives results to the tool calls that were left open when new input arrived.
 
-New input discards the step that was interrupted or that failed, with the results of the calls that
-did finish in it. Providers refuse a call without a result, so the thread would be broken for good.
+New input makes LangGraph discard an interrupted or failed step, even the results of the calls that
+finished. Providers refuse a call without a result, so the thread would be unusable.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from ._checkpoints import written_since_reply
 from ._context import RunContext
 from ._history import open_calls
 from ._pause import request_in
-from ._tool_result import error_message
+from ._results import error_message
 
 _CHECKPOINTS = 20  # the discarded step is among the last few
 _WITHDRAWN = guardbus.Deny(

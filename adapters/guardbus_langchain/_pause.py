@@ -23,7 +23,7 @@ from ._context import RunContext
 from ._denial import recall_halt
 from ._history import open_calls
 from ._invocations import current_invocation
-from ._tool_result import Returned
+from ._results import Returned
 from ._tools import GuardedToolCall
 
 Request = Mapping[str, Any]
@@ -65,7 +65,7 @@ class PausingCall:
             else:
                 asked = self._waiting
         await run.batch.wait_for(each["id"] for each in open_calls(request.state["messages"]))
-        if run.turn.stop:  # the bus now refuses the call, and voids a new grant as the run ends
+        if run.turn.stop:  # the bus will refuse the call, and void a new grant when the run ends
             if self._waiting:
                 await run.turn.reject(call.call, asked["id"])
             return await call.run(None, may_answer=True)
@@ -73,9 +73,9 @@ class PausingCall:
             pass
         raise run.turn.fail(
             ConfigError(
-                f"{asked['tool']} waits for approval, but was resumed with something else. Pass "
-                "Command(resume=answer(request, True)). A tool that calls interrupt() itself needs "
-                "an inline approver."
+                f"{asked['tool']} is waiting for approval, but the resume value is not an answer. "
+                "Pass Command(resume=answer(request, True)). If the tool calls interrupt() itself, "
+                "use an inline approver."
             )
         )
 
@@ -104,21 +104,23 @@ class PausingCall:
                 return
             except ConfigError as mistake:
                 run.mistake = mistake
-        elif own and own.failed:  # it was approved and raised, so this is a new call
+        elif own and own.failed:  # the call was approved and then raised, so it starts afresh
             return
         self._waiting = asked or None
 
     def _checked(self, given: Request, asked: Request) -> Approval:
-        """What `answer` could not check."""
+        """Make the checks that `answer` could not, because they need the tool or the checkpoint."""
         approval = approval_in(given)
         if asked and "shown" in given:
             require_unedited(given["shown"], asked["args"])
         if asked and approval.args is not None and not self._call.accepts(approval.args):
-            raise ConfigError(f"These args do not fit {asked['tool']}. Answer it again.")
+            raise ConfigError(
+                f"These args do not fit {asked['tool']}. Answer the request again with valid args."
+            )
         return approval
 
     def _answer_to(self, asked: Request) -> Request | None:
-        """The checks must know before they run, and `interrupt()` cannot tell without pausing."""
+        """Find the answer in the graph's input. `interrupt()` would pause if there is none."""
         session = self._run.turn.run.session_id
         answers = [a for each in current_invocation().lineage() for a in answers_in(each.inputs)]
         if any(given.get("session", session) != session for given in answers):
@@ -127,7 +129,7 @@ class PausingCall:
             )
         for given in answers:
             if given["id"] == asked.get("id") or given.get("task") == self._task:
-                with suppress(GraphInterrupt):  # use it up, or the tool's own interrupt gets it
+                with suppress(GraphInterrupt):  # or the tool's own interrupt would get this answer
                     while interrupt(None) != given:
                         pass
                 return given

@@ -8,7 +8,7 @@ from guardbus import ConfigError
 from guardbus.adapter import Host
 
 from ._context import RunContext
-from ._request import Request, is_hosted, name_of
+from ._requests import Request, is_hosted, name_of
 
 _ABOUT_MODELS = ("before_model", "around_model", "after_model", "gate", "on_output")
 
@@ -35,8 +35,8 @@ def require_reach(run: RunContext, request: Request) -> None:
     kept = [key for key in _KEPT_HISTORY if settings.get(key)]
     if kept and not run.options.service_history:
         raise ConfigError(
-            f"With {kept[0]}, the provider keeps the conversation, where no guard can check or "
-            "correct it. Turn that off, or accept it with service_history=True."
+            f"With {kept[0]}, the provider stores the conversation, where guards cannot check or "
+            "change it. Remove that setting, or allow it with service_history=True."
         )
     tools = [*request.request.tools, *(settings.get("tools") or ())]
     hosted = [name_of(tool) for tool in tools if is_hosted(tool)]

@@ -68,10 +68,10 @@ class TokenRelay:
             with self._callbacks.only(raw, *listeners):
                 yield
         finally:
-            raw.relay = None  # a thread that was given up on may still be streaming
+            raw.relay = None  # a thread that timed out may still be streaming
 
     async def finish(self, message: AIMessage) -> None:
-        """Show what is left of the checked `message`; all of it, if it closes a stopped run."""
+        """Stream the rest of the checked `message`, or all of it if it is a denial."""
         for run in self._take_open():
             if run is not self._reply:
                 await run.end(AIMessage("", response_metadata=message.response_metadata))
@@ -97,7 +97,7 @@ class TokenRelay:
         (manager,) = await outer.on_chat_model_start(serialized, messages, run_id, **about)
         run = self._open[run_id] = _ModelRun(manager, TAG_NOSTREAM in (place["tags"] or ()))
         if self._reply is not None and not (run.internal or self._reply.internal):
-            self.release.retract()  # middleware after ours has asked again
+            self.release.retract()  # later middleware has retried the model call
             self._parts = ChunkParts()
         if self._reply is None or self._reply.internal or not run.internal:
             self._reply = run
@@ -177,7 +177,7 @@ class TokenRelay:
 
 
 class _RawHandler(BaseCallbackHandler):
-    """The one handler that hears the raw reply."""
+    """The only handler that receives the raw reply."""
 
     run_inline = True
     raise_error = True  # a gate that fails must stop the call

@@ -1,4 +1,4 @@
-"""What the caller's callbacks hear of a tool, and what we learn from the tool's own."""
+"""Controls what the caller's callbacks receive from a tool, and records what the tool did."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from ._callbacks import NodeCallbacks
 
 
 class ToolRecorder(BaseCallbackHandler):
-    """Sees what a `ToolMessage` no longer shows: the arguments, an exception, `Ok` and `Fail`."""
+    """Records what a `ToolMessage` hides: the arguments, an exception, `Ok` and `Fail`."""
 
     run_inline = True
     raise_error = True
@@ -41,8 +41,8 @@ class ToolRecorder(BaseCallbackHandler):
         if not all(identical(given.get(name, value), value) for name, value in self._args.items()):
             self._run_id = None
             self.error = ConfigError(
-                "Middleware after guardbus's changed a tool's arguments once they were checked. "
-                "Put middleware(bus) last in the list."
+                "A middleware that is listed after guardbus changed a tool's arguments after they "
+                "were checked. Put middleware(bus) last in the list."
             )
             raise self.error
 
@@ -63,7 +63,7 @@ class ToolRecorder(BaseCallbackHandler):
 
 
 class ToolEvents:
-    """With `held`, the caller hears nothing from inside the tool, and its result once checked."""
+    """Sends a tool's events to the caller. With `held`, only its start and its checked result."""
 
     def __init__(self, callbacks: NodeCallbacks, request: ToolCallRequest, *, held: bool) -> None:
         self._callbacks = callbacks
@@ -114,7 +114,7 @@ class ToolEvents:
 
 
 class _CustomEvents(AsyncCallbackHandler):
-    """What a tool dispatches on purpose is the application's own, and still goes out."""
+    """Passes on custom events, which a tool sends on purpose."""
 
     ignore_llm = ignore_chat_model = ignore_chain = ignore_agent = ignore_retriever = True
 

@@ -17,9 +17,9 @@ from guardbus.adapter import Options, Turn, in_thread, run_blocking
 from ._callbacks import muted
 from ._context import RunContext
 from ._invocations import attach, current_invocation
-from ._request import read_tool, tools_of
+from ._requests import read_tool, tools_of
+from ._results import Returned
 from ._setup import TOOL_NODE
-from ._tool_result import Returned
 from ._tools import GuardedToolCall, Handler
 
 
@@ -42,13 +42,13 @@ def tool_node(
 async def _call(
     owner: object, options: Options, request: ToolCallRequest, handler: Handler, *, sync: bool
 ) -> Returned:
-    """The nodes of one `owner` share a run."""
+    """Guard one call. All tool nodes of one middleware, the `owner`, share a run."""
     invocation = current_invocation()
     if (run := invocation.runs.get(owner)) is None:
         run = RunContext(options, ensure_config(), sync=sync)
         run.turn.require_tools(tools_of(run, request.runtime.tools))
         run.turn.forbid_pause(
-            "in a tool node, which on resuming would run the other calls of its batch again",
+            "in a tool node, because resuming would run the reply's other tool calls again",
             "Use create_agent, or",
         )
         run.unfinished = False
@@ -62,6 +62,6 @@ async def _call(
     except GraphBubbleUp:
         run.unfinished = True
         raise
-    if run.turn.stop:  # there is no reply to put it in
+    if run.turn.stop:  # a tool node has no reply that could carry the denial
         raise run.turn.stop
     return returned

@@ -27,8 +27,8 @@ from guardbus.adapter import WITHHELD, Arguments, NotStarted, as_text, serialise
 from ._callbacks import NodeCallbacks
 from ._context import RunContext
 from ._denial import mark
+from ._results import ResultCodec, Returned, error_message, text_only
 from ._tool_callbacks import ToolEvents, ToolRecorder
-from ._tool_result import ResultCodec, Returned, error_message, text_only
 
 Handler = Callable[[ToolCallRequest], Awaitable[Returned]]
 
@@ -58,14 +58,14 @@ class GuardedToolCall:
         )
 
     def start_from(self, args: Mapping[str, Any]) -> None:
-        """Put an approver's arguments in place of the model's."""
+        """Replace the model's arguments with an approver's."""
         self.call = replace(self.sent, args=args)
 
     def accepts(self, args: Mapping[str, Any]) -> bool:
         return self._arguments.accepts(replace(self.sent, args=args))
 
     async def run(self, resumed: tuple[str, Approval] | None, *, may_answer: bool) -> Returned:
-        """Raises `Paused`. `may_answer` says that a `return_direct` tool ends the run."""
+        """Make the call, or raise `Paused`. With `may_answer`, `return_direct` ends the run."""
         try:
             result = await self._run.turn.tool(
                 self.call,
@@ -116,7 +116,7 @@ class GuardedToolCall:
                 return error_message(call.name, call.id, str(error))
             if turn.stop is None:
                 raise error  # as LangChain does, unless other middleware handles it
-            result = replace(result, value=_FAILED.to_dict())  # the caller must hear the stop
+            result = replace(result, value=_FAILED.to_dict())  # raising would hide the stop
         elif is_own and (error is not None) == self._failed():
             if not turn.reads_results or _is_unchanged(result, self._raw):
                 return self._returned

@@ -43,7 +43,7 @@ def _provider_of(kind: type) -> str | None:
 
 
 def asking_for_usage(model: Any) -> Any:
-    """`ChatOpenAI` asks only OpenAI's own address by itself. An explicit False stands."""
+    """Turn on `stream_usage` unless it is False. `ChatOpenAI` does so only for OpenAI's URL."""
     if isinstance(model, RunnableBinding):
         return model.model_copy(update={"bound": asking_for_usage(model.bound)})
     if getattr(model, "__dict__", {}).get("stream_usage", False) is None:
@@ -52,7 +52,7 @@ def asking_for_usage(model: Any) -> Any:
 
 
 class StreamedUsage(BaseCallbackHandler):
-    """Hears the usage on each chunk. LangChain adds those up, even if they are running totals."""
+    """Collects the usage of each chunk. LangChain sums these even if they are running totals."""
 
     run_inline = True
 
@@ -72,7 +72,7 @@ class StreamedUsage(BaseCallbackHandler):
 
 
 def _includes(later: UsageMetadata, earlier: UsageMetadata) -> bool:
-    """A stream that reports increments counts its input only once."""
+    """Whether `later` is a running total. A stream of increments reports its input only once."""
     same_input = later["input_tokens"] == earlier["input_tokens"] > 0
     return same_input and later["output_tokens"] >= earlier["output_tokens"]
 

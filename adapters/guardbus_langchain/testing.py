@@ -27,16 +27,27 @@ __all__ = ["ScriptedModel"]
 
 
 class ScriptedModel(BaseChatModel):
-    """Plays the model from a script, streamed or not.
+    """A chat model that answers from a script, streamed or not.
 
-    Each step of `script` answers one request: with text, a `ToolCall`, an exception to raise, or
-    a list of pieces, which are the chunks of a stream. A piece can also be a content block, an
-    `AIMessageChunk`, a `Usage`, or a function to call on the way. A step can be a function of the
-    request's messages; a function in place of the whole script answers every request. As providers
-    do, it rejects a conversation in which a tool call does not have exactly one result.
+    Each step of the script answers one request. A step is text, a `ToolCall`, an exception to
+    raise, a list of pieces, or a function that makes a step from the request's messages. The pieces
+    of a list are the chunks of a stream. A piece can also be a content block, an `AIMessageChunk`,
+    a `Usage`, or a function to call at that point.
 
-    `requests` and `options` hold what it was sent. Without a `Usage` piece, a reply reports one
-    token for every four characters; with `usage=False`, nothing.
+    Like a real provider, the model raises an error if a tool call in the conversation does not have
+    exactly one result.
+
+    :param script: The steps, or one function that answers every request.
+    :param model: The model name that replies report.
+    :param usage: Whether replies report usage. Without a `Usage` piece, a reply reports one token
+        for every four characters.
+    :param fields: Any other field of `BaseChatModel`, such as `callbacks`.
+    :ivar script: The remaining steps, or the function.
+    :ivar model: The model name that replies report.
+    :ivar usage: Whether replies report usage.
+    :ivar requests: The messages of each request so far.
+    :ivar options: The keyword arguments of each request so far, such as `tools`.
+    :ivar model_config: The pydantic settings, as in `BaseChatModel`.
     """
 
     script: Any
@@ -56,6 +67,12 @@ class ScriptedModel(BaseChatModel):
         return "scripted"
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Runnable[Any, AIMessage]:
+        """Offer tools to the model. Each request's entry in `options` lists their schemas.
+
+        :param tools: The tools, in any form that LangChain accepts.
+        :param options: Further keyword arguments for each request.
+        :return: The model with the tools bound.
+        """
         schemas = [t if isinstance(t, dict) else convert_to_openai_tool(t) for t in tools]
         return self.bind(tools=schemas, **options)
 

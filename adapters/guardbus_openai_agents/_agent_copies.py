@@ -34,9 +34,9 @@ def _require_agent(agent: object) -> None:
 
 
 class AgentCopies:
-    """The copies of one agent and of those it hands off to. They last across a pause.
+    """The copies of one agent and of its handoff targets. A resumed run uses the same copies.
 
-    `guard` is given each new copy, to change in place.
+    `guard` is called with each new copy, and changes it in place.
     """
 
     def __init__(self, root: Agent[Any], guard: Callable[[Agent[Any], AgentCopies], None]) -> None:
@@ -73,7 +73,7 @@ class AgentCopies:
         return made
 
     def add_placeholder(self, name: str) -> None:
-        """Let a saved state refer to an agent that has had its turn, and cannot be found."""
+        """Stand in for an agent that a saved state names, that has finished and cannot be found."""
         self._placeholders[name] = self._link(Agent(name))
 
     def _link(self, agent: Agent[Any]) -> Handoff[Any, Any]:

@@ -1,4 +1,4 @@
-"""What an approver is shown of a paused run, and their answer."""
+"""The requests for approval of a paused run, and the answers to them."""
 
 from __future__ import annotations
 
@@ -8,43 +8,75 @@ from typing import Any
 from agents import RunState, ToolApprovalItem
 
 from guardbus import ApprovalRequest, Ask, ConfigError, ToolCall
-from guardbus.adapter import checked_answer
+from guardbus.adapter import checked_answer, request_fields
 
 from ._agent_copies import original_of
 from ._arguments import decode
 from ._codec import plain
+from ._ending import Outcome
 from ._function_tool import real_tool
 from ._pause import GuardedState, require_guarded
 
 
+def approvals(result: Any) -> list[dict[str, Any]]:
+    """List the guards' requests for approval that a paused run is waiting for.
+
+    Each request is JSON data, which you can store or send to a browser and then pass to `answer`.
+    Its keys include `id`, `tool`, `call_id`, `args`, `reasons` and `parameters`. An interruption
+    that comes only from a tool's own `needs_approval` is left out.
+
+    :param result: What a `GuardedRunner` returned, or its state. Read a stream to its end first.
+    :return: The requests. The list is empty if no guard has paused the run.
+    :raises ConfigError: If `result` does not come from a guarded run.
+    """
+    if not isinstance(result, Outcome | RunState):
+        raise ConfigError("approvals() takes what a GuardedRunner returned, or its to_state().")
+    if not isinstance(result, RunState):
+        paused: Any = result
+        return approvals(paused.to_state()) if paused.interruptions else []
+    requests = (approval_request(result, item) for item in result.get_interruptions())
+    return [request_fields(request) for request in requests if request]
+
+
 def answer(
     state: RunState[Any],
-    interruption: ToolApprovalItem | ApprovalRequest,
+    interruption: ToolApprovalItem | Mapping[str, Any] | ApprovalRequest,
     approved: bool | None = None,
     *,
     by: str | None = None,
     args: Mapping[str, Any] | None = None,
     note: str | None = None,
 ) -> None:
-    """Approve or reject a paused call. Then pass `state` to the runner to go on.
+    """Answer a request for approval.
 
-    `interruption` is one of the state's. It can also be a request from `bus.approvals`, and a
-    decided one needs nothing more. `by` puts who answered on the record. `args` replace all of an
-    approved call's arguments, and are checked again. The model reads the `note` of a rejection.
+    The answer is written into `state`. Resume the run by passing `state` to the runner.
 
-    Raises `ConfigError` if the request does not wait in `state`, if `args` do not fit the tool, or
-    if `interruption` was edited in place.
+    :param state: The state of the paused run, from `to_state()` or `GuardedRunner.load_state`.
+    :param interruption: One of `approvals(result)`, one of `state.get_interruptions()`, or a
+        request from `bus.approvals`.
+    :param approved: True to approve the call, or False to reject it. Leave it out for a request
+        that was already decided in `bus.approvals`.
+    :param by: Who answered. The name goes into the record.
+    :param args: Arguments that replace all of those of an approved call. The guards check them.
+    :param note: The reason for a rejection. The guards check it, and the model then reads it.
+    :raises ConfigError: If the request is not pending in `state`, if its arguments were edited in
+        place, or if `args` do not fit the tool.
     """
     guarded = require_guarded(state)
-    request: ApprovalRequest | dict[str, Any]
+    request: ApprovalRequest | Mapping[str, Any]
     if isinstance(interruption, ApprovalRequest):
-        request, item = interruption, _interruption_for(guarded, interruption)
+        request, item = interruption, _interruption_for(guarded, interruption.id)
+    elif isinstance(interruption, Mapping) and {"id", "digest"} <= interruption.keys():
+        request, item = interruption, _interruption_for(guarded, interruption["id"])
     elif isinstance(interruption, ToolApprovalItem):
         item = interruption
         parameters = {} if args is None else _parameters(guarded, item)
         request = {"tool": item.name, "parameters": parameters}
     else:
-        raise ConfigError("answer() takes one of state.get_interruptions() after the state.")
+        raise ConfigError(
+            "The second argument of answer() must be one of approvals(result), one of "
+            "state.get_interruptions(), or a request from bus.approvals."
+        )
     approval = checked_answer(request, approved, by=by, args=args, note=note)
     if approval.args is not None:  # they replace the item's, so an edit in place does no harm
         item = guarded.interruption(item.call_id, item.name) or item
@@ -55,10 +87,15 @@ def answer(
 def approval_request(
     state: RunState[Any], interruption: ToolApprovalItem
 ) -> ApprovalRequest | None:
-    """What to show an approver: the call as it will run, and why the guards ask.
+    """Find the guards' request behind one of the SDK's interruptions.
 
-    None if only the tool's own `needs_approval` asks. Raises `ConfigError` unless `state` is that
-    of a guarded run.
+    Show the approver this request. It has the arguments that the tool will get, whereas the
+    interruption has those that the model sent.
+
+    :param state: The state of the paused run.
+    :param interruption: One of `state.get_interruptions()`.
+    :return: The request, or None if only the tool's own `needs_approval` asks.
+    :raises ConfigError: If `state` does not come from a guarded run.
     """
     guarded = require_guarded(state)
     if (pause := guarded.pause_of(interruption)) is None or pause.request is None:
@@ -75,13 +112,13 @@ def approval_request(
     )
 
 
-def _interruption_for(state: GuardedState, request: ApprovalRequest) -> ToolApprovalItem:
+def _interruption_for(state: GuardedState, request_id: str) -> ToolApprovalItem:
     for item in state.get_interruptions():
-        if (pause := state.pause_of(item)) and pause.request == request.id:
+        if (pause := state.pause_of(item)) and pause.request == request_id:
             return item
     raise ConfigError(
-        "This request does not wait in this state: its run has resumed already, or it belongs to "
-        "another. Pass the state that paused with it."
+        "This request is not pending in this state. Its run has already resumed, or the request "
+        "belongs to another run. Pass the state of the run that paused."
     )
 
 
@@ -97,6 +134,6 @@ def _parameters(state: GuardedState, item: ToolApprovalItem) -> Mapping[str, Any
     if pause or (is_call and agent.mcp_servers and agent is not original_of(agent)):
         return {}
     raise ConfigError(
-        f"{item.name} runs out of the guards' reach, so args= cannot change its call. Approve it "
+        f"The adapter does not run {item.name}, so args= cannot change its call. Approve the call "
         "as it is, or reject it."
     )

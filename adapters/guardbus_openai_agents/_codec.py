@@ -1,4 +1,4 @@
-"""How the SDK's items look: one `Message` for each. The originals are never changed."""
+"""Translates the SDK's items, one `Message` for each. The originals are never changed."""
 
 from __future__ import annotations
 
@@ -53,8 +53,8 @@ class ItemCodec(Codec[Any]):
         return {**item, "role": role}
 
     def signatures(self, message: Any) -> Sequence[str]:
-        """OpenAI's own reasoning has no `provider_data`, and is bound to no request."""
-        if type(message) is dict and "provider_data" not in message:  # spares most a call
+        """Anthropic's signatures. OpenAI's reasoning has no `provider_data`, and is not signed."""
+        if type(message) is dict and "provider_data" not in message:  # the fast path
             return ()
         item = plain(message)
         if item.get("type") != "reasoning" or not (data := item.get("provider_data")):
@@ -132,7 +132,7 @@ def new_call_id() -> str:
 
 
 def unlinked(item: Item) -> Item:
-    """`item` without its ties to the provider's own copy, which holds what a guard removed."""
+    """`item` without the ids that lead to the provider's copy, which holds what a guard removed."""
     kind = kind_of(item)
     if kind == "reasoning":
         # The SDK does not send reasoning that has `provider_data` to the Responses API.
@@ -228,7 +228,7 @@ def _map_call(item: Item, visit: Visitor) -> list[Item]:
 
 
 def _bare_call(item: Item) -> Item:
-    """Only its protocol fields: those of a call that a guard has moved are checked elsewhere."""
+    """A call with only its protocol fields. A moved call's other fields are checked elsewhere."""
     bare = {key: value for key, value in item.items() if key in _CALL}
     if data := bare.get("provider_data"):
         bare["provider_data"] = {key: data[key] for key in data if key in _OF_THE_PROVIDER}

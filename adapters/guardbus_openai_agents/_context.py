@@ -1,4 +1,4 @@
-"""What the guarded model, tools and handoffs share about one run. They hold no run data."""
+"""The data of one run, which the guarded model, tools and handoffs look up."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ HOST = Host("guardbus_openai_agents", spawn=asyncio.create_task)
 
 
 class Stopped(AgentsException):
-    """Leaves the SDK's loop when the guards end a run. The SDK attaches what it has so far."""
+    """Breaks out of the SDK's loop when guards end a run. The SDK attaches its partial result."""
 
 
 @dataclass(eq=False)
@@ -32,9 +32,9 @@ class RunContext:
     turn: Turn
     agents: AgentCopies
     history: History
-    #: The application's own, which its tools are given.
+    #: The application's own config, which its tools are given.
     config: RunConfig
-    #: As in `Notes`. A sub-agent shares the last two with its parent.
+    #: See `Notes`. A sub-agent shares `answers` and `sub_agents` with its parent.
     pauses: dict[str, Pause] = field(default_factory=dict)
     answers: dict[str, Pause] = field(default_factory=dict)
     sub_agents: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class RunContext:
     under_way: bool = False
     #: The calls that were checked when the SDK asked about approval, and are not yet invoked.
     checked: dict[str, PendingTool] = field(default_factory=dict)
-    #: The SDK's task for each call in progress, and what is done when that call has ended.
+    #: The SDK's task for each call in progress, by a future that is set when the call ends.
     running: dict[asyncio.Future[None], asyncio.Task[Any]] = field(default_factory=dict)
     #: The calls that need a further approval, and so are made again.
     postponed: list[tuple[ResponseFunctionToolCall, Pause]] = field(default_factory=list)
@@ -52,11 +52,11 @@ class RunContext:
     #: The id of the first call of each tool in the last reply.
     call_ids: dict[str, str] = field(default_factory=dict)
     transfer_message: str = ""
-    #: What the replies cost that the guards refused, and that the SDK never got.
+    #: The usage of denied replies, which the SDK never received.
     unreported_usage: Usage = field(default_factory=Usage)
 
     async def get_under_way(self) -> None:
-        """A run that the SDK resumes starts with its tools, and reads no session."""
+        """Take the steps that a resumed run skips: it starts at its tools and reads no session."""
         if not self.under_way:
             self.under_way = True
             self.turn.require_tools(None)

@@ -1,4 +1,4 @@
-"""What the caller gets from a guarded run, and the usable conversation behind a stopped one."""
+"""The result of a guarded run, and how a stopped run closes its conversation."""
 
 from __future__ import annotations
 
@@ -36,9 +36,13 @@ class Outcome:
 
 
 def denial(result: object) -> Deny | None:
-    """The deny that ended the run, or None. A stream has one only once it has been read.
+    """Tell whether a guard's denial ended a run.
 
-    Raises `ConfigError` unless `result` is what a `GuardedRunner` returned.
+    A denied tool call does not end the run, unless the guard also halts it.
+
+    :param result: What a `GuardedRunner` returned. Read a stream to its end first.
+    :return: The `Deny` that ended the run, or None.
+    :raises ConfigError: If `result` does not come from a `GuardedRunner`.
     """
     if not isinstance(result, Outcome):
         raise ConfigError(
@@ -109,7 +113,7 @@ async def close(run: RunContext, so_far: Any, context: Any) -> RunResult:
 
 
 def _unanswered(items: list[RunItem]) -> dict[str, ResponseFunctionToolCall]:
-    """A halt can end a run while another call of the batch waits for approval."""
+    """The calls with no result. A halt can end a run while a call is waiting for approval."""
     raws: list[Any] = [item.raw_item for item in items]
     answered = {raw.get("call_id") for raw in raws if isinstance(raw, dict) and "output" in raw}
     calls = [raw for raw in raws if isinstance(raw, ResponseFunctionToolCall)]

@@ -126,7 +126,7 @@ class ReplyEvents:
             self._delta(part, text, [] if judged else getattr(event, "logprobs", []))
 
     def _message_at(self, index: int, id: str, phase: str | None = None) -> _Message:
-        """It is announced before the checks, so with nothing of the provider's but these."""
+        """Find or start a message. It is announced before the checks, so only these fields pass."""
         if (message := self._messages.get(index)) is None:
             known = {"id": id, "phase": phase} if phase else {"id": id}
             item = assistant_message("").model_copy(update=known)

@@ -1,4 +1,4 @@
-"""Final output that no model wrote, from a tool or an error handler, still meets `on_output`."""
+"""Runs `on_output` on a final output that comes from a tool or an error handler."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _GO_ON = ToolsToFinalOutputResult(is_final_output=False)
 
 
 def guarded_tool_use(agent: Agent[Any]) -> Any:
-    """Its `tool_use_behavior`, with a check of the output that it ends a run with."""
+    """The agent's `tool_use_behavior`, with a check of the final output that it chooses."""
     behavior = agent.tool_use_behavior
     if behavior == "run_llm_again":
         return behavior
@@ -38,7 +38,7 @@ def guarded_tool_use(agent: Agent[Any]) -> Any:
     ) -> ToolsToFinalOutputResult:
         run = current_run()
         if run.turn.stop or run.postponed:
-            return _GO_ON  # to the model call, which deals with both
+            return _GO_ON  # the next model call handles both
         decision = await _decision(behavior, context, results)
         if not getattr(decision, "is_final_output", False):
             return decision
@@ -97,7 +97,7 @@ async def _checked(output: Any) -> Any:
         return output
     if isinstance(output, str):
         return event.text
-    with suppress(RuntimeError, ValueError):  # it cannot hold them, or they were removed
+    with suppress(RuntimeError, ValueError):  # the new strings do not fit, or were removed
         changed = dict(zip(strings, event.extras, strict=True))
         rewritten = map_strings(output, lambda string: changed.get(string, string))
         if as_text(rewritten) == event.text:

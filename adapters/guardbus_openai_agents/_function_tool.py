@@ -35,7 +35,7 @@ class AgentInvoker:
 
 
 class RealTool:
-    """All that is known about the tool behind a guarded copy."""
+    """The application's own tool behind a guarded copy."""
 
     def __init__(self, original: FunctionTool) -> None:
         self.original = original
@@ -46,7 +46,7 @@ class RealTool:
     async def wants_approval(
         self, context: RunContextWrapper[Any], args: dict[str, Any], call_id: str
     ) -> bool:
-        """Ask the tool's own policy, which the SDK trusts only with the values the tool gets."""
+        """Ask the tool's own policy. As in the SDK, arguments that parsing changes always ask."""
         policy = self.original.needs_approval
         if not callable(policy):
             return policy
@@ -76,9 +76,9 @@ class RealTool:
         )
 
     async def report(self, context: ToolContext[Any], error: Exception, *, own: bool) -> str:
-        """What the SDK would tell the model of `error`. Raises it where the SDK would.
+        """The text that the SDK would give the model for `error`. Raises if the SDK would.
 
-        `own` says that the tool raised it, and not a guard.
+        `own` is true if the tool raised the error, and false if a guard did.
         """
         tool = self.original
         message: str | None = None

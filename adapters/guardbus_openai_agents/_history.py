@@ -1,4 +1,4 @@
-"""The session, whose writes wait until the guards have let the model see them, or the run ends."""
+"""Wraps the session, and delays its writes until a model call passes its checks or the run ends."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class History:
         return await recall(items) if recall else items
 
     async def recall_nothing(self) -> None:
-        """The run goes on without a read, so the guards are shown an empty history."""
+        """Show the guards an empty history, for a run that does not read its session."""
         recall, self.recall = self.recall, None
         if recall:
             await recall([])
@@ -55,7 +55,7 @@ class History:
         await self._session.clear_session(**self._options(wrapper))
 
     async def flush(self) -> None:
-        """A write that failed may have happened in part, so nothing is written after it."""
+        """Write the delayed items. A failed write may be partial, so no write follows it."""
         if self._unwritten and self._session is not None and self._failure is None:
             items, self._unwritten = self._unwritten, []
             await await_session_mutation(self._write(items))
@@ -72,7 +72,7 @@ class History:
         self._unwritten = []
 
     def replace_outputs(self, texts: Mapping[str, str]) -> None:
-        """`texts` are by call id."""
+        """Replace the delayed tool results with `texts`, which are keyed by call id."""
         self._unwritten = [
             {**item, "output": texts[item["call_id"]]}
             if item.get("type") == "function_call_output" and item.get("call_id") in texts

@@ -24,7 +24,7 @@ from ._usage import asking_for_usage, usage_of
 
 @Model.register
 class GuardedModel:
-    """Not a subclass, so that whatever else the SDK asks of a model reaches the real one."""
+    """Wraps a model. It is not a subclass, so every other attribute comes from the real model."""
 
     def __init__(
         self, model: Model, provider: ModelProvider | None = None, name: str | None = None
@@ -69,7 +69,7 @@ class GuardedProvider(ModelProvider):
 
 
 def guarded_model(model: str | Model | None) -> Any:
-    """A name stays a name, since the SDK picks default settings by it. The provider guards it."""
+    """Wrap a model object. The SDK picks defaults by a name, so `GuardedProvider` handles names."""
     if isinstance(model, Model) and not isinstance(model, GuardedModel):
         return GuardedModel(model)
     return model

@@ -29,7 +29,7 @@ class Pause(BaseModel, frozen=True):
     request: str | None = None  # None if the tool's own `needs_approval` asks
     tool: str
     arguments: str = "{}"  # as the guards left them
-    edit: dict[str, Any] | None = None  # an earlier approver's, from which the checks start
+    edit: dict[str, Any] | None = None  # an earlier approver's arguments, to check again
     reasons: list[tuple[str, str]] = []
     parameters: dict[str, Any] = {}
     created_at: float | None = None
@@ -65,9 +65,9 @@ class Notes(BaseModel):
     session: str | None = None
     tags: dict[str, str] = {}
     pauses: dict[str, Pause] = {}  # the guards' requests, by call id
-    answers: dict[str, Pause] = {}  # the answers to the tools' own, a sub-agent's included
-    snapshot: dict[str, Any] | None = None  # the turn's
-    sub_agents: dict[str, dict[str, Any]] = {}  # their turns' snapshots, by call id
+    answers: dict[str, Pause] = {}  # answers to `needs_approval`, also in sub-agents
+    snapshot: dict[str, Any] | None = None  # from `Turn.snapshot`
+    sub_agents: dict[str, dict[str, Any]] = {}  # each sub-agent's snapshot, by call id
     refusal: tuple[str, str] | None = Field(default=None, exclude=True)  # from older states
     agents: list[str] = []
     last_agent: str = ""
@@ -121,7 +121,7 @@ class GuardedState(RunState[Any]):
         return pause if pause and pause.tool == item.name else None
 
     def note(self, item: ToolApprovalItem, approval: Approval) -> None:
-        """Keep what the SDK has no place for: who answered, their edit and their note."""
+        """Store what the SDK has no field for: who answered, their edit and their note."""
         call_id = item.call_id or ""
         if pause := self.pause_of(item):
             self.notes.pauses[call_id] = pause.answered(approval)
@@ -153,7 +153,7 @@ def arguments_of(items: Iterable[ToolApprovalItem]) -> dict[tuple[str, str | Non
 def require_guarded(state: object) -> GuardedState:
     if not isinstance(state, RunState):
         raise ConfigError(
-            f"This takes the state of a paused run, not a {type(state).__name__}. "
+            f"Expected the state of a paused run, not a {type(state).__name__}. "
             "Get it with result.to_state()."
         )
     if not isinstance(state, GuardedState):
@@ -199,4 +199,4 @@ def _parsed(saved: str | Mapping[str, Any]) -> tuple[dict[str, Any], Notes]:
         return {k: v for k, v in fields.items() if k != KEY}, Notes.model_validate(fields[KEY])
     except ValidationError:
         pass  # its message quotes the state
-    raise ConfigError("This state is damaged, or was saved by a newer guardbus. Upgrade to it.")
+    raise ConfigError("This state is damaged, or was saved by a newer version of guardbus.")

@@ -16,6 +16,7 @@ from openai.types.responses import (
 
 from guardbus import ModelCall, ModelResult
 from guardbus import Usage as Counts
+from guardbus.adapter import with_fields
 
 from ._codec import ITEMS, Item, flattened, kind_of, plain, unlinked
 
@@ -48,14 +49,9 @@ def write_reply(result: ModelResult, read: ModelResult | None) -> ModelResponse:
     old = list(map(plain, response.output))
     written = ITEMS.write_reply(old, result)
     if old and written is old:
-        return with_output(response, list(response.output))
-    return with_output(response, _as_output(_replayable(old, flattened(written)), response.output))
-
-
-def with_output(response: ModelResponse, output: list[Any]) -> ModelResponse:
-    return ModelResponse(
-        output, response.usage, response.response_id, response.request_id, response.raw_usage
-    )
+        return with_fields(response, output=list(response.output))
+    output = _as_output(_replayable(old, flattened(written)), response.output)
+    return with_fields(response, output=output)
 
 
 def assistant_message(text: str) -> ResponseOutputMessage:
@@ -73,7 +69,7 @@ def _finish_reason(items: Sequence[Item]) -> str:
 
 
 def _replayable(old: Sequence[Item], new: list[Item]) -> list[Item]:
-    """A provider takes reasoning back only as it was, and with the very items that followed it."""
+    """Fix up a rewritten reply. A provider accepts old reasoning only with the same items."""
     new = sorted(new, key=lambda item: kind_of(item) == "function_call")  # results follow calls
     if not any(kind_of(item) in ("message", "function_call") for item in new):
         new.append(plain(assistant_message("")))  # or the SDK would call the model again

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from agents import FunctionTool, Handoff, Model, ModelSettings, ModelTracing
 
 from guardbus import ModelCall, Tool
-from guardbus.adapter import request_changes
+from guardbus.adapter import request_changes, with_fields
 
 from ._codec import ITEMS
 from ._usage import destination
@@ -18,7 +17,7 @@ from ._usage import destination
 
 @dataclass(frozen=True)
 class Request:
-    """The arguments of `Model.get_response`. `rest` are those that only have names."""
+    """The arguments of `Model.get_response`. `rest` holds the keyword-only ones."""
 
     system_instructions: str | None
     input: list[Any]
@@ -48,7 +47,7 @@ class Request:
         )
 
     def changed(self, before: Any, after: ModelCall) -> Request:
-        """This request with what the guards did to `before`, which `read` gave."""
+        """This request with the guards' changes, which turned `before` into `after`."""
         if after is before:
             return self
         changes = request_changes(before, after, [*self.tools, *self.handoffs], _redescribed)
@@ -76,11 +75,8 @@ def describe(tool: Any) -> Tool:
 
 
 def _redescribed(tool: Any, description: str, parameters: dict[str, Any]) -> Any:
-    written = copy.copy(tool)
-    if isinstance(written, Handoff):
-        written.tool_description, written.input_json_schema = description, parameters
-    elif isinstance(written, FunctionTool):
-        written.description, written.params_json_schema = description, parameters
-    else:
-        return None
-    return written
+    if isinstance(tool, Handoff):
+        return with_fields(tool, tool_description=description, input_json_schema=parameters)
+    if isinstance(tool, FunctionTool):
+        return with_fields(tool, description=description, params_json_schema=parameters)
+    return None

@@ -37,11 +37,11 @@ _PARTS = _PartCodec()
 
 
 class ToolOutput:
-    """What one attempt at a tool gave. Guards are shown `result`.
+    """What one attempt at a tool returned. Guards see `result`.
 
-    Its value is the text of content parts, such as an MCP tool gives, and anything else as it is.
-    `attached` is what the tool has left on its context, such as MCP's custom data. Where the value
-    cannot be read in full and is `printed` for the model, guards read that text too.
+    The value of `result` is the text of content parts, such as an MCP tool returns, or else the
+    returned object. `attached` is what the tool left on its context, such as MCP's custom data. If
+    the object has unreadable parts and the SDK prints it (`printed`), guards also read that text.
     """
 
     def __init__(

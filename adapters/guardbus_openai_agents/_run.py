@@ -42,7 +42,7 @@ _SERVICE_OPTIONS = ("previous_response_id", "auto_previous_response_id", "conver
 
 
 def guarded_copies(agent: Agent[Any], *, pauses: bool) -> AgentCopies:
-    """`pauses` says that the guards may pause the run, which the SDK wants to know beforehand."""
+    """Copy and guard the agents. The SDK must know in advance whether guards may pause the run."""
     return AgentCopies(agent, partial(_guard_agent, pauses=pauses))
 
 
@@ -193,7 +193,7 @@ class GuardedRun:
                     await self.context.config.model_provider.aclose()
 
     async def _resume(self, state: GuardedState) -> GuardedState:
-        # A run inside a tool has its root's session, whichever it was given.
+        # A run inside a tool uses its root's session, whatever session it was given.
         own_session = None if self.turn.run.parent else state.notes.session
         if own_session not in (None, _session_id(self._given.get("session"))):
             raise ConfigError(
@@ -202,7 +202,7 @@ class GuardedRun:
             )
         notes, context = state.notes, self.context
         self.turn.restore(notes.snapshot)
-        await state.settle_rejections(self.turn)  # first, so that they count even beside a deny
+        await state.settle_rejections(self.turn)  # first, so that a later denial cannot skip them
         context.pauses, context.answers = (
             {call_id: pause for call_id, pause in kept.items() if pause.approved is not False}
             for kept in (notes.pauses, notes.answers)

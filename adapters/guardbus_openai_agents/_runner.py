@@ -26,15 +26,21 @@ RunInput: TypeAlias = str | list[TResponseInputItem] | RunState[Any]
 
 
 class GuardedRunner:
-    """The SDK's `Runner` behind a bus. Build it once, and share it between runs and agents.
+    """Runs agents as the SDK's `Runner` does, with every step checked by a bus.
 
-    A deny that ends a run becomes its final output, or with `on_deny="raise"` raises `Denied`.
-    `tags` is a mapping, or a function of the run's `context`. `other_tools` are tools that guards
-    name but the starting agent does not show. `hosted_tools` accepts tools that guards cannot
-    check, and `service_history` a conversation that the provider keeps. `unchecked` is the option
-    that every adapter has for hooks that it cannot enforce; this one enforces them all.
+    Build one runner, and share it between runs and agents. It runs guarded copies of your agents,
+    and leaves the originals unchanged. A run's session is the `session_id` of its `Session`.
 
-    Raises `ConfigError` for a wrong option.
+    :param bus: The bus whose guards check each run.
+    :param on_deny: With "reply", the message of a denial that ends the run is the agent's reply.
+        With "raise", the run raises `Denied`.
+    :param tags: The tags of each run: a mapping, or a function that makes one from the run's
+        `context`.
+    :param other_tools: Names of tools that a guard mentions and that this agent does not have.
+    :param hosted_tools: Allow tools whose calls no guard can stop, such as a provider's own.
+    :param service_history: Allow the provider to store the conversation.
+    :param unchecked: Has no effect, because this adapter runs every hook.
+    :raises ConfigError: If an option is invalid.
     """
 
     def __init__(
@@ -59,7 +65,17 @@ class GuardedRunner:
         tags: Tags | None = None,
         **options: Unpack[RunOptions[Context]],
     ) -> RunResult:
-        """As `Runner.run`. `tags` adds to the runner's, for this run."""
+        """Run an agent to its end, as `Runner.run` does.
+
+        :param starting_agent: The agent that gets the input.
+        :param input: Text, a list of input items, or the state of a paused run.
+        :param tags: Tags for this run, in addition to the runner's.
+        :param options: Any other argument of the SDK's method, such as `session` or `context`.
+        :return: The SDK's result. After a denial, its `final_output` is the denial's message.
+        :raises Denied: If a denial ends the run and `on_deny` is "raise".
+        :raises GuardFailed: If a guard fails.
+        :raises ConfigError: If the set-up would let some step bypass the guards.
+        """
         async with GuardedRun(self._options, starting_agent, input, tags, options) as run:
             result: Any
             try:
@@ -84,7 +100,20 @@ class GuardedRunner:
         tags: Tags | None = None,
         **options: Unpack[RunOptions[Context]],
     ) -> RunResult:
-        """As `Runner.run_sync`: on the thread's own event loop, which stays open."""
+        """Run an agent from blocking code, as `Runner.run_sync` does.
+
+        The run uses the thread's own event loop, which stays open for later calls.
+
+        :param starting_agent: The agent that gets the input.
+        :param input: Text, a list of input items, or the state of a paused run.
+        :param tags: Tags for this run, in addition to the runner's.
+        :param options: Any other argument of the SDK's method, such as `session` or `context`.
+        :return: The SDK's result. After a denial, its `final_output` is the denial's message.
+        :raises Denied: If a denial ends the run and `on_deny` is "raise".
+        :raises GuardFailed: If a guard fails.
+        :raises ConfigError: If the set-up would let some step bypass the guards, or if an event
+            loop is running in this thread.
+        """
         loop = _idle_loop()
         task = loop.create_task(self.run(starting_agent, input, tags=tags, **options))
         try:
@@ -102,20 +131,48 @@ class GuardedRunner:
         tags: Tags | None = None,
         **options: Unpack[RunOptions[Context]],
     ) -> GuardedStream:
-        """As `Runner.run_streamed`, but the run starts when its events are first read."""
+        """Run an agent as a stream, as `Runner.run_streamed` does.
+
+        Unlike the SDK's run, this one starts only when `stream_events()` is first read.
+
+        :param starting_agent: The agent that gets the input.
+        :param input: Text, a list of input items, or the state of a paused run.
+        :param tags: Tags for this run, in addition to the runner's.
+        :param options: Any other argument of the SDK's method, such as `session` or `context`.
+        :return: The stream.
+        :raises ConfigError: If the agent, session, tags or state are invalid.
+        """
         return GuardedStream(GuardedRun(self._options, starting_agent, input, tags, options), input)
 
     def as_tool(
         self, agent: Agent[Any], tool_name: str | None, tool_description: str | None, **options: Any
     ) -> FunctionTool:
-        """As `agent.as_tool`, but each call is a guarded run, the child of the one that calls."""
+        """Make a guarded agent into a tool, in place of `agent.as_tool`.
+
+        Each call of the tool is a child run, which shares its parent's session, tags and budgets.
+
+        :param agent: The agent.
+        :param tool_name: The tool's name, or None to derive it from the agent's name.
+        :param tool_description: What the model is told about the tool.
+        :param options: Any other argument of `Agent.as_tool`.
+        :return: The tool.
+        :raises ConfigError: If `agent` is not an `Agent`.
+        """
         arguments = {"tool_name": tool_name, "tool_description": tool_description, **options}
         return SubAgent(self._options, agent, arguments).tool
 
     async def load_state(
         self, agent: Agent[Any], saved: str | Mapping[str, Any], **options: Any
     ) -> RunState[Any]:
-        """As `RunState.from_string` or `from_json`, for the state of a guarded run."""
+        """Load the saved state of a guarded run, in place of `RunState.from_string`.
+
+        :param agent: The agent that the run started with.
+        :param saved: What the state's `to_string()` or `to_json()` returned.
+        :param options: Any other argument of `RunState.from_json`.
+        :return: The state, to answer and then pass to `run`.
+        :raises ConfigError: If `saved` is not the state of a guarded run, or if the agent that
+            paused cannot be found from `agent`.
+        """
         pauses = Turn(self._options, can_pause=True).pauses
         return await load_state(guarded_copies(agent, pauses=pauses), saved, **options)
 

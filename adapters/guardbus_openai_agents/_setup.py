@@ -1,4 +1,4 @@
-"""Refuses what lies out of the guards' reach, before any tool runs."""
+"""Refuses set-ups in which some step would bypass the guards."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _HISTORY_FIELDS = {"conversation", "conversation_id", "previous_response_id", "i
 
 
 def check_request(run: RunContext, request: Request, offered: Iterable[Tool]) -> None:
-    """Raise `ConfigError` for a request that the guards would see only a part of."""
+    """Raise `ConfigError` if the guards would see only a part of the request."""
     fields = {name for name, value in request.rest.items() if value} | _overridden(request)
     for name in sorted(fields & _HISTORY_FIELDS):
         refuse_service_history(run, name)
@@ -44,8 +44,8 @@ def refuse_service_history(run: RunContext, cause: str) -> None:
     if not run.options.service_history:
         raise run.turn.fail(
             ConfigError(
-                f"With {cause} the provider keeps the conversation, out of the guards' reach. "
-                "Use a local session, such as SQLiteSession, or accept that with "
+                f"With {cause}, the provider stores the conversation, where guards cannot check or "
+                "change it. Use a local session, such as SQLiteSession, or allow this with "
                 "service_history=True."
             )
         )

@@ -30,9 +30,13 @@ from ._run import GuardedRun
 
 
 class GuardedStream(Outcome):
-    """Stands for the SDK's `RunResultStreaming`, and has its attributes once it is being read.
+    """A streamed run, as `GuardedRunner.run_streamed` returns it.
 
-    The run starts when `stream_events()` is first read, and is cancelled if that is dropped.
+    The run starts when `stream_events()` is first read. From then on, this object also has the
+    other attributes of the SDK's `RunResultStreaming`, such as `new_items` and `interruptions`.
+
+    :ivar is_complete: Whether the run has ended.
+    :ivar current_agent: The same as `last_agent`.
     """
 
     def __init__(self, run: GuardedRun, input: Any) -> None:
@@ -49,7 +53,16 @@ class GuardedStream(Outcome):
         self.is_complete = False
 
     async def stream_events(self) -> AsyncGenerator[StreamEvent, None]:
-        """The run's events, as the guards left them. Read it once."""
+        """Start the run, and yield its events as the guards left them.
+
+        Read the events once, and to their end. Closing or dropping the iterator cancels the run.
+
+        :return: The SDK's stream events.
+        :raises Denied: If a denial ends the run and `on_deny` is "raise".
+        :raises GuardFailed: If a guard fails.
+        :raises ConfigError: If the stream is already being read, or if the set-up would let some
+            step bypass the guards.
+        """
         if self.is_complete or self._run is None:
             return
         if self._read:
@@ -75,7 +88,10 @@ class GuardedStream(Outcome):
             self._last_notes, self._last_stop, self._run = self._notes, self._stop, None
 
     def cancel(self, mode: str = "immediate") -> None:
-        """As the SDK's: `"immediate"`, or `"after_turn"`."""
+        """Cancel the run.
+
+        :param mode: "immediate" stops at once. "after_turn" lets the current turn finish.
+        """
         self._cancelled = mode
         if self._streaming is not None:
             self._streaming.cancel(cast(Any, mode))
@@ -84,11 +100,13 @@ class GuardedStream(Outcome):
 
     @property
     def final_output(self) -> Any:
+        """The final output, or the denial's message. It is None until the run has ended."""
         result = self._stopped or self._streaming
         return result.final_output if result else None
 
     @property
     def last_agent(self) -> Agent[Any]:
+        """The agent that ran last. This is your own agent, not the guarded copy."""
         result = self._stopped or self._streaming
         return original_of(result.last_agent if result else self._agents.root)
 
@@ -96,11 +114,17 @@ class GuardedStream(Outcome):
 
     @property
     def run_loop_exception(self) -> BaseException | None:
+        """The exception that ended the run, or None."""
         if self._stop is not None:  # the SDK saw only the signal that ended its loop
             return None if self._stopped else self._stop
         return self._streaming.run_loop_exception if self._streaming else None
 
     def to_state(self) -> RunState[Any]:
+        """Take the state of the run, to answer its requests and resume it.
+
+        :return: The state, which only a `GuardedRunner` can resume.
+        :raises ConfigError: If the run has not started.
+        """
         return GuardedState.of(self._result.to_state(), self._notes, self._agents)
 
     def __getattr__(self, name: str) -> Any:

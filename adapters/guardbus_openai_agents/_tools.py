@@ -1,8 +1,8 @@
-"""A copy of each function tool that runs the real one behind the bus.
+"""Guarded copies of function tools.
 
-The SDK asks whether a call needs approval before it invokes the tool, while the bus finds that
-out on its way to the tool. So if the guards can pause, a call begins at the SDK's question, and
-waits just short of the tool until the SDK invokes it.
+The SDK asks whether a call needs approval before it invokes the tool, but the bus learns that only
+by running the checks. So if guards can pause, the checks start when the SDK asks, and the call then
+waits until the SDK invokes the tool.
 """
 
 from __future__ import annotations
@@ -36,14 +36,13 @@ from guardbus import (
     ToolCall,
     ToolResult,
 )
-from guardbus.adapter import WITHHELD, NotStarted, Paused, as_text
+from guardbus.adapter import WITHHELD, NotStarted, Paused, as_text, with_fields
 
 from ._arguments import as_object, decode, rewritten
 from ._codec import new_call_id
 from ._context import RunContext, calling_run, current_run
 from ._function_tool import RealTool, duplicate, real_tool
 from ._pause import Pause
-from ._replies import with_output
 from ._requests import describe
 from ._results import ToolOutput
 
@@ -83,7 +82,7 @@ class _Invoker(RealTool):
         if call_id in run.pauses:
             return True
         if run.turn.refuses(ToolCall(self.original.name)):
-            return False  # a deny beats an ask
+            return False  # nobody need be asked about a call that will be refused
         if await self.wants_approval(context, args, call_id):
             return True
         if not run.turn.pauses:
@@ -145,7 +144,7 @@ class _Invocation:
         if pending := run.checked.pop(self._id, None):
             return await pending.run(self._attempt)
         name = tool.original.name
-        if not run.call_ids:  # it has resumed, so no model call has shown the tool's schema
+        if not run.call_ids:  # the run has resumed, so no model call has listed the tool
             run.turn.describe_tool(describe(tool.original))
         args = arguments.args if pause is None or pause.edit is None else pause.edit
         call = ToolCall(name, args, self._id, delegates=tool.delegates)
@@ -185,7 +184,7 @@ class _Invocation:
 
 
 def open_batch(run: RunContext, response: ModelResponse, tools: Sequence[Any]) -> ModelResponse:
-    """The SDK pauses unasked on arguments that are not a JSON object, so some are made one."""
+    """Note the reply's calls. Wrap arguments that are no JSON object, or the SDK would pause."""
     calls = [item for item in response.output if isinstance(item, ResponseFunctionToolCall)]
     run.call_ids = {call.name: call.call_id for call in reversed(calls)}
     if not calls:
@@ -204,7 +203,7 @@ def open_batch(run: RunContext, response: ModelResponse, tools: Sequence[Any]) -
         else item
         for item in response.output
     ]
-    return with_output(response, output)
+    return with_fields(response, output=output)
 
 
 async def close_batch(run: RunContext) -> None:
@@ -224,7 +223,7 @@ async def settle_calls(run: RunContext) -> None:
 
 
 def reissued(run: RunContext, tools: Sequence[Any]) -> ModelResponse | None:
-    """A reply, in the model's place, that makes the postponed calls again."""
+    """A made-up reply that repeats the postponed calls, or None if there are none."""
     postponed, run.postponed = run.postponed, []
     if not postponed or run.turn.stop:
         return None
@@ -240,14 +239,12 @@ def reissued(run: RunContext, tools: Sequence[Any]) -> ModelResponse | None:
 
 
 def cannot_pause(run: RunContext, tool: str, where: str) -> Exception:
-    advice = "Use an inline approver."
-    return run.turn.fail(
-        ConfigError(f"A guard asks about {tool}, but the SDK cannot pause {where}. {advice}")
-    )
+    why = f"A guard asks for approval of {tool}, but the SDK cannot pause {where}."
+    return run.turn.fail(ConfigError(f"{why} Use an inline approver."))
 
 
 def _untyped_errors(data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
-    """Only what a guardrail puts in its place is exempt from a tool's declared output type."""
+    """Pass an error as a guardrail's rejection, which is exempt from the tool's output type."""
     if data.context.tool_call_id in current_run().failed:
         return ToolGuardrailFunctionOutput.reject_content(data.output)
     return ToolGuardrailFunctionOutput.allow()

@@ -24,7 +24,7 @@ def destination(model: agents.Model, settings: agents.ModelSettings) -> dict[str
 
 
 def asking_for_usage(settings: agents.ModelSettings) -> agents.ModelSettings:
-    """The SDK asks only OpenAI's own address by itself. An explicit False stands."""
+    """Turn on `include_usage` unless it is False. The SDK does so only for OpenAI's URL."""
     asks = settings.include_usage is not False
     return replace(settings, include_usage=asks, preserve_raw_usage=True)
 

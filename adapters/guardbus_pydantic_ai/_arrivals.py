@@ -30,7 +30,7 @@ async def checked_results(run: RunContext, given: ai.DeferredToolResults) -> ai.
         if isinstance(value, ai.ModelRetry | ai.ToolFailed):
             if (text := await _checked(run, calls[id], value.message)) is not value.message:
                 results[id] = type(value)(str(text))
-        elif not isinstance(value, ai.RetryPromptPart):  # which is checked on arrival
+        elif not isinstance(value, ai.RetryPromptPart):  # `check_arrivals` checks that kind
             results[id] = await _checked(run, calls[id], value)
     approvals = dict(given.approvals)
     for id in approvals.keys() & calls.keys() - run.seen_results:
@@ -40,7 +40,7 @@ async def checked_results(run: RunContext, given: ai.DeferredToolResults) -> ai.
 
 
 def note_prompts(run: RunContext, request: ai.ModelMessage, *, first: bool = False) -> None:
-    """The prompts of the `first` request were checked, as were those that came with our results."""
+    """Mark prompts as checked: those of the `first` request, and those beside checked results."""
     ids = [part.tool_call_id for part in request.parts if isinstance(part, ai.ToolReturnPart)]
     if first or (ids and run.seen_results.issuperset(ids)):
         run.seen_prompts += request.parts
@@ -83,7 +83,7 @@ async def check_arrivals(run: RunContext, sent: History) -> History:
 
 def _is_foreign(run: RunContext, part: ai.ToolReturnPart, calls: dict[str, Any]) -> bool:
     is_new = part.tool_call_id in calls and part.tool_call_id not in run.seen_results
-    # Any other retry is the framework's own word on the model's call.
+    # The framework writes any other retry itself, about the model's own call.
     is_told = part.retry is None or part.retry.cause == "model_retry"
     return is_new and is_told and part.tool_name not in run.output_tools
 

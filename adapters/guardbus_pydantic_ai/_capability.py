@@ -1,4 +1,4 @@
-"""The entry point, and where Pydantic AI's hooks meet a run."""
+"""The capability, which connects Pydantic AI's hooks to a run."""
 
 from __future__ import annotations
 
@@ -45,16 +45,21 @@ def capability(
     service_history: bool = False,
     unchecked: Iterable[str] = (),
 ) -> AbstractCapability[Any]:
-    """The capability that puts every run of an agent through `bus`.
+    """Make the capability that guards an agent.
 
-    - `on_deny`: a deny that ends a run is its output, or with "raise" a `Denied`.
-    - `tags`: the tags of each run, or a function that makes them from its `RunContext`.
-    - `other_tools`: tools that guards name, but that belong to other agents.
-    - `hosted_tools`: accept native and external tools, whose calls no guard can check.
-    - `service_history`: accept a conversation that the provider keeps.
-    - `unchecked`: hooks that may go unenforced. This adapter honours them all.
+    Put it in the agent's `capabilities`. A run's session is its `conversation_id`.
 
-    Raises `ConfigError` for a wrong option.
+    :param bus: The bus whose guards check each run.
+    :param on_deny: With "reply", the message of a denial that ends the run is the agent's reply.
+        With "raise", the run raises `Denied`.
+    :param tags: The tags of each run: a mapping, or a function that makes one from the run's
+        `RunContext`.
+    :param other_tools: Names of tools that a guard mentions and that this agent does not have.
+    :param hosted_tools: Allow tools whose calls no guard can stop, such as a provider's own.
+    :param service_history: Allow the provider to store the conversation.
+    :param unchecked: Has no effect, because this adapter runs every hook.
+    :return: The capability.
+    :raises ConfigError: If an option is invalid.
     """
     accepted = other_tools, hosted_tools, service_history
     return Guards(Options(bus, on_deny, tags, *accepted, unchecked=unchecked, host=HOST))
@@ -98,7 +103,7 @@ class Guards(AbstractCapability[Any]):
         if ctx.realtime:
             _refuse("A realtime session")
         if sum(isinstance(each, Guards) for each in ctx.capabilities.values()) > 1:
-            raise ConfigError("This agent has two buses. Put all of their guards on one.")
+            raise ConfigError("This agent has two buses. Put all guards on one bus.")
         try:
             result: ai.AgentRunResult[Any] = await handler()
             if self._started and result.output is not None:  # a compaction alone has none
@@ -127,7 +132,7 @@ class Guards(AbstractCapability[Any]):
             raise run.turn.fail(
                 ConfigError(
                     f"Another capability answered in place of the model, so {', '.join(guards)} "
-                    "could not check the reply. Let it wrap the model that the agent is given."
+                    "could not check the reply. Use a wrapper around the agent's model instead."
                 )
             )
 
@@ -231,14 +236,14 @@ class Guards(AbstractCapability[Any]):
             return stopped_output(run)
         if not (output_context.has_function and run.turn.guards_on(*_TOOL_HOOKS, "on_output")):
             return await handler(output)
-        if ctx.partial_output:  # which the framework then skips
+        if ctx.partial_output:  # the framework skips a partial output that raises ModelRetry
             raise ai.ModelRetry("A guarded output function runs once, on the whole output.")
         with run.working():
             return await call_output_function(run, output_context, output, handler)
 
 
 class _RefusesDeferral(ai.WrapperToolset[Any]):
-    """In a deferred group no hook runs, but a toolset is started. This one then steps aside."""
+    """Notices a deferred group, in which no hook runs but toolsets are still started."""
 
     async def for_run(self, ctx: Context) -> ai.AbstractToolset[Any]:
         for capability in ctx.capabilities.values():

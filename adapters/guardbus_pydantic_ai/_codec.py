@@ -1,4 +1,4 @@
-"""How Pydantic AI's messages look. A field that is not known to be protocol is read."""
+"""Translates Pydantic AI's messages. Every field is read unless it is a known protocol field."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _USER = (ai.UserPromptPart, ai.SpeechPart, ai.RetryFeedbackPart)
 
 
 class MessageCodec(Codec[ai.ModelMessage]):
-    """For messages that have been `split`. A call of one of `outputs` is the reply's text."""
+    """For messages that have been `split`. A call of an output tool counts as the reply's text."""
 
     def __init__(self, outputs: Collection[str] = ()) -> None:
         self._outputs = outputs
@@ -97,7 +97,7 @@ class MessageCodec(Codec[ai.ModelMessage]):
             thought = _rest(part, visit, content=visit.reasoning(part.content))
             if thought.content is part.content:
                 return [thought]
-            # Its seals would let the provider read what was removed.
+            # Its signature and encrypted content would let the provider read the removed text.
             return [ai.ThinkingPart(thought.content)] if thought.content else []
         name = "transcript" if isinstance(part, ai.SpeechPart) else "content"
         if (old := getattr(part, name, None)) is None:
@@ -174,7 +174,7 @@ def output_text(part: ai.ToolCallPart) -> str:
 
 
 def _signature(part: object) -> str | None:
-    """OpenAI's reasoning is bound to no request, and the calls after it need it."""
+    """The signature of a thinking part, except OpenAI's, which stays valid after a rewrite."""
     if isinstance(part, ai.ThinkingPart) and not (part.id or "").startswith("rs_"):
         return part.signature
     return None
@@ -253,14 +253,14 @@ def _data(value: Any, visit: Visitor, say: Callable[[str], str | None]) -> Any:
 
 
 def _has_bytes(value: Any) -> bool:
-    """Its JSON has them as base64, in which no guard finds anything."""
+    """Whether `value` holds bytes. Its JSON shows them as base64, which guards cannot read."""
     return to_json(value, bytes_mode="hex") != to_json(value, bytes_mode="base64")
 
 
 def _text_of(value: Any) -> str | None:
     try:
         return ai.ToolReturnPart("", value).model_response_str()
-    except Exception:  # of the value's own code, too
+    except Exception:  # the value's own serialiser may raise anything
         return None
 
 

@@ -41,7 +41,7 @@ class RunContext:
     seen_results: set[str] = field(default_factory=set)
     seen_prompts: list[Any] = field(default_factory=list)
     output_tools: frozenset[str] = frozenset()
-    #: Whether a request is due that has yet to reach the guarded model.
+    #: True from a request's creation until it reaches the guarded model.
     awaits_request: bool = False
     knows_tools: bool = False
     closed: bool = False
@@ -50,7 +50,7 @@ class RunContext:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Round each use of the turn: the framework ends a cancelled run before its tasks."""
+        """Track a use of the turn. The framework ends a cancelled run before its tasks end."""
         if self._over:
             raise asyncio.CancelledError
         done = asyncio.get_running_loop().create_future()

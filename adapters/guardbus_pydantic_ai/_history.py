@@ -28,7 +28,14 @@ class _Unchanged(History):
 def denial(
     result: AgentRunResult[Any] | StreamedRunResult[Any, Any] | StreamedRunResultSync[Any, Any],
 ) -> Deny | None:
-    """The `Deny` that ended the run, or None. Ask a streamed result once it has been read."""
+    """Tell whether a guard's denial ended a run.
+
+    A denied tool call does not end the run, unless the guard also halts it.
+
+    :param result: The result of a run. Read a streamed result to its end first.
+    :return: The `Deny` that ended the run, or None.
+    :raises ConfigError: If `result` is not the result of a run.
+    """
     if not isinstance(result, AgentRunResult | StreamedRunResult | StreamedRunResultSync):
         raise ConfigError("denial() takes the result of a run, not its output.")
     messages, new = result.all_messages(), result.new_messages()
@@ -56,7 +63,7 @@ def last_words(run: RunContext) -> ai.ModelResponse:
 
 
 def note_denial(run: RunContext) -> None:
-    """For a deny of the final output. `run_stream` has copied the history, but not its requests."""
+    """Mark a denied final output on the last request, which `run_stream`'s result still shares."""
     for message in reversed(run.graph.state.message_history):
         if isinstance(message, ai.ModelRequest) and message.run_id == run.graph.state.run_id:
             message.metadata = {**(message.metadata or {}), **(last_words(run).metadata or {})}
@@ -78,7 +85,7 @@ async def with_checked_memory(run: RunContext, messages: History) -> History:
 
 
 def last_reply(messages: Sequence[ai.ModelMessage]) -> int:
-    """Its index, or -1."""
+    """The index of the last reply, or -1."""
     places = reversed(range(len(messages)))
     return next((at for at in places if isinstance(messages[at], ai.ModelResponse)), -1)
 
@@ -127,7 +134,7 @@ def close(run: RunContext) -> None:
 
 
 def with_results(messages: History, results: Mapping[str, str]) -> History:
-    """`results` are texts by call id, which answer or replace those of the last reply."""
+    """`messages` with `results`, by call id, added to or replacing those of the last reply."""
     at = last_reply(messages)
     if not results or at < 0:
         return messages

@@ -74,14 +74,14 @@ class GuardedModel(WrapperModel):
             raise self._run.turn.fail(
                 ConfigError(
                     "count_tokens_before_request sends the request to the provider before "
-                    f"{', '.join(guards)} can check it. Leave that option out."
+                    f"{', '.join(guards)} can check it. Remove that option."
                 )
             )
         return await super().count_tokens(messages, model_settings, model_request_parameters)
 
     async def batch_encode(self, request: object) -> NoReturn:
         raise self._run.turn.fail(
-            ConfigError("BatchModelRequests sends requests past the guards. Leave it out.")
+            ConfigError("BatchModelRequests would bypass the guards. Remove that capability.")
         )
 
     async def _reply(
@@ -146,8 +146,9 @@ class GuardedModel(WrapperModel):
         if kept and not run.options.service_history:
             raise run.turn.fail(
                 ConfigError(
-                    f"With {kept[0]} the provider keeps the conversation, out of the guards' "
-                    "reach. Pass message_history alone, or accept that with service_history=True."
+                    f"With {kept[0]}, the provider stores the conversation, where guards cannot "
+                    "check or change it. Use message_history instead, or allow this with "
+                    "service_history=True."
                 )
             )
         hosted = [tool.kind for tool in offer.native_tools if tool.kind != "tool_search"]

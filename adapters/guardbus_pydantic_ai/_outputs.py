@@ -1,4 +1,4 @@
-"""Output functions, which the framework calls past its tool hooks. They are guarded as tools."""
+"""Guards output functions as tools. The framework runs no tool hook for them."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ async def call_output_function(
     turn.forbid_pause("in an output function", "Make it an ordinary tool, or use")
     result = await turn.tool(call, invoke, accepts=arguments.accepts)
     if isinstance(denied := result.error, Denied) and turn.stop is None:
-        # Its result is for the caller, so there is no model to tell.
+        # No model reads an output function's result, so a denial must end the run.
         turn.run.halt(denied.verdict.code, denied.verdict.message)
     if turn.stop is None and result.error is not None:
         raise result.error if result.value is None else ModelRetry(as_text(result))

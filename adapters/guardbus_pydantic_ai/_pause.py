@@ -1,7 +1,8 @@
-"""Our pause, as one of Pydantic AI's deferred calls, and what survives any pause.
+"""Pauses a call for approval, as one of Pydantic AI's deferred calls.
 
-While a reply's calls wait, its metadata has `{"version": 1, "snapshot": ..., "requests": ...}`.
-The requests are `request_fields` by call id, each with the `start` of an edited call.
+While a reply's calls wait, the reply's metadata holds `{"version": 1, "snapshot": ..., "requests":
+...}`. The requests are `request_fields` by call id. The request for an edited call also has
+`start`, the arguments from which the checks begin.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ def pause(run: RunContext, call: ToolCall, paused: Paused | None = None) -> Exce
 
 
 def noted(run: RunContext, reply: ai.ModelResponse) -> ai.ModelResponse:
-    """`reply` with what a resumed run must know, in place of what it had."""
+    """`reply` with its metadata updated to what a resumed run needs."""
     kept = {"snapshot": run.turn.snapshot(), "requests": dict(run.requests)}
     metadata = {key: value for key, value in (reply.metadata or {}).items() if key != KEY}
     if any(kept.values()):
@@ -56,11 +57,11 @@ def publish(run: RunContext, deferred: ai.DeferredToolRequests) -> None:
 async def resume(
     run: RunContext, given: ai.DeferredToolResults | None
 ) -> ai.DeferredToolResults | None:
-    """Take up the pause in the history, and give the results for the framework to go on with."""
+    """Restore the pause from the history, and return the deferred results for the framework."""
     calls, kept = open_calls(run.graph.state.message_history), _kept(run)
     requests, answers = dict(kept.get("requests", {})), {}
     if given is not None:
-        given.to_tool_call_results()  # which refuses what is no answer
+        given.to_tool_call_results()  # raises for an invalid answer
         # All are read before any takes effect, so that a mistake in one changes nothing.
         for id in calls.keys() & given.approvals.keys():
             about = given.metadata.get(id, {}).get(KEY, {})
@@ -117,5 +118,5 @@ def _kept(run: RunContext) -> Mapping[str, Any]:
     at = last_reply(messages)
     kept: Mapping[str, Any] = (messages[at].metadata or {}).get(KEY, {}) if at >= 0 else {}
     if kept and kept.get("version") != _VERSION:
-        raise ConfigError("This run was paused by a newer guardbus. Upgrade to it.")
+        raise ConfigError("This run was paused by a newer guardbus. Upgrade guardbus.")
     return kept

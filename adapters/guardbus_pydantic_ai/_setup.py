@@ -1,4 +1,4 @@
-"""The start of a run: its turn, its input, and the pause that it may carry on."""
+"""Starts a run: makes its turn, checks its input, and restores its pause."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ Event = ai.PartStartEvent | ai.PartDeltaEvent
 
 
 class GuardedStream(StreamedResponse):
-    """Until the checks are done, its own parts are only what has been released."""
+    """A streamed reply that holds only released text until the checks are done."""
 
     def __init__(self, parameters: ModelRequestParameters, model: Model, turn: Turn) -> None:
         super().__init__(parameters)
@@ -28,7 +28,7 @@ class GuardedStream(StreamedResponse):
         self._places: dict[int, int] = {}  # of the parts shown so far, by their raw index
 
     def open(self, reply: Callable[[Release], Awaitable[ai.ModelResponse]]) -> AsyncGenerator[Any]:
-        """`reply` makes the guarded call, through `relay`. Close what this gives, at the end."""
+        """Start `reply`, which makes the guarded call through `relay`. Close the result after."""
 
         async def produce(send: Callable[[Event | ai.ModelResponse], None]) -> None:
             self._send = send
@@ -73,7 +73,7 @@ class GuardedStream(StreamedResponse):
     def _remainder(self, reply: ai.ModelResponse) -> list[Event]:
         """The events for what has not been shown. A part that is new has a negative index."""
         if self._turn.stop:
-            # A refusal is no result, and `run_stream` must not take it for one.
+            # `run_stream` must not take the denial's message for a final result.
             offer = self.model_request_parameters
             self.model_request_parameters = replace(offer, allow_text_output=False)
             return [ai.PartStartEvent(index=-1, part=reply.parts[0])]

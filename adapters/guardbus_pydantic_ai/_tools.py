@@ -98,7 +98,7 @@ async def call_tool(
 
 
 async def refuse_deferred(run: RunContext, part: ai.ToolCallPart) -> None:
-    """Nobody is asked about, or handed, a call that is sure to be refused."""
+    """Fail a deferred call now if the guards will refuse it, so that nobody is asked about it."""
 
     async def never(call: ToolCall) -> NoReturn:
         raise LookupError("The call was refused.")
@@ -124,7 +124,7 @@ def _as_declared(args: Mapping[str, Any], schema: Mapping[str, Any]) -> Any:
 
 
 async def _validate(tool: Any, ctx: ai.RunContext[Any], args: dict[str, Any]) -> None:
-    """The tool's `args_validator` has seen only the model's arguments."""
+    """Run the tool's `args_validator` on rewritten arguments, which it has not seen."""
     try:
         if tool.args_validator_func and isawaitable(work := tool.args_validator_func(ctx, **args)):
             await work
@@ -133,7 +133,7 @@ async def _validate(tool: Any, ctx: ai.RunContext[Any], args: dict[str, Any]) ->
 
 
 def _raise_again(reported: Exception | None, error: Exception) -> NoReturn:
-    """A failure that the tool meant for the model still goes there, in the guards' words."""
+    """Raise `error`. A rewritten `ModelRetry` or `ToolFailed` must still go to the model."""
     if reported is not error and type(error) is RuntimeError:
         if isinstance(reported, ToolRetryError):
             raise ToolRetryError(replace(reported.tool_retry, content=str(error)))

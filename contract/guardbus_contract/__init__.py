@@ -5,14 +5,12 @@ Subclass `Agent` and `Conversation`, and put `TestContract = suite([Driver(...)]
 
 from guardbus_contract._suite import suite
 from guardbus_contract.driver import Agent, Conversation, Driver, Reply
-from guardbus_contract.features import EVERYTHING, HOOKS, MODEL_HOOKS
-from guardbus_contract.leaks import holds
+from guardbus_contract.features import EVERYTHING, MODEL_HOOKS
 from guardbus_contract.model import NEXT_PART, Entry, Model, play
 from guardbus_contract.shapes import PNG, Sample, Shapes
 
 __all__ = [
     "EVERYTHING",
-    "HOOKS",
     "MODEL_HOOKS",
     "NEXT_PART",
     "PNG",
@@ -24,7 +22,6 @@ __all__ = [
     "Reply",
     "Sample",
     "Shapes",
-    "holds",
     "play",
     "suite",
 ]

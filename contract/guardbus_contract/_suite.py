@@ -20,7 +20,15 @@ pytest.register_assert_rewrite(_RULES)
 
 
 def suite(drivers: Iterable[Driver]) -> type:
-    """A test class that runs every rule on each of `drivers`. Give it a name in a test file."""
+    """Make a pytest class that runs every contract test on each driver.
+
+    Assign the class to a name in a test file, as in `TestContract = suite([driver])`. It needs no
+    pytest plugin or setting.
+
+    :param drivers: One driver for each way that the framework runs, such as streamed and not.
+    :return: The test class.
+    :raises ConfigError: If `drivers` is empty.
+    """
     drivers = list(drivers)
     if not drivers:
         raise ConfigError("suite() has no driver to test. Pass a list of Driver objects.")
@@ -47,7 +55,7 @@ def _rules() -> Iterator[tuple[str, Test]]:
 
 
 def _blocking(rule: Test) -> Test:
-    """A plain function, so that it matters not which async plugin the project uses."""
+    """Make an async test blocking, so that it works whichever async plugin the project uses."""
 
     @wraps(rule)
     def test(**arguments: Any) -> None:

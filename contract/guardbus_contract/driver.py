@@ -18,18 +18,35 @@ from guardbus_contract.shapes import Shapes
 
 @dataclass
 class Reply:
-    """How one run ended, for its caller."""
+    """What the caller got from one run.
 
-    text: str  # all that the assistant said in this run
+    :ivar text: Everything that the assistant said in this run.
+    :ivar denial: What the adapter's `denial` function returns for the run.
+    :ivar chunks: The pieces of text that a stream yielded, in order. Empty if not streamed.
+    :ivar pending: The requests for approval that the run paused with, in any form that
+        `Agent.resume` accepts.
+    :ivar objects: Every object that the caller was given. The tests search these for leaked
+        content.
+    :ivar calls: The ids of the tool calls that the caller was shown, in order.
+    """
+
+    text: str
     denial: Deny | None
-    chunks: list[str]  # the text of a stream, as it came
-    pending: list[Any] = field(default_factory=list)  # the requests for approval
-    objects: Any = None  # everything that the caller was given, for leak checks
-    calls: list[str] = field(default_factory=list)  # the ids of the tool calls shown, in order
+    chunks: list[str]
+    pending: list[Any] = field(default_factory=list)
+    objects: Any = None
+    calls: list[str] = field(default_factory=list)
 
 
 class Conversation(ABC):
-    """The host's session. On a host without sessions, what it stored of the runs given this."""
+    """A session of the framework. Subclass it, and define `history`.
+
+    If the framework has no sessions, use it to collect what the framework stored of each run.
+
+    :param tags: The tags of the conversation's runs.
+    :ivar id: The session id that guards must see. It is random unless your subclass sets it.
+    :ivar tags: The tags of the conversation's runs.
+    """
 
     def __init__(self, tags: Mapping[str, str]) -> None:
         self.id = uuid4().hex
@@ -37,89 +54,154 @@ class Conversation(ABC):
 
     @abstractmethod
     def history(self) -> list[Entry]:
-        """The stored conversation."""
+        """Read the conversation as the framework has stored it.
+
+        :return: The entries, oldest first.
+        """
 
     def saved(self) -> Any:
-        """Everything that the host keeps, for leak checks."""
+        """Collect everything that the framework keeps, so that tests can search it for leaks.
+
+        :return: Any object. The default is this object's attributes.
+        """
         return vars(self)
 
     def reloaded(self) -> Self:
-        """An independent copy with the same id. Use the host's own serialisation, if it has one."""
+        """Copy the conversation, as if another process had loaded it.
+
+        The default makes a deep copy. Use the framework's own serialisation if it has one.
+
+        :return: An independent copy with the same id.
+        """
         return copy.deepcopy(self)
 
 
 @dataclass(eq=False, repr=False)
 class Agent(ABC):
-    """One agent on the real framework. The methods that are not abstract serve one feature each."""
+    """One agent on the real framework. Subclass it, and define the abstract methods.
 
-    bus: Bus | None  # None means the framework alone, with no adapter
+    The suite creates an instance for each test. Each method that is not abstract serves one
+    feature, and is needed only if the driver supports that feature.
+
+    :ivar bus: The bus to guard the agent with. If it is None, use the framework without the
+        adapter.
+    :ivar model: The scripted model, from which the framework's model must get its replies.
+    :ivar tools: Plain functions, async or not, and the results of `as_tool`.
+    :ivar system: The agent's instructions, or None.
+    :ivar needs_approval: The names of the tools for which the framework itself must ask a person.
+    :ivar options: The keyword arguments to pass to the adapter, such as `on_deny`.
+    :ivar streamed: Whether `run` must use the framework's streaming interface.
+    """
+
+    bus: Bus | None
     model: Model
-    tools: list[Any]  # plain functions, async or not, and what `as_tool` gave
-    system: str | None  # the agent's instructions
-    needs_approval: Collection[str]  # the tools that the host itself must ask a person about
-    options: dict[str, Any]  # the adapter's
+    tools: list[Any]
+    system: str | None
+    needs_approval: Collection[str]
+    options: dict[str, Any]
     streamed: bool
 
     @abstractmethod
     def build(self) -> None:
-        """Make the host's agent from the fields. A tool's exception must be told to the model."""
+        """Make the framework's agent from this object's fields.
+
+        Set the agent up so that a tool's exception is reported to the model, and does not end the
+        run.
+        """
 
     @abstractmethod
     def conversation(self, **tags: str) -> Conversation:
-        """A new conversation, whose runs have these tags."""
+        """Start a new conversation.
+
+        :param tags: The tags that the conversation's runs must have.
+        :return: The conversation.
+        """
 
     @abstractmethod
     async def run(self, text: str, conversation: Any = None) -> Reply:
-        """Run to the end, through the host's stream if `streamed`."""
+        """Run the agent to its end, through the framework's stream if `streamed` is true.
+
+        :param text: The user's input, or an input that one of the driver's `Shapes` made.
+        :param conversation: The conversation to continue, or None for a run with no session.
+        :return: What the caller got.
+        """
 
     def stream(
         self, text: str, conversation: Any = None
     ) -> AbstractAsyncContextManager[AsyncIterator[str]]:
-        """If `streamed`: the chunks of text that are not empty. Leaving closes the stream."""
+        """Start a streamed run. Define this if the driver is streamed.
+
+        :param text: The user's input.
+        :param conversation: The conversation to continue, or None for a run with no session.
+        :return: A context manager that gives the non-empty pieces of text. Leaving it must close
+            the stream.
+        """
         raise NotImplementedError
 
     async def resume(
         self, conversation: Any, pending: list[Any], approved: bool | None = None, **answer: Any
     ) -> Reply:
-        """For "pause" and "host_approval": answer some of `Reply.pending`, and go on.
+        """Answer requests for approval and resume the run, for "pause" and "host_approval".
 
-        `answer` holds `by`, `args` and `note`. With no `approved`, `pending` are decided requests
-        from `bus.approvals`.
+        :param conversation: The conversation that paused, or a reloaded copy of it.
+        :param pending: Some of `Reply.pending`. If `approved` is None, these are decided requests
+            from `bus.approvals`.
+        :param approved: The answer to all of them.
+        :param answer: `by`, `args` and `note`, to pass to the adapter's `answer` function.
+        :return: What the caller got from the resumed run.
         """
         raise NotImplementedError
 
     def arguments_of(self, pending: Any) -> Mapping[str, Any]:
-        """For "pause": the arguments that a request shows the approver. Not a copy of them."""
+        """Find the arguments that a request shows the approver, for "pause".
+
+        :param pending: One of `Reply.pending`.
+        :return: The request's own mapping and not a copy, because a test edits it in place.
+        """
         raise NotImplementedError
 
     def as_tool(self, name: str) -> Any:
-        """For "sub_agents": this agent as a tool with one argument, `task`."""
+        """Make this agent into a tool for another agent, for "sub_agents".
+
+        :param name: The tool's name.
+        :return: A tool with one string argument, `task`.
+        """
         raise NotImplementedError
 
     @property
     def requests(self) -> list[list[Entry]]:
+        """The entries of each request that the model has received."""
         return self.model.requests
 
     @property
     def instructions(self) -> list[str]:
+        """The instructions of each request that the model has received."""
         return self.model.instructions
 
     @property
     def offered(self) -> list[list[str]]:
+        """The names of the tools in each request that the model has received."""
         return [[tool.name for tool in tools] for tools in self.model.tools]
 
     @property
     def sent(self) -> list[Any]:
+        """Each request that the model has received, in the framework's own objects."""
         return self.model.sent
 
 
 @dataclass(frozen=True)
 class Driver:
-    """One way in which a host runs. The rules get it as `host`.
+    """One way to run an agent on a framework, such as streamed or not.
 
-    `adapter` is the adapter's package. `too_old` maps each distribution of the framework to a
-    version that the adapter must refuse. `supports` is `EVERYTHING` less what the host lacks.
-    `shapes` are its own kinds of content. Raises `ConfigError` if `supports` has an unknown name.
+    :ivar name: The name that appears in test ids.
+    :ivar agent_class: Your subclass of `Agent`, or a function that takes the same arguments.
+    :ivar adapter: The import name of the adapter's package.
+    :ivar too_old: For each distribution of the framework, a version with which importing the
+        adapter must raise `ConfigError`.
+    :ivar streamed: Whether runs use the framework's streaming interface.
+    :ivar supports: `EVERYTHING`, without the features that the framework lacks.
+    :ivar shapes: The framework's own kinds of content, which are tested for leaks.
+    :raises ConfigError: If `supports` holds an unknown name.
     """
 
     name: str
@@ -135,7 +217,11 @@ class Driver:
         _require_known(self.supports)
 
     def require(self, *features: str) -> None:
-        """Skip the current test unless the host has `features`. Other rules prove the refusal."""
+        """Skip the current test unless this driver supports some features.
+
+        :param features: Names from `EVERYTHING`.
+        :raises ConfigError: If a name is unknown.
+        """
         _require_known(features)
         if lacking := sorted(set(features).difference(self.supports)):
             pytest.skip(f"{self.name} lacks {', '.join(lacking)}.")
@@ -150,7 +236,16 @@ class Driver:
         needs_approval: Collection[str] = (),
         **options: Any,
     ) -> Agent:
-        """A built agent. It calls `require` for all that its arguments show a need of."""
+        """Build an agent for a test, or skip the test if it needs an unsupported feature.
+
+        :param bus: The bus, or None for the framework without the adapter.
+        :param script: The model's replies. See `Model`.
+        :param tools: Plain functions, and the results of `Agent.as_tool`.
+        :param instructions: The agent's instructions.
+        :param needs_approval: The names of the tools for which the framework itself asks a person.
+        :param options: Keyword arguments for the adapter.
+        :return: The agent, already built.
+        """
         self.require(*needed_by(bus) if bus else ())
         if needs_approval:
             self.require("host_approval")
@@ -166,4 +261,4 @@ class Driver:
 
 def _require_known(features: Iterable[str]) -> None:
     if unknown := sorted(set(features) - EVERYTHING):
-        raise ConfigError(f"{unknown} are no features. Choose from {sorted(EVERYTHING)}.")
+        raise ConfigError(f"Unknown features: {unknown}. Choose from {sorted(EVERYTHING)}.")

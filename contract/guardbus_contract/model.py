@@ -10,22 +10,27 @@ from uuid import uuid4
 
 from guardbus import Tool, ToolCall
 
-#: The piece that ends one text part of a reply.
 NEXT_PART = object()
+"""The piece of a scripted reply that ends one text part and starts the next."""
+
 _MOST_REQUESTS = 500
 
 
 class Entry(NamedTuple):
-    """One item of a conversation. Approval requests and their answers are not entries."""
+    """One item of a conversation, in a form that is the same for every framework.
 
-    kind: str  # "system", "user", "assistant", "call" or "result"
-    text: str  # for a call, its name and then its arguments as JSON
+    Requests for approval and their answers are not entries.
+
+    :ivar kind: "system", "user", "assistant", "call" or "result".
+    :ivar text: The text. For a call, this is the tool's name, a space, and the arguments as JSON.
+    :ivar call_id: The id of the call, for a call or a result.
+    """
+
+    kind: str
+    text: str
     call_id: str | None = None
 
 
-#: One step for each request, or a function that makes the step from a request's entries. A step
-#: is a piece or a list of pieces, which are a stream's chunks. A piece is a string, a `ToolCall`,
-#: `NEXT_PART`, an exception to raise, or an async function to await.
 Script: TypeAlias = Sequence[Any] | Callable[[list[Entry]], Any]
 
 
@@ -36,7 +41,22 @@ def is_paired(entries: Sequence[Entry]) -> bool:
 
 
 class Model:
-    """Give the host a bound method or a closure: leak checks must not reach the script."""
+    """The scripted model that the suite gives to each `Agent`.
+
+    A script is a list with one step for each request, or a function that makes a step from a
+    request's entries. A step is a piece or a list of pieces, which are the chunks of a stream. A
+    piece is a string, a `ToolCall`, `NEXT_PART`, an exception to raise, or an async function to
+    await.
+
+    Let the framework reach this object only through a bound method or a closure. The search for
+    leaks follows attributes, and would otherwise find the secrets in the script.
+
+    :param script: The script.
+    :ivar requests: The entries of each request so far.
+    :ivar instructions: The instructions of each request so far.
+    :ivar tools: The tools of each request so far.
+    :ivar sent: Each request so far, in the framework's own objects.
+    """
 
     def __init__(self, script: Script) -> None:
         self.requests: list[list[Entry]] = []
@@ -48,10 +68,15 @@ class Model:
     def reply(
         self, entries: list[Entry], instructions: str | None, tools: Iterable[Tool], sent: object
     ) -> list[Any]:
-        """The pieces that answer one request. Every tool call among them has an id.
+        """Record one request, and answer it from the script.
 
-        `entries` are without the instructions, and `sent` is the request in the host's objects.
-        As a provider does, this raises if a tool call has no result.
+        :param entries: The conversation, without the instructions.
+        :param instructions: The request's instructions, or None.
+        :param tools: The tools that the request offers.
+        :param sent: The request in the framework's own objects, which tests search for leaks.
+        :return: The pieces of the reply, to pass to `play`. Every tool call among them has an id.
+        :raises AssertionError: If a tool call does not have exactly one result, if the script has
+            ended, or after 500 requests.
         """
         number = len(self.requests)
         self.requests.append(entries)
@@ -75,7 +100,11 @@ def _with_id(piece: object) -> object:
 
 
 async def play(pieces: Iterable[Any]) -> AsyncIterator[Any]:
-    """Yield the strings, calls and `NEXT_PART`s. Raise the exceptions, and await the functions."""
+    """Play the pieces of a reply: raise each exception, await each function, and yield the rest.
+
+    :param pieces: What `Model.reply` returned.
+    :return: The strings, tool calls and `NEXT_PART` markers, and any content from `Shapes.replies`.
+    """
     for piece in pieces:
         await asyncio.sleep(0)  # a real reply can be cancelled on its way
         if isinstance(piece, BaseException):

@@ -1,4 +1,4 @@
-"""Random content with a secret in it, and the shapes in which a host can carry it."""
+"""Random content with a secret in it, and the forms in which a framework can carry it."""
 
 import base64
 import random
@@ -19,8 +19,8 @@ from pydantic import BaseModel, computed_field
 from guardbus_contract.leaks import holds
 
 ADDRESS = "mira.holt@example.org"
-#: The start of a PNG file, which holds no text.
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+"""The first bytes of a PNG file, for content that guards cannot read."""
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _KEYS = ("id", "type", "name", "text", "data", "title", "status", "signature", "url", "note")
@@ -36,21 +36,31 @@ _FILES = {
 
 
 class Sample:
-    """One seed's content. Each attribute but `media_type` has `ADDRESS` in it, in one place."""
+    """Random content that holds a secret e-mail address, which guards must find and remove.
+
+    Every attribute except `media_type` holds the address once.
+
+    :param seed: The seed of the random choices.
+    :ivar text: A short text.
+    :ivar json: A dict of nested JSON data.
+    :ivar value: A nested Python value, with tuples, dataclasses and other objects.
+    :ivar odd_value: A value of a less usual kind, such as database rows, a cycle, or an object
+        whose `repr` raises.
+    :ivar file: The bytes of a text file, in one of several encodings.
+    :ivar media_type: The media type of `file`.
+    :ivar base64: `file` in base64.
+    :ivar uri: `file` as a `data:` URI.
+    """
 
     def __init__(self, seed: int) -> None:
         self._random = chance = random.Random(seed)
         self.text = chance.choice(["{}", "Write to {} today.", "<{}>"]).format(ADDRESS)
-        #: A dict of JSON data.
         self.json: dict[str, Any] = {chance.choice(_KEYS): self._nested(_JSON_HOLDERS)}
-        #: Any Python value.
         self.value = self._nested((*_JSON_HOLDERS, *_PYTHON_HOLDERS))
         self.media_type, template = chance.choice(sorted(_FILES.items()))
-        #: A text file in some encoding, also as `base64` and as a `data:` `uri`.
         self.file = template.format(self.text).encode(chance.choice(_ENCODINGS))
         self.base64 = base64.b64encode(self.file).decode()
         self.uri = f"data:{self.media_type};base64,{self.base64}"
-        #: A value of the less usual kinds: rows, tables, cycles, and objects that misbehave.
         self.odd_value = self._nested(_ODD_HOLDERS, chance.choice(_ODD_LEAVES)(self.text))
 
     def _nested(self, holders: tuple[Callable[[str, Any], Any], ...], value: Any = None) -> Any:
@@ -167,11 +177,18 @@ Shape: TypeAlias = Callable[[Sample], Any]
 
 @dataclass(frozen=True, kw_only=True)
 class Shapes:
-    """The host's own ways to carry a `Sample`, by name. Add unknown kinds of block, too.
+    """The framework's own ways to carry content, each of which the suite tests for leaks.
 
-    An input is given to `Agent.run` in place of text, a result is returned by a tool, and a reply
-    is a piece of the model's script. Plain text, JSON and Python values are tried on every host.
-    `image_input` and `image_result` make an input and a result that hold `PNG`, where they can.
+    Each shape has a name, and is a function that wraps a `Sample` in the framework's objects.
+    Include a kind of block that your adapter does not know. Plain text, JSON and Python values are
+    always tested.
+
+    :ivar inputs: Shapes whose result is passed to `Agent.run` in place of text.
+    :ivar results: Shapes whose result a tool returns.
+    :ivar replies: Shapes whose result is a piece of the model's reply.
+    :ivar image_input: Makes an input that holds `PNG`, or is None if the framework has no such
+        input.
+    :ivar image_result: Makes a tool result that holds `PNG`, or is None if there is no such result.
     """
 
     inputs: Mapping[str, Shape] = field(default_factory=dict)

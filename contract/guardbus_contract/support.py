@@ -1,4 +1,4 @@
-"""The guards, tools and questions that the rules share."""
+"""The guards, tools and helpers that the contract tests share."""
 
 import json
 from collections.abc import Callable, Sequence

@@ -22,6 +22,7 @@ MODULES = [
     "guardbus.testing",
     "guardbus_claude_agent",
     "guardbus_claude_agent.testing",
+    "guardbus_contract",
     "guardbus_crewai",
     "guardbus_guards",
     "guardbus_guards.aiceberg.standin",
@@ -39,7 +40,7 @@ MODULES = [
 # Users are handed these, and never build one, so their constructors are free to change.
 HANDED_OUT = {
     *("Account", "Balance", "BusMiddleware", "Checked", "GuardedStream", "Hold", "Listener"),
-    *("Approvals", "Closing", "Forgotten", "PendingTool", "Visitor"),
+    *("Approvals", "Closing", "Forgotten", "Model", "PendingTool", "Sample", "Visitor"),
     *("Notice", "Question", "Release", "Run", "Transcript"),
 }
 

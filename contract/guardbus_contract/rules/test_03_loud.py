@@ -1,4 +1,4 @@
-"""What is set up wrongly raises before any tool runs."""
+"""A wrong set-up raises before any tool runs."""
 
 import asyncio
 from dataclasses import replace

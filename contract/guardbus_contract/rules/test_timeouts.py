@@ -1,4 +1,4 @@
-"""A call that timed out may still be running. Only those it concerns wait for it."""
+"""A call that timed out may still be running. Only the calls that it affects wait for it."""
 
 import asyncio
 import threading

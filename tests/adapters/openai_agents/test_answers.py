@@ -1,5 +1,6 @@
 """Edits and notes where this SDK differs from other hosts, and what a saved state must keep."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -7,7 +8,7 @@ from agents import Agent, HostedMCPTool
 from openai.types.responses.response_output_item import McpApprovalRequest
 
 from guardbus import ApprovalQueue, Ask, ConfigError, Rewrite
-from guardbus_openai_agents import answer, approval_request
+from guardbus_openai_agents import answer, approval_request, approvals
 
 from .support import SECRET, Script, Shop, call, code, denies, go, holds, on, redacts, runner
 
@@ -44,6 +45,33 @@ async def test_an_interruption_that_is_edited_in_place_is_refused(own, early, st
         answer(state, item, True, args={"amount": 250})
         await go(guarded, shop.agent, state)
     assert shop.refunds == [250] * (not early)
+
+
+async def test_approvals_lists_the_guards_requests_as_json_that_can_be_answered(streamed):
+    shop, guarded = Shop(call("refund", amount=400), "Done."), asking()
+    paused = await go(guarded, shop.agent, streamed=streamed)
+    [request] = json.loads(json.dumps(approvals(paused)))
+    assert (request["args"], request["reasons"][0]["code"]) == ({"amount": 400}, "large")
+    state = await reloaded(guarded, shop.agent, paused.to_state())
+    assert approvals(state) == [request]
+
+    with pytest.raises(ConfigError, match="edited in place"):
+        answer(state, {**request, "args": {"amount": 1}}, True)
+    with pytest.raises(ConfigError, match="do not fit"):
+        answer(state, request, True, args={"amount": "all"})
+    answer(state, request, True, args={"amount": 250})
+
+    assert approvals(await go(guarded, shop.agent, state, streamed=streamed)) == []
+    assert shop.refunds == [250]
+
+
+async def test_approvals_leaves_out_a_tools_own_request_and_refuses_what_is_no_result(streamed):
+    shop = Shop(call("refund", amount=400), **OWN)
+    paused = await go(runner(), shop.agent, streamed=streamed)
+    assert (len(paused.interruptions), approvals(paused)) == (1, [])
+    assert approvals(await go(runner(denies("on_input")), shop.agent, streamed=streamed)) == []
+    with pytest.raises(ConfigError, match="GuardedRunner returned"):
+        approvals(paused.interruptions)
 
 
 async def test_an_edit_is_saved_with_the_state_and_a_later_answer_replaces_it():
@@ -120,7 +148,7 @@ async def test_a_hosted_tools_request_cannot_be_edited():
     agent = Agent("A", model=Script(request), tools=[HostedMCPTool(config)])
     state = (await go(runner(hosted_tools=True), agent)).to_state()
 
-    with pytest.raises(ConfigError, match="out of the guards' reach"):
+    with pytest.raises(ConfigError, match="does not run"):
         answer(state, state.get_interruptions()[0], True, args={"name": "x"})
     answer(state, state.get_interruptions()[0], True)
 

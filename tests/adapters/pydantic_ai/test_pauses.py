@@ -1,5 +1,6 @@
 """Our requests among the framework's deferred calls."""
 
+import json
 from dataclasses import replace
 
 import pydantic_ai as ai
@@ -12,7 +13,7 @@ from guardbus_contract.leaks import holds
 from guardbus_contract.shapes import ADDRESS
 from guardbus_contract.support import Tools, error_codes, hooked, texts
 from guardbus_guards import PII
-from guardbus_pydantic_ai import answer
+from guardbus_pydantic_ai import answer, approvals
 
 from .support import PAUSES, guarded
 
@@ -65,6 +66,31 @@ async def test_the_frameworks_own_answers_work_on_our_request(given, paid, read)
     await agent.run(message_history=paused.all_messages(), deferred_tool_results=results)
     assert [amount for _, amount in ran] == paid
     assert read in texts(model.requests[-1], "result")[0]
+
+
+async def test_approvals_lists_the_guards_requests_as_json_that_can_be_answered(run):
+    agent, _, paid = asking()
+    paused = await run(agent, "Pay.")
+    [request] = json.loads(json.dumps(approvals(paused.output)))
+    assert (request["args"], request["reasons"][0]["code"]) == ({"amount": 400}, "large")
+
+    with pytest.raises(ConfigError, match="edited in place"):
+        answer({**request, "args": {"amount": 1}}, True)
+    with pytest.raises(ConfigError, match="do not fit"):
+        answer(request, True, args={"amount": "all"})
+    results = answer(request, True, args={"amount": 250})
+
+    result = await agent.run(message_history=paused.messages, deferred_tool_results=results)
+    assert (approvals(result), paid) == ([], [("refund", 250)])
+
+
+async def test_approvals_leaves_out_a_tools_own_request_and_refuses_what_is_no_result():
+    own = ai.Tool(Tools().all[1], requires_approval=True)
+    agent, _ = guarded([PII()], [REFUND], tools=[own], output_type=PAUSES)
+    paused = await agent.run("Pay.")
+    assert (len(paused.output.approvals), approvals(paused)) == (1, [])
+    with pytest.raises(ConfigError, match="result of a run"):
+        approvals(paused.all_messages())
 
 
 async def test_a_history_that_lost_its_metadata_still_resumes():

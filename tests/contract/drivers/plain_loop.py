@@ -36,10 +36,20 @@ from guardbus.adapter import (
     request_changes,
     thaw,
 )
-from guardbus_contract import HOOKS, MODEL_HOOKS, Agent, Conversation, Driver, Entry, Reply, play
+from guardbus_contract import (
+    EVERYTHING,
+    MODEL_HOOKS,
+    Agent,
+    Conversation,
+    Driver,
+    Entry,
+    Reply,
+    play,
+)
 from guardbus_contract.support import allows, hooked
 
-BASE = HOOKS | {"history_edits", "lax_arguments", "one_process"}
+BASE = EVERYTHING - {"incremental", "pause", "host_approval", "tool_retry", "sub_agents"}
+BASE -= {"sessions", "text_parts"}
 NO_SEAM = MODEL_HOOKS | {"before_batch", "after_batch", "around_tool"}
 
 

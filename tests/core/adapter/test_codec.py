@@ -5,7 +5,7 @@ import pytest
 
 from guardbus import Bus, Denied, GuardFailed, Message, ModelCall, Rewrite, ToolCall
 from guardbus.adapter import Codec, Turn
-from guardbus_contract import holds
+from guardbus_contract.leaks import holds
 from guardbus_contract.support import SECRET, hooked, redacts_secret
 
 CALL = ToolCall("find")

@@ -6,7 +6,7 @@ import pytest
 from guardbus import Approval, ApprovalQueue, Ask, Bus, ConfigError, Denied, Tool, ToolCall
 from guardbus.adapter import Paused, Turn, as_text
 from guardbus.stores import open_store
-from guardbus_contract import holds
+from guardbus_contract.leaks import holds
 from guardbus_contract.support import NO, SECRET, crashes, hooked, redacts_secret
 from tests.core import support
 

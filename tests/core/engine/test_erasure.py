@@ -9,7 +9,7 @@ import pytest
 from guardbus import ApprovalQueue, Ask, Bus, ConfigError, Input, Message, ModelCall, ToolCall
 from guardbus.adapter import Paused, Turn
 from guardbus.stores import open_store
-from guardbus_contract import holds
+from guardbus_contract.leaks import holds
 from guardbus_contract.support import allows, hooked
 from guardbus_guards import PII, TrimHistory
 from tests.core.support import Tool

@@ -62,7 +62,7 @@ class Request:
         return request.override(messages=messages, model_settings=settings, **changes)
 
     def _system_message(self, text: str) -> Any:
-        """Its blocks are kept where they can be, since they may mark what is to be cached."""
+        """The system message with new text. Its blocks are kept, for their cache markers."""
         old = self._system or SystemMessage("")
         view = SENT.view([old])
         parts = TextParts(view[0].parts).split(text, ())[0]
@@ -100,7 +100,7 @@ def _joined(messages: list[Any]) -> Any:
 
 
 def tools_of(run: RunContext, tools: Iterable[Any]) -> list[Tool]:
-    """Each is described once in a run."""
+    """The tools in neutral terms, cached for the run."""
     described = []
     for tool in tools:
         if id(tool) not in run.offered:
@@ -110,7 +110,7 @@ def tools_of(run: RunContext, tools: Iterable[Any]) -> list[Tool]:
 
 
 def _settings_of(request: ModelRequest[Any]) -> dict[str, Any]:
-    """The model's fields, under what was bound to it, under the request's own settings."""
+    """The model's fields, overridden by its bound arguments and then by the request's settings."""
     model: Any = request.model
     bound = dict(request.model_settings)
     while isinstance(model, RunnableBinding):

@@ -43,7 +43,7 @@ _HOOKS = ("after_model", "on_output", "around_model")
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Reply:
-    """`error` says that it did not parse. That quotes the reply, so it waits for the checks."""
+    """A model's response. A parsing `error` quotes the reply, so it is raised after the checks."""
 
     response: ModelResponse[Any]
     error: StructuredOutputError | None = None
@@ -53,8 +53,8 @@ class Reply:
         replies = [each for each in self.response.result if isinstance(each, AIMessage)]
         if len(replies) != 1:
             raise ConfigError(
-                "Middleware after guardbus's gave several replies to one model call, or none. "
-                "Put middleware(bus) last in the list."
+                "A middleware that is listed after guardbus did not return exactly one reply to "
+                "a model call. Put middleware(bus) last in the list."
             )
         return replies[0]
 
@@ -86,7 +86,7 @@ def read_reply(call: ModelCall, reply: Reply, usage: Usage | None) -> ModelResul
 
 
 def write_reply(turn: Turn, result: ModelResult) -> Reply:
-    """The reply as the guards left it. An around hook may have made it up."""
+    """The reply as the guards left it, which may come from an around hook and not the model."""
     reply = result.source
     if not isinstance(reply, Reply):
         reply = Reply(ModelResponse([AIMessage("")]))
@@ -132,7 +132,7 @@ def _line(answer: ToolCall) -> str:
 
 
 def _echo(message: BaseMessage, parsed: Any) -> BaseMessage:
-    """LangChain's answer to a structured response repeats it, or says what is wrong with it."""
+    """Update the `ToolMessage` in which LangChain repeats or rejects a structured response."""
     if not isinstance(message, ToolMessage):
         return message
     if parsed is None:

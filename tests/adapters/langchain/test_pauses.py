@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -15,7 +16,7 @@ from langgraph.types import Command, interrupt
 from pydantic import AfterValidator, BaseModel
 
 from guardbus import ApprovalQueue, Ask, Bus, ConfigError, Deny, Guard, ToolCall, ToolResult, guard
-from guardbus_langchain import answer, denial
+from guardbus_langchain import answer, approvals, denial
 
 from .support import NO, SECRET, THREAD, Ends, Forbid, build, holds, run, stored, texts
 
@@ -69,6 +70,31 @@ async def test_an_ask_interrupts_and_the_answer_decides(mode, approved):
     assert ends.outcomes == ["paused", "completed"]
     asked, answered = [record for record in records if record.hook == "approval"]
     assert (asked.verdict, answered.hops[0].details) == ("ask", {"by": "ada"})
+
+
+async def test_approvals_lists_the_guards_requests_as_json_that_can_be_answered():
+    agent, paid, _, _ = refunding(600, 700)
+    paused = await agent.ainvoke({"messages": ["hi"]}, THREAD)
+    listed = json.loads(json.dumps(approvals(paused)))
+    first, second = sorted(listed, key=lambda request: request["args"]["amount"])
+    assert (first["args"], first["reasons"][0]["code"]) == ({"amount": 600}, "large")
+
+    with pytest.raises(ConfigError, match="edited in place"):
+        answer({**first, "args": {"amount": 1}}, True)
+    resume = Command(resume=answer(first, True, args={"amount": 250}))
+    paused = await agent.ainvoke(resume, THREAD, version="v2")
+    assert approvals(paused) == approvals(agent.get_state(THREAD)) == [second]
+
+    result = await agent.ainvoke(Command(resume=answer(second, False)), THREAD)
+    assert (approvals(result), paid) == ([], [250])
+
+
+async def test_approvals_leaves_out_other_interrupts_and_refuses_what_is_no_result():
+    agent, _, _, _ = refunding(100, before=[HumanInTheLoopMiddleware({"refund": True})])
+    paused = await agent.ainvoke({"messages": ["hi"]}, THREAD)
+    assert (len(paused["__interrupt__"]), approvals(paused)) == (1, [])
+    with pytest.raises(ConfigError, match="agent's result"):
+        approvals(paused["messages"])
 
 
 async def test_several_requests_are_answered_together_or_in_turn(calling):

@@ -1,4 +1,4 @@
-"""The walk over what a LangChain tool returns: a `ToolMessage`, a `Command`, or a list of both."""
+"""Translates what a LangChain tool returns: a `ToolMessage`, a `Command`, or a list of both."""
 
 from __future__ import annotations
 
@@ -27,9 +27,9 @@ def text_only(message: ToolMessage) -> ToolMessage:
 
 
 class ResultCodec(MessageCodec):
-    """The answer to the call is the result's value. Its artifact and other messages are extras.
+    """The `ToolMessage` for the call gives the result's value. Everything else is extras.
 
-    `known` are the messages of the state, which a handoff passes on and which are not the tool's.
+    `known` are the messages of the state. A handoff passes them on, and they are not checked again.
     """
 
     def __init__(self, call_id: str, known: list[Any]) -> None:
@@ -45,7 +45,7 @@ class ResultCodec(MessageCodec):
         return self._walk(message, visit)
 
     def add(self, message: Returned, added: Message) -> list[Returned]:
-        """The text goes to the answer, wherever in `message` that is: `map` made that copy."""
+        """Append the text to the answer. `map` has copied the answer, so it can change in place."""
         if self.answer is not None:
             self.answer.content = super().add(self.answer, added)[0].content
         return [message]
@@ -81,7 +81,7 @@ class ResultCodec(MessageCodec):
         return new.model_copy(update={"content": "[removed]"}) if emptied else new
 
     def _state(self, update: Any, visit: Visitor) -> Any:
-        """Its values are no copy of the answer, so they stay when a guard replaces that."""
+        """Visit a state update. Its values are references, so they survive a replaced answer."""
         if isinstance(update, list) and update and isinstance(update[0], BaseMessage):
             return self._walk(update, visit)
         if not (isinstance(update, dict) and (raw := update.get("messages"))):
