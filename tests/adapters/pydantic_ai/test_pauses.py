@@ -176,7 +176,7 @@ async def test_a_handler_answers_within_the_run(given, paid, read):
     shown = []
 
     def handle(ctx, requests):
-        shown.append(requests.metadata["c1"]["guardbus"]["args"])
+        shown.extend(request["args"] for request in approvals(requests))
         return answer(requests, **given)
 
     fee = hooked(before_tool=lambda call, run: Rewrite(replace(call, args={"amount": 360})))
