@@ -29,6 +29,7 @@ def check_request(run: RunContext, request: Request, offered: Iterable[Tool]) ->
         others = [t for t in listed if not isinstance(t, Agent) and name_of(t) not in names]
         tools += [tool for tool in listed if not isinstance(tool, Handoff | Agent)]
         described = [*offered, *map(describe, others)]
+        _refuse_qualified_names(run, tools, described)
     hosted = {f"the tools in the request's {name!r}" for name in fields & {"prompt", "tools"}}
     # A sandbox adds its function tools after the agent has listed the guarded ones.
     hosted.update(tool.name for tool in request.tools if real_tool(tool) is None)
@@ -55,6 +56,15 @@ def _overridden(request: Request) -> set[str]:
     extra_args = request.model_settings.extra_args or {}
     bodies = (extra_args, extra_args.get("extra_body"), request.model_settings.extra_body)
     return {name for body in bodies if isinstance(body, Mapping) for name in body}
+
+
+def _refuse_qualified_names(run: RunContext, tools: Iterable[Any], names: list[Tool]) -> None:
+    """Guards see a tool's name without its namespace, so `billing.refund` would never match."""
+    bare = {tool.qualified_name: tool.name for tool in tools if isinstance(tool, FunctionTool)}
+    try:
+        run.options.require_spelling(names, lambda name, tool: bare.get(name) == tool)
+    except ConfigError as error:
+        raise run.turn.fail(error) from None
 
 
 def _refuse_unguarded_agents(run: RunContext, tools: Iterable[Any]) -> None:

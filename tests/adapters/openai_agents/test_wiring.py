@@ -10,6 +10,7 @@ from agents import (
     TracingProcessor,
     WebSearchTool,
     handoff,
+    tool_namespace,
 )
 from agents.tracing import get_trace_provider, set_trace_provider
 from agents.tracing.provider import DefaultTraceProvider
@@ -94,6 +95,17 @@ async def test_a_guard_may_name_the_tools_of_this_agent_and_of_those_it_lists():
     assert desk.model.calls == ()
     for guarded in (naming("refund"), naming("transfer_to_shop"), naming("x", other_tools=["x"])):
         assert (await go(guarded, desk)).final_output == "Hi."
+
+
+async def test_a_guard_that_names_a_tool_with_its_namespace_is_refused(streamed):
+    shop = Shop(call("refund", amount=5))
+    shop.agent.tools = tool_namespace(name="billing", description="Money.", tools=shop.agent.tools)
+    names = ["billing.refund"]
+    guarded = runner(denies("before_tool").using(tools=names), other_tools=names)
+
+    with pytest.raises(ConfigError, match="know it as 'refund'"):
+        await go(guarded, shop.agent, streamed=streamed)
+    assert shop.model.calls == ()
 
 
 @pytest.fixture
