@@ -74,9 +74,8 @@ async def call_tool(
             args = parse(arguments.restore(checked.args))
             await _validate(tool, ctx, args)
         try:
-            # Only in a task of its own can a time limit give up on the framework's thread.
             limited = blocking and run.turn.guards_on("around_tool")
-            value = await (asyncio.ensure_future(handler(args)) if limited else handler(args))
+            value = await (_abandonable(handler(args)) if limited else handler(args))
         except SkipToolExecution as skip:
             value = skip.result
         except (ToolRetryError, ToolFailedError) as error:
@@ -121,6 +120,15 @@ def _as_declared(args: Mapping[str, Any], schema: Mapping[str, Any]) -> Any:
     if isinstance(inner, dict) and (name not in declared or inner.keys() == declared != {name}):
         return inner
     return data
+
+
+async def _abandonable(work: Awaitable[Any]) -> Any:
+    """Let a time limit stop waiting for `work`. The framework itself waits for a tool's thread."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    finally:
+        task.cancel()
 
 
 async def _validate(tool: Any, ctx: ai.RunContext[Any], args: dict[str, Any]) -> None:

@@ -14,17 +14,18 @@ from guardbus_guards import Retry, Timeout
 @contextmanager
 def stuck_export():
     """A blocking tool whose first call lasts as long as the block, and the list of its starts."""
-    started, let_go = [], threading.Event()
+    started, waited_for, let_go = [], [], threading.Event()
 
     def export() -> str:
         """Export."""
         started.append(True)
-        if len(started) == 1:
-            let_go.wait(30)
+        if len(started) == 1 and not let_go.wait(30):
+            waited_for.append(True)
         return "exported"
 
     try:
         yield export, started
+        assert not waited_for, "The run waited for the tool's thread, in spite of its time limit."
     finally:
         let_go.set()
 

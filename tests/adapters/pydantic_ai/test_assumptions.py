@@ -136,25 +136,29 @@ async def test_a_cancelled_run_ends_before_its_tools_do():
     assert order == ["run", "tool"]
 
 
-async def test_a_plain_function_says_so_and_is_given_up_only_with_its_task():
+async def test_a_plain_function_says_so_and_can_be_left_running_in_a_task():
     let_go, seen = threading.Event(), []
 
     def export() -> str:
-        return str(let_go.wait(30))
+        let_go.wait(30)
+        seen.append("ended")
+        return "exported"
 
     async def wrap_tool_execute(self, ctx, *, call, tool_def, args, handler):
         tool = ctx.tool_manager.tools["export"]
         while hasattr(tool, "source_tool"):
             tool = tool.source_tool
+        task = asyncio.ensure_future(handler(args))
         with anyio.move_on_after(0.05) as limit:
-            await asyncio.ensure_future(handler(args))
+            await asyncio.shield(task)
+        task.cancel()
         seen.extend([tool.is_async, limit.cancelled_caught])
-        let_go.set()
         return "given up"
 
     hooks = {"wrap_tool_execute": wrap_tool_execute}
     await agent_with([ToolCall("export"), "Done."], hooks, tools=[export]).run("Go.")
     assert seen == [False, True]
+    let_go.set()
 
 
 async def test_a_tool_denied_from_a_hook_is_a_denied_result():
