@@ -1,7 +1,7 @@
 """Lets blocking code use the async bus.
 
-Guards run on one background event loop, so that their connections outlive a call. Blocking work
-that they wait for runs in other threads, where a time limit can give up on it.
+Guards run on one background event loop, so that their connections stay usable between calls.
+Blocking work runs in other threads, so that a time limit can end the wait for that work.
 """
 
 from __future__ import annotations
@@ -84,7 +84,7 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
         _errands.set(errands)
         try:
             outcome.set_result(await work)
-        except BaseException as error:  # a tool's SystemExit is its caller's, not the loop's
+        except BaseException as error:  # a tool's SystemExit must end the caller, not the loop
             outcome.set_exception(error)
         errands.put(None)
 
@@ -119,7 +119,7 @@ def in_thread(function: Callable[P, T]) -> Callable[P, Awaitable[T]]:
 
 
 async def in_calling_thread(function: Callable[[], T]) -> T:
-    """Run `function` in the thread that waits in `run_blocking`, where its connections belong."""
+    """Run `function` in the thread that called `run_blocking`, which may own its connections."""
     from concurrent.futures import Future
 
     outcome: Future[T] = Future()

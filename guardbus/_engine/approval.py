@@ -1,4 +1,4 @@
-"""Gets one tool call approved: by a function, from the queue, or across a pause."""
+"""Gets approval for one tool call: from a function, from the queue, or by pausing the run."""
 
 from __future__ import annotations
 
@@ -38,17 +38,17 @@ _MISMATCHED = Deny("approval_mismatch", "The approval was given for a different 
 _PENDING = Deny("approval_pending", "The call needs an approval, and none came in time.")
 _WITHDRAWN = Deny("approval_withdrawn", "The request for approval was withdrawn.")
 _CHANGED = Ask("arguments_changed", "A guard has changed the arguments that you gave.")
-_POLL_SECONDS = (0.02, 1.0)  # the first pause between looks at the queue, and the longest
+_POLL_SECONDS = (0.02, 1.0)  # the first and the longest wait between polls of the queue
 
 
 class Edited(Exception):
-    """The approver gave other arguments, so the checks start again with `ApprovalProcess.start`."""
+    """The approver changed the arguments, so the checks restart from `ApprovalProcess.start`."""
 
 
 class ApprovalProcess:
-    """The asks about one call, and which of them have been approved.
+    """Tracks the guards' asks about one tool call, and which of those asks are approved.
 
-    `accepts` says whether the tool can take an approver's arguments.
+    `accepts` says whether the tool can take arguments that an approver has edited.
     """
 
     def __init__(
@@ -57,26 +57,28 @@ class ApprovalProcess:
         self._context = context
         self._accepts = accepts
         self._reasons: dict[tuple[str, str], Ask] = {}
-        self._grant: Grant | None = None  # spent, and not yet compared with the checked call
+        self._grant: Grant | None = None  # used up, but not yet compared with the checked call
         self._answer = _UNANSWERED
-        #: Whether `start` is an edit that `seek` has yet to compare with what the checks left.
+        #: True if `start` is an approver's edit that `seek` has not yet compared with the checked
+        #: call.
         self.edited = False
-        #: What the checks start from: the model's call, or an approver's edit of it.
+        #: The call that the checks start from: the model's call, or an approver's edit of it.
         self.start = call
-        #: The (guard, code) of each ask that got a yes.
+        #: The (guard, code) pair of each approved ask.
         self.approved: set[tuple[str, str]] = set()
 
     @property
     def note(self) -> str | None:
-        """What the approver said with a rejection."""
+        """The approver's note, if the answer was a rejection."""
         return None if self._answer.approved else self._answer.note
 
     async def resume(self, request_id: str | None, answer: Approval) -> None:
-        """Spend the grant of a paused call, whatever the answer. Raises unless it is a yes.
+        """Use up the grant of a paused call, and raise `Denied` unless the call is approved.
 
-        A request that the host made by itself has no id and no grant, and approves no guard's ask.
+        If the framework asked for the approval, there is no request id and no grant. Such an
+        approval does not satisfy any guard's ask.
         """
-        self._require_fit(answer)  # first, so that the request can still be answered
+        self._require_fit(answer)  # before the grant is used up, so that the approver can retry
         if request_id is None:
             self._answer = answer
             if answer.approved is not True:
@@ -100,7 +102,7 @@ class ApprovalProcess:
             self._accept(self.start)
 
     def confirm(self, call: ToolCall) -> None:
-        """Raise if a grant was spent that is not for `call`, as the checks have now left it."""
+        """Raise if the grant was issued for a different call than the checked `call`."""
         if self._grant is None:
             return
         if self._grant.digest != Grants(self._context).digest_of(call):
@@ -230,13 +232,13 @@ class ApprovalProcess:
         try:
             require_fit(name, answer.args, context.parameters_of(name))
             if self._accepts and not self._accepts(replace(self.start, args=answer.args)):
-                raise ConfigError(f"These args do not fit {name}. Give all that it takes.")
+                raise ConfigError(f"These args do not fit {name}. Pass all of its arguments.")
         except ConfigError as error:
             context.failed(error)
             raise
 
     def _accept(self, call: ToolCall, elapsed: int = 0) -> bool:
-        """Record the yes, and take the approver's arguments if there are any."""
+        """Record the approval. If the approver edited the arguments, adopt them and return True."""
         self._grant = None
         self._record(call, "allow", elapsed=elapsed)
         if (args := self._answer.args) is not None:

@@ -10,9 +10,10 @@ from guardbus._types.messages import ToolCall
 
 
 class Batch:
-    """The calls of the last reply, and their results so far.
+    """The tool calls of the last reply, and their results so far.
 
-    With `adopts_strays`, calls that follow no reply form a batch too, as in a resumed run.
+    With `adopts_strays`, calls that follow no reply also form a batch. A resumed run starts with
+    such calls.
     """
 
     def __init__(self, *, adopts_strays: bool) -> None:
@@ -22,7 +23,7 @@ class Batch:
         self._results: list[ToolResult | None] = []
         #: The tools that a guard hid from the model that made the calls.
         self.withdrawn: frozenset[str] = frozenset()
-        #: Why every call is refused.
+        #: The denial that refuses every call of the batch, if any.
         self.refusal: Denied | None = None
         self.refused_in_a_row = 0
 
@@ -34,7 +35,7 @@ class Batch:
         self.refusal = refusal or self.refusal
 
     def add_result(self, call: ToolCall, result: ToolResult) -> bool:
-        """Whether it was the last that the batch waited for."""
+        """Store a call's result. Return True if no other call of the batch lacks a result."""
         if not self._announced:
             if self._adopts_strays:
                 self._calls.append(call)
@@ -54,7 +55,7 @@ class Batch:
         return place is not None and waiting == 1
 
     def close(self) -> list[ToolResult]:
-        """A result for every call. Nothing is restricted afterwards."""
+        """Return a result for every call, and reset the batch and its restrictions."""
         refusal, self.refusal, self.withdrawn = self.refusal, None, frozenset()
         if not self._calls:
             return []

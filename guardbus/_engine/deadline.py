@@ -1,8 +1,8 @@
-"""Time limits for async hooks, at almost no cost to those that never suspend.
+"""Time limits for async hooks, at almost no cost to a hook that never suspends.
 
-A cancel scope must be open before a hook takes its first step, or the hook's own scopes would
-nest wrongly. Setting a deadline is slow, so one scope is opened for a whole pass, and
-gets its deadline only when a hook really waits.
+A cancel scope must be open before a hook takes its first step, or the hook's own scopes would nest
+wrongly. Setting a deadline is slow, so all the hooks of one dispatch share a scope, which gets a
+deadline only when a hook suspends.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _current: ContextVar[Watch | None] = ContextVar("watch", default=None)
 
 
 class Watch:
-    """Times the async hooks of one pass, one after another. Call `close()` after the last."""
+    """Limits the time of async hooks that run one after another. Call `close()` after the last."""
 
     __slots__ = ("_due", "_new_scope", "_questions", "_scope", "_token", "excused")
 
@@ -32,7 +32,7 @@ class Watch:
         self._scope: anyio.CancelScope | None = None
         self._token = _current.set(self)
         self._questions = 0
-        self.excused = 0  # nanoseconds that the last hook spent waiting for an answer
+        self.excused = 0  # nanoseconds that the last hook waited for the answer to a `Question`
 
     @types.coroutine
     def wait(self, answer: Awaitable[Any], due: float) -> Generator[Any, Any, Any]:
@@ -78,7 +78,7 @@ class Watch:
 
 
 def _resume(steps: Generator[Any, Any, Any], waiting_for: Any) -> Generator[Any, Any, Any]:
-    """What `yield from steps` does, for steps of which the first was already taken."""
+    """Do what `yield from steps` does, for a generator that has already taken its first step."""
     while True:
         try:
             try:
@@ -92,6 +92,6 @@ def _resume(steps: Generator[Any, Any, Any], waiting_for: Any) -> Generator[Any,
 
 
 def clock_stopped() -> AbstractContextManager[None]:
-    """Time in this block does not count against the limit of the hook that is running."""
+    """Exclude the time in a `with` block from the time limit of the running hook."""
     watch = _current.get()
     return watch.stopped() if watch else nullcontext()

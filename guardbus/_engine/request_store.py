@@ -1,12 +1,14 @@
-"""The requests of an `ApprovalQueue`, in the store.
+"""Stores the requests of an `ApprovalQueue`.
 
-- `approval/<id>` is the request, with `"version": 1`. Its `content` (the arguments, the schema, and
-  an approver's edit and note) goes when it is settled, and the whole key when it expires.
-- `approvals/pending/<scope>/<id>` lists it while it waits, for each scope: `all`, its session and
-  each of its tags. The entry under `all` outlives the request, so that an expiry can be recorded.
-- `approvals/held/<scope>/<id>` lists it for as long as it is stored, for erasure.
+- `approval/<id>` holds the request, with `"version": 1`. Its `content` (the arguments, the schema,
+  and an approver's edit and note) is deleted when the request is closed. The whole key is deleted
+  when it expires.
+- `approvals/pending/<scope>/<id>` is an index entry for a request that waits. There is one for each
+  scope: `all`, the session and each tag. The entry under `all` outlives the request, so that the
+  expiry can be recorded.
+- `approvals/held/<scope>/<id>` is an index entry for every stored request. Erasure uses it.
 
-Ids sort by age. Only the request itself decides anything; a stale entry is removed when it is met.
+Ids sort by age. Only `approval/<id>` is authoritative, and a reader removes stale index entries.
 """
 
 from __future__ import annotations
@@ -29,12 +31,12 @@ from guardbus.stores._views import key_part, keys_after, narrowest
 Stored: TypeAlias = dict[str, Any]
 
 _VERSION = 1
-_AFTERLIFE = 7 * 24 * 3600  # seconds for which what became of a request can be looked up
+_AFTERLIFE = 7 * 24 * 3600  # seconds for which a closed request can still be looked up
 _PAGE = 200
 
 
 def sortable_id(now: float) -> str:
-    # Real time breaks the ties of a clock that stands still.
+    # The real time keeps ids in order if the bus's clock stands still, as in a test.
     return f"{max(0, int(now * 1000)):011x}{time.time_ns():016x}{new_id()[:13]}"
 
 
@@ -75,7 +77,7 @@ class RequestStore:
         return await self.change(id, lambda stored: stored)
 
     async def change(self, id: str, change: Callable[[Stored], Stored]) -> ApprovalRequest | None:
-        """Apply `change` atomically, unless the request has expired. None if it is unknown."""
+        """Apply `change` atomically, unless the request has expired. Return None if unknown."""
         before: list[Stored | None] = [None]
 
         def apply(stored: Stored | None) -> Stored | None:
@@ -109,7 +111,7 @@ class RequestStore:
                     yield request
 
     async def erase(self, session: str | None, tags: Mapping[str, str]) -> int:
-        """Delete the requests of a session, or with all of `tags`. Gives their number."""
+        """Delete the requests that match `session` and all `tags`, and return their number."""
         erased = 0
         for key in await self._store.keys(await self._shortest_list("held", session, tags)):
             id = key.rpartition("/")[2]
@@ -127,12 +129,16 @@ class RequestStore:
         return erased
 
     async def _shortest_list(self, kind: str, session: str | None, tags: Mapping[str, str]) -> str:
-        """Any of them has every match, but a tenant's may be far longer than a customer's."""
+        """Return the prefix of the shortest index. Each candidate index lists every match."""
         scopes = _scopes(session, tags) or ["all"]
         return await narrowest(self._store, [f"approvals/{kind}/{scope}/" for scope in scopes])
 
     async def _lapsed(self, id: str) -> ApprovalRequest | None:
-        """The store has dropped the request. Whoever takes its last entry records the expiry."""
+        """Handle a request that the store has expired.
+
+        Only the caller that deletes the entry under `all` records the expiry, so it is recorded
+        once.
+        """
         taken: list[Stored | None] = [None]
         await self._store.update(f"approvals/pending/all/{id}", lambda a: taken.__setitem__(0, a))
         if taken[0] is None:
@@ -143,6 +149,7 @@ class RequestStore:
         return _request_of(id, stored)
 
     async def _tidy(self, id: str, stored: Stored, *, was: str) -> None:
+        """After a change, record an expiry or a withdrawal, and update the indexes."""
         status = stored["status"]
         if status != was and status in ("expired", "withdrawn"):
             details = {"by": stored["by"]} if status == "withdrawn" and stored.get("by") else None
@@ -165,7 +172,7 @@ def decided(stored: Stored, answer: Approval) -> Stored:
 
 
 def closed(stored: Stored, status: str | None = None) -> Stored:
-    """`stored` without its content: nothing more can happen to it."""
+    """Return `stored` without its content. A request without content can no longer change."""
     kept = {name: value for name, value in stored.items() if name != "content"}
     return {**kept, "status": status or stored["status"]}
 

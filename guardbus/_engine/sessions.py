@@ -1,7 +1,8 @@
-"""Finds a conversation by its tags, and erases what the store holds of it.
+"""Indexes sessions by their tags, and erases what the store holds about a session.
 
-`session/<id>` is `{"version": 1, "tags": [[name, value]], "until": ...}`: every tag that a run of
-the session has had. `sessions/<name>=<value>/<id>` lists it under each of them.
+`session/<id>` is `{"version": 1, "tags": [[name, value]], "until": ...}`, with every tag that any
+run of the session has had. `sessions/<name>=<value>/<id>` is the index entry for each of those
+tags.
 """
 
 from __future__ import annotations
@@ -23,17 +24,24 @@ from guardbus.stores._views import key_part, narrowest
 
 _VERSION = 1
 _DAY = 24 * 3600
-_OUTLIVES = 365 * _DAY  # the session's state, since a vault or a request may last longer
+_OUTLIVES = 365 * _DAY  # the index outlives session state, as a vault or a request may too
 _PATIENCE = 2  # seconds
 _TICKS = 4
 
-# By the id of a store, how often it has answered `note_tags`.
+# How many updates each store has completed for `note_tags`, by the store's `id`.
 _answers: Counter[int] = Counter()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Forgotten:
-    """What `bus.forget` removed: the ids of the conversations, and how many of each thing."""
+    """What `Bus.forget` erased.
+
+    :ivar sessions: The ids of the sessions that were erased.
+    :ivar vaults: The number of erased `PII` vaults.
+    :ivar states: The number of erased session state values.
+    :ivar summaries: The number of erased history summaries.
+    :ivar requests: The number of erased requests for approval.
+    """
 
     sessions: tuple[str, ...]
     vaults: int
@@ -43,9 +51,10 @@ class Forgotten:
 
 
 async def note_tags(config: Config, store: Store, session: str, tags: Mapping[str, str]) -> None:
-    """List `session` under `tags`. Mostly it is listed already, which costs one read.
+    """Index `session` under `tags`. Usually it is already indexed, which costs one read.
 
-    Guards decide what an outage of the store means for a run, so here it is only logged.
+    A failure of the store is only logged here, because the guards decide what an outage means for a
+    run.
     """
     part, lasts = key_part(session), config.session_ttl
     key = f"session/{part}"
@@ -73,18 +82,18 @@ async def note_tags(config: Config, store: Store, session: str, tags: Mapping[st
     async def make_listed(update: Callable[..., Awaitable[Any]]) -> None:
         if is_listed(stored := await update(key, _unchanged, None)):
             return
-        # The entries come first: a session that counts as listed must be found.
+        # Write the index entries first, so that a session marked as indexed can always be found.
         ttl = None if lasts is None else lasts + _OUTLIVES
         if ttl is None and stored is not None and stored["until"] is not None:
-            ttl = 100 * _OUTLIVES  # a store cannot take an expiry back
+            ttl = 100 * _OUTLIVES  # a store cannot remove an expiry
         for name, value in add(stored)["tags"]:
             await update(_listing(name, value) + part, lambda _: 1, ttl)
         await update(key, add, ttl)
 
     try:
         try:
-            await make_listed(at_once)  # which needs no task to time it
-        except anyio.WouldBlock:  # every step can be repeated
+            await make_listed(at_once)  # this never waits, so it needs no time limit
+        except anyio.WouldBlock:  # each step is safe to repeat
             await _unless_silent(store, lambda: make_listed(waiting))
     except Exception as error:
         import logging
@@ -96,10 +105,13 @@ async def note_tags(config: Config, store: Store, session: str, tags: Mapping[st
 
 
 async def _unless_silent(store: Store, work: Callable[[], Awaitable[None]]) -> None:
-    """Raises `TimeoutError` if `store` answers no run for a while. A burst is no outage."""
+    """Run `work`, but raise `TimeoutError` if `store` answers no run at all for a while.
+
+    A plain time limit would mistake a busy store for an outage.
+    """
 
     async def watch() -> None:
-        quiet = 0  # in ticks, so that a stall of the event loop is one at most
+        quiet = 0  # counted in ticks, so that a stalled event loop counts only once
         while quiet < _TICKS:
             seen = _answers[id(store)]
             await anyio.sleep(_PATIENCE / _TICKS)
@@ -128,18 +140,19 @@ async def forget(
     found = []
     for each in sessions:
         part, before = key_part(each), sum(counts.values())
-        # These are stored formats of the built-in guards, so that any bus on the store can erase.
+        # These keys belong to the built-in guards. They are listed here so that a bus without those
+        # guards can erase them too.
         await _delete(store, await store.keys(f"pii/values/{part}/"))  # a large vault's later pages
         counts["vaults"] += await _delete(store, [f"pii/values/{part}"])
         counts["summaries"] += await _delete(store, await store.keys(f"summaries/{part}/"))
         counts["states"] += await _delete(store, await store.keys(f"state/{part}/"))
         counts["requests"] += await requests.erase(each, {})
-        # Last, so that an erasure that was cut short can be repeated.
+        # Delete the index last, so that an interrupted erasure can be repeated.
         pairs = _pairs(await store.update(f"session/{part}", _unchanged))
         await _delete(store, [*(_listing(*pair) + part for pair in pairs), f"session/{part}"])
         if pairs or sum(counts.values()) > before:
             found.append(each)
-    if session is None:  # those of runs that had no session
+    if session is None:  # requests from runs that had no session
         counts["requests"] += await requests.erase(None, tags)
     return Forgotten(sessions=tuple(found), **counts)
 
@@ -159,7 +172,7 @@ async def _tagged(store: Store, session: str | None, tags: Mapping[str, str]) ->
 
 
 async def _delete(store: Store, keys: list[str]) -> int:
-    """How many of them there were."""
+    """Delete `keys`, and return how many of them existed."""
     held: dict[str, Any] = {}
     for key in keys:
         await store.update(key, lambda value, key=key: held.__setitem__(key, value))  # type: ignore[misc]
