@@ -1,4 +1,7 @@
-"""guardbus for Microsoft Agent Framework: `Agent(..., middleware=[middleware(bus)])`."""
+"""The guardbus adapter for Microsoft Agent Framework (MAF).
+
+To guard an agent, create it with `Agent(..., middleware=[middleware(bus)])`.
+"""
 
 from guardbus.adapter import require_framework
 

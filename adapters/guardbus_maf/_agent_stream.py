@@ -1,4 +1,4 @@
-"""A streamed run as the agent middleware gives it. It ends cleanly however its reader leaves."""
+"""The stream of a guarded run. The run ends cleanly however the reader leaves the stream."""
 
 from __future__ import annotations
 
@@ -18,12 +18,17 @@ from ._ending import abort, conclude
 T = TypeVar("T")
 Stream = ResponseStream[AgentResponseUpdate, AgentResponse[Any]]
 
-# Were an inner stream collected together with its wrapper, both would close it at once.
+# Keeps inner streams alive. If one were collected with its wrapper, it would be closed twice at
+# once.
 _unclosed: set[Stream] = set()
 
 
 async def guarded_stream(run: RunContext, start: Callable[[], Awaitable[Any]]) -> Stream:
-    """The run starts here, not at the first pull: MAF reads other middleware's hooks by then."""
+    """Start a streamed run, and return its stream.
+
+    The run cannot wait for the first read, because MAF has collected the hooks of other middleware
+    by then.
+    """
     variables = current.context(run)
     inner = None
     try:
@@ -34,7 +39,7 @@ async def guarded_stream(run: RunContext, start: Callable[[], Awaitable[Any]]) -
             raise
     relay = _Relay(run, inner, variables)
     updates = relay.updates()
-    await anext(updates)  # a generator that has started is closed when it is collected
+    await anext(updates)  # only a started generator runs its cleanup when collected
     return ResponseStream(updates, finalizer=relay.final_response, cleanup_hooks=[updates.aclose])
 
 
@@ -73,29 +78,30 @@ class _Relay:
             yield last
 
     async def _abandon(self, error: BaseException) -> None:
-        # Closed without an error, MAF stores the turn so far, and would run one that has not begun.
+        # If a stream is closed without an error, MAF stores the turn so far, and would even start a
+        # turn that has not begun.
         keep_turn = isinstance(error, GeneratorExit) and self._run.arrivals > 0
         self._run.abandoned = True
         try:
             if self._inner is not None:
                 with anyio.CancelScope(shield=True):
                     await self._inner.close(None if keep_turn else error)
-                    await anyio.sleep(0)  # MAF leaves one generator for a task to close
+                    await anyio.sleep(0)  # let MAF's task close its last generator
         finally:
             await abort(self._run, error)
 
 
 def _is_for_reader(run: RunContext, update: AgentResponseUpdate) -> bool:
-    """A stopped run asks for no approval, and one that will raise says nothing more."""
+    """Hide a stopped run's requests for approval, and all its updates if it will raise."""
     return run.turn.stop is None or not (run.turn.error or update.user_input_requests)
 
 
 @types.coroutine
 def _within(variables: Context, work: Awaitable[T]) -> Generator[Any, Any, T]:
-    """Await `work` under `variables`.
+    """Await `work` with the context variables in `variables`.
 
-    MAF sets context variables in one pull and resets them in another, which fails when two tasks
-    take turns at a stream. Ours must not reach the reader's code between pulls, either.
+    MAF sets context variables in one read of a stream and resets them in another, which fails if
+    two tasks take turns to read. Our own variables must also stay out of the reader's code.
     """
     steps = work.__await__()
     step: Callable[[Any], Any] = steps.send

@@ -1,4 +1,4 @@
-"""A person's answer to a request for approval, on its way back into the run."""
+"""Builds the answer to a request for approval, and applies that answer when the run resumes."""
 
 from __future__ import annotations
 
@@ -29,14 +29,21 @@ def answer(
     args: Mapping[str, Any] | None = None,
     note: str | None = None,
 ) -> Content:
-    """The input that resumes a paused run or workflow.
+    """Build the input that resumes a paused run or workflow.
 
-    `request` is one of the response's `user_input_requests`, or its `to_dict()`. It can also be a
-    request from `bus.approvals`, and a decided one needs nothing more. `by` puts who answered on
-    the record. `args` replace all of an approved call's arguments, and are checked again. The
-    model reads the `note` of a rejection.
+    Send the result to the agent with the same session that paused.
 
-    Raises `ConfigError` if `args` do not fit the tool, or if `request` was edited in place.
+    :param request: One of the response's `user_input_requests`, or the result of its `to_dict()`.
+        It can also be a request from `bus.approvals`.
+    :param approved: Whether the tool call may run. Leave this out for a request from
+        `bus.approvals` that has been decided.
+    :param by: Who decided. The name is put in the record.
+    :param args: Arguments that replace all the arguments of an approved call. The guards check the
+        new arguments.
+    :param note: An explanation that the model reads with a rejection.
+    :return: The approval response, as MAF content.
+    :raises ConfigError: If `request` is not a request for approval, if there is no decision, if
+        `args` do not fit the tool, or if the arguments in `request` were edited in place.
     """
     if isinstance(request, ApprovalRequest):
         approval = checked_answer(request, approved, by=by, args=args, note=note)
@@ -46,7 +53,10 @@ def answer(
         if isinstance(request, Mapping) and "type" in request:
             request = Content.from_dict(request)
         if not isinstance(request, Content) or request.type != "function_approval_request":
-            raise ConfigError("answer() takes one of response.user_input_requests first.")
+            raise ConfigError(
+                "The first argument of answer() must be one of response.user_input_requests, or a "
+                "request from bus.approvals."
+            )
         assert request.function_call is not None
         call, id = request.function_call, request.id or ""
         about = dict(request.additional_properties)
@@ -66,19 +76,19 @@ def has_answers(messages: Sequence[Message]) -> bool:
 
 
 async def take_answers(run: RunContext, messages: list[Message]) -> list[Message]:
-    """`messages` with answers that MAF can read and store, once the session has the rest of them.
+    """Move our part of each answer to the session, and return messages that MAF can store.
 
-    MAF settles a rejection without asking any middleware, so its grant is voided here.
+    MAF handles a rejection without calling any middleware, so its grant is used up here.
     """
     contents = [content for message in messages for content in message.contents]
-    # All are read before any takes effect, so that a mistake in one changes nothing.
+    # Validate every answer before applying any, so that an invalid answer changes nothing.
     answers = {
         id(content): _read(run, content) for content in contents if content.type == _RESPONSE
     }
     for response, approval in answers.values():
         entry = kept(run.session, "paused").get(response.id or "", {})
         batch = entry.get("batch") or response.additional_properties.get(BATCH)
-        if batch and len(answers) == len(contents):  # with more to say, the user expects a reply
+        if batch and len(answers) == len(contents):  # input besides answers needs a reply
             run.answered_batches.add(batch)
         if response.function_call is not None:
             await _apply(run, response.id, response.function_call, approval)
@@ -91,7 +101,7 @@ async def take_answers(run: RunContext, messages: list[Message]) -> list[Message
 
 
 def explain_rejections(run: RunContext, messages: Sequence[Message]) -> None:
-    """Put our own words, with the approver's checked note, in place of MAF's for a rejection."""
+    """Replace MAF's text for a rejection with ours, which has the approver's checked note."""
     if run.session is None or not kept(run.session, "notes"):
         return
     for content in (content for message in messages for content in message.contents):
@@ -100,7 +110,7 @@ def explain_rejections(run: RunContext, messages: Sequence[Message]) -> None:
 
 
 def _read(run: RunContext, response: Content) -> tuple[Content, Approval]:
-    """The answer as MAF wants it, with no unchecked note or edit in it, and as it was given."""
+    """Return the response without its unchecked note or edit, and the full answer."""
     about = dict(response.additional_properties)
     given = {"by": about.get(BY), **about.pop(_ANSWER, {})}
     approval = checked_answer({}, **{**given, "approved": response.approved is True})
@@ -108,9 +118,10 @@ def _read(run: RunContext, response: Content) -> tuple[Content, Approval]:
         response = _queued(run, response.id).to_function_approval_response(approval.approved)
     elif approval.approved and approval.args is None:
         _require_unedited(run, response)
-    lacks_session = BATCH in about and not kept(run.session, "history")  # a pause writes that
+    # Every pause writes this section.
+    lacks_session = BATCH in about and not kept(run.session, "history")
     if lacks_session or (run.session is None and (approval.args is not None or approval.note)):
-        raise ConfigError("An answer needs the session that paused. Pass session=, with that one.")
+        raise ConfigError("An answer needs the session that paused. Pass that session as session=.")
     about.pop(REQUEST, None)
     about |= {BY: approval.by} if approval.by else {}
     return edited(response, additional_properties=about), approval
@@ -121,13 +132,13 @@ def _queued(run: RunContext, id: str | None) -> Content:
         if entry["request"] == id:
             return Content.from_dict(entry["shown"])
     raise ConfigError(
-        "This request does not wait in this session: its run has resumed already, or it belongs "
-        "to another. Pass session=, with the one that paused."
+        "This session is not waiting for this request. The run has already resumed, or the "
+        "request belongs to another session. Pass the session that paused as session=."
     )
 
 
 def _require_unedited(run: RunContext, response: Content) -> None:
-    """MAF runs its own copy of an approved call, whatever arguments the answer has."""
+    """Reject an edited answer: MAF would ignore the edit, and run its own copy of the call."""
     given = response.function_call and response.function_call.parse_arguments()
     state = run.session.state.get("tool_approval") if run.session else None
     waiting = state.get("pending_approval_requests", ()) if isinstance(state, dict) else ()

@@ -14,7 +14,7 @@ _SEEN = "guardbus"
 
 
 class _ChatSeam(ChatMiddleware):
-    """Innermost, so that it checks exactly what is sent, and is first to see the reply."""
+    """The innermost middleware, so it checks exactly what is sent and sees the reply first."""
 
     async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
         context.metadata[_SEEN] = True
@@ -26,7 +26,7 @@ class _ChatSeam(ChatMiddleware):
 
 
 class _OuterChatSeam(ChatMiddleware):
-    """Outermost, for a reply that other middleware gives by itself, such as from a cache."""
+    """The outermost middleware. It checks a reply from other middleware, such as a cache."""
 
     async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
         wired_run().arrivals += 1

@@ -1,4 +1,4 @@
-"""How MAF's messages and replies look. The originals are never changed."""
+"""The codecs for MAF's messages and responses. They never change the originals."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ from ._contents import (
 
 
 class MessageCodec(Codec[Message]):
-    """Make one for each run: it remembers the plain messages, which each model call sends again."""
+    """Create one for each run. It caches plain messages, which every model call sends again."""
 
     def __init__(self) -> None:
-        self._plain: dict[int, guardbus.Message] = {}  # by the `id` of the source that each keeps
-        #: The `id` of each message that a provider of context, not of history, has loaded.
+        self._plain: dict[int, guardbus.Message] = {}  # by the `id` of the source message
+        #: The `id` of each message that came from a context provider other than a history provider.
         self.retrieved: set[int] = set()
 
     def role(self, message: Message) -> str:
@@ -87,7 +87,7 @@ class MessageCodec(Codec[Message]):
             contents += map_content(content, visit, own=own)
         author = message.author_name and visit.reference(message.author_name)
         if own and message.raw_representation is not None:
-            visit.data(message.raw_representation)  # a copy, which goes with any rewrite
+            visit.data(message.raw_representation)  # guards see this copy, but a rewrite drops it
         metadata = message.additional_properties
         if visit.writing or not BOOKKEEPING.issuperset(metadata):
             metadata = map_metadata(metadata, visit if message.role == "tool" else visit.labels())
@@ -110,12 +110,12 @@ class MessageCodec(Codec[Message]):
         return [edited(message, contents=contents)]
 
 
-#: For a reply or a result, which is read once.
+#: The shared codec for replies and tool results, which are read once and need no cache.
 MESSAGES = MessageCodec()
 
 
 class _ReplyCodec(Codec[ChatResponse[Any]]):
-    """A response as one message, so that its own metadata is read too."""
+    """Treats a whole response as one message, so that guards see the response's metadata too."""
 
     def role(self, message: ChatResponse[Any]) -> str:
         return "assistant"
@@ -144,7 +144,7 @@ REPLIES = _ReplyCodec()
 
 
 def without_payloads(messages: Sequence[Message]) -> list[Message]:
-    """`messages`, less the `raw_representation`s that the guards were not shown."""
+    """Return `messages` without their `raw_representation`s, which guards have not seen."""
     cleared = []
     for message in messages:
         contents = list(map(without_raw, message.contents))
@@ -154,14 +154,18 @@ def without_payloads(messages: Sequence[Message]) -> list[Message]:
 
 
 def _is_bound(content: Content) -> bool:
-    """OpenAI's reasoning is bound to no request, and the calls after it need it."""
+    """Whether this is reasoning that is signed for one request.
+
+    OpenAI's reasoning is not, and must be kept because the calls after it need it.
+    """
     return content.type == "text_reasoning" and not (content.id or "").startswith("rs_")
 
 
 def _replayable(old: list[Content], new: list[Content]) -> list[Content]:
-    """A reasoning item cannot be sent back without its seal, so all of a rewritten one goes.
+    """Drop the whole of an encrypted reasoning item if any part of it was rewritten.
 
-    The calls lose their item ids, by which the provider would miss it.
+    The provider rejects such an item without its encrypted copy. The tool calls then lose their
+    item ids, because the provider would use those ids to look for the dropped item.
     """
     thoughts = [content for content in old if content.type == "text_reasoning" and content.id]
     kept = {(content.id, content.text) for content in new if content.type == "text_reasoning"}

@@ -1,4 +1,4 @@
-"""Hands every string of a `Content` to a visitor, whatever its type. Only listed fields are not."""
+"""Visits every string in a `Content` of any type, except the protocol fields listed here."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ _RAW = "raw_representation"
 _OWN_TYPES = frozenset({Content, Message, ChatResponse, ChatResponseUpdate})
 _PROTOCOL = {"type", "id", "call_id", "status", "merge_mode", "informational_only", "usage_details"}
 _PROTOCOL |= {"file_id", "vector_store_id", "image_id", "media_type", "tool_name", "server_name"}
-_PROTOCOL |= {_RAW, "additional_properties"}  # each has a rule of its own
-#: The fields that have a reading of their own in a type of content.
+_PROTOCOL |= {_RAW, "additional_properties"}  # these two are handled separately
+#: For each type of content, the fields that are handled separately.
 _SPECIAL = {
     "text": {"text"},
     "text_reasoning": {"text", "protected_data"},
@@ -35,7 +35,7 @@ _LOCAL_CALL = _SKIPPED["function_call"] | {"arguments"}
 
 #: The metadata by which MAF keeps track of a message.
 BOOKKEEPING = frozenset({"_attribution", "_group", "_excluded", "_exclude_reason"})
-_COPIES = {_RAW, "logprobs"}  # of the text, in pieces that no guard could judge
+_COPIES = {_RAW, "logprobs"}  # copies of the text, in a form that guards cannot check
 _MCP_PAYLOAD = "_mcp_tool_result_host_payload"
 _NAMESPACES = {"core", "openai", "anthropic", "bedrock"}
 _PROTOCOL_KEYS = {*BOOKKEEPING, "_summary_of_message_ids", "_summary_of_group_ids"}
@@ -80,10 +80,10 @@ def without_raw(content: Content) -> Content:
 
 
 def map_content(content: Content, visit: Visitor, *, own: bool = False) -> list[Content]:
-    """What belongs in the place of `content`. `own` says that the application wrote it."""
+    """Return the contents that replace `content`. `own` is true if the application wrote it."""
     kind = content.type
     if content.function_call is not None and is_local_call(content.function_call):
-        return [content]  # an approval: its call is checked as it runs, from MAF's own copy
+        return [content]  # an approval; its call is checked when MAF runs it
     if is_local_call(content):
         call = ToolCall(content.name or "", content.parse_arguments() or {}, content.call_id or "")
         return visit.call(call, _map_fields(content, visit, _LOCAL_CALL, own), write_call)
@@ -106,7 +106,7 @@ def map_content(content: Content, visit: Visitor, *, own: bool = False) -> list[
 
 
 def map_metadata(metadata: Mapping[str, Any], visit: Visitor) -> dict[str, Any]:
-    """The `additional_properties` of anything."""
+    """Visit the `additional_properties` of a content, a message or a response."""
     mapped, others = {}, {}
     for key, value in metadata.items():
         if key in _COPIES:
@@ -136,7 +136,7 @@ def _map_fields(content: Content, visit: Visitor, skip: Collection[str], own: bo
         if name not in skip and fields[name] is not False:
             changed[name] = _map_field(content, name, visit)
     if own and content.raw_representation is not None:
-        visit.data(content.raw_representation)  # a copy, which goes with any rewrite
+        visit.data(content.raw_representation)  # guards see this copy, but a rewrite drops it
     if content.media_type and ";" in content.media_type:  # a file's name may follow
         changed["media_type"] = visit.reference(content.media_type)
     if not (visit.writing or content.additional_properties):
@@ -171,7 +171,7 @@ def _map_thought(content: Content, visit: Visitor) -> list[Content]:
     text = content.text and visit.reasoning(content.text)
     seal = content.protected_data
     if seal and seal.lstrip().startswith(("[", "{", '"')):
-        # The chat completions client keeps `reasoning_details` here: JSON, and not sealed at all.
+        # The Chat Completions client keeps `reasoning_details` here, as unencrypted JSON.
         try:
             details = json.loads(seal)
         except ValueError:
@@ -181,12 +181,12 @@ def _map_thought(content: Content, visit: Visitor) -> list[Content]:
                 seal = mapped and json.dumps(mapped)
     if text == content.text:
         return [edited(content, protected_data=seal) if visit.writing else content]
-    # The sealed copy of a thought holds what was taken out of it.
+    # Drop the encrypted copy, which still holds the text that a guard removed.
     return [edited(content, text=text, protected_data=None)] if text else []
 
 
 def _map_result(content: Content, visit: Visitor) -> list[Content]:
-    """Its text is in `items`, and again in `result`. Some clients send one, some the other."""
+    """Visit a tool's result. Its text is in both `items` and `result`, and clients send either."""
     items = content.items or []
     parts = [item.text or "" for item in items if item.type == "text"]
     old = "\n".join(filter(None, parts)) if items else as_text(content.result)
@@ -211,7 +211,7 @@ def _map_result(content: Content, visit: Visitor) -> list[Content]:
 
 
 def _map_payload(payload: Mapping[str, Any], visit: Visitor) -> dict[str, Any]:
-    """MCP's whole result. Structured content that a rewrite leaves as no JSON is left out."""
+    """Visit a whole MCP result. Drop its structured content if a rewrite broke the JSON."""
     key = "structuredContent"
     mapped = dict(visit.fields(_without(payload, (key,))))
     if key in payload:

@@ -26,8 +26,8 @@ class CheckedMemory(NamedTuple):
     """The memory as a guard rewrote it."""
 
     messages: list[Message]
-    loaded: dict[str, int]  # how many messages each source had given
-    replies: int  # before it was loaded; middleware that loops loads it again
+    loaded: dict[str, int]  # the number of messages from each source
+    replies: int  # the replies before this load; middleware that loops loads memory again
 
 
 @dataclass(slots=True)
@@ -38,18 +38,18 @@ class RunContext:
     turn: Turn
     codec: MessageCodec = field(default_factory=MessageCodec)
     checked_input: list[Message] = field(default_factory=list)
-    #: The provider has put the inner middleware in place, and the client is at work.
+    #: True from when our context provider adds the inner middleware until the agent has replied.
     wired: bool = False
-    #: How many model calls have come to the outer middleware, and how many were answered.
+    #: How many model calls reached the outer middleware, and how many got a reply.
     arrivals: int = 0
     replies: int = 0
-    #: The batches of paused calls of which the input answers some.
+    #: The batches of paused calls for which this run's input has at least one answer.
     answered_batches: set[str] = field(default_factory=set)
     paused: bool = False
     abandoned: bool = False
     last_words_said: bool = False
     memory: CheckedMemory | None = None
-    #: Replies whose contents were streamed out of order: as streamed, and as they should be.
+    #: Each reply that was streamed out of order, as a pair: the streamed order and the right order.
     reordered: list[tuple[list[Message], list[Message]]] = field(default_factory=list)
 
     @property
@@ -71,8 +71,9 @@ def wired_run() -> RunContext:
     run = current.get()
     if run is None or not run.wired:
         error = ConfigError(
-            "The guards lost track of this run. Middleware that comes after middleware(bus) must "
-            "keep the context variables and the agent's context providers, or be listed before it."
+            "The guards lost track of this run. Middleware that is listed after middleware(bus) "
+            "must keep the context variables and the agent's context providers. List any "
+            "middleware that replaces them before middleware(bus)."
         )
         raise run.turn.fail(error) if run else error
     return run

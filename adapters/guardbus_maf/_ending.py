@@ -1,4 +1,4 @@
-"""Ends a run: the caller gets the response, the deny's message, or the error."""
+"""Ends a run, and gives the caller the response, the denial's message or the error."""
 
 from __future__ import annotations
 
@@ -16,7 +16,12 @@ _KEY = "guardbus_denial"
 
 
 def denial(response: AgentResponse[Any] | AgentResponseUpdate) -> Deny | None:
-    """The `Deny` that ended the run, or None. In a stream, the last update has it too."""
+    """Find out whether a guard's denial ended a run.
+
+    :param response: The run's response, or the last update of its stream.
+    :return: The `Deny` that ended the run, or `None` if the run was not denied.
+    :raises ConfigError: If `response` is neither a response nor an update.
+    """
     if not isinstance(response, (AgentResponse, AgentResponseUpdate)):
         raise ConfigError("denial() takes a response, such as `await stream.get_final_response()`.")
     fields = (response.additional_properties or {}).get(_KEY)
@@ -38,9 +43,9 @@ async def abort(run: RunContext, error: BaseException) -> None:
 async def conclude(
     run: RunContext, response: AgentResponse[Any] | None
 ) -> tuple[AgentResponse[Any] | None, AgentResponseUpdate | None]:
-    """The final response, and the update that a stream has yet to give its reader."""
+    """End the run. Return the final response, and the last update for a stream, if any."""
     stop = run.turn.stop
-    # After a fault in the set-up nothing has run, and the answers can be sent again.
+    # After a `ConfigError` no tool has run, so the caller can send the same answers again.
     if stop is not None and not isinstance(stop, ConfigError):
         await void_unanswered(run)
     if error := run.turn.error:

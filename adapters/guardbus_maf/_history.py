@@ -1,4 +1,4 @@
-"""Keeps the stored history, and the requests made from it, as providers want them."""
+"""Keeps the stored history, and the requests built from it, in a form that providers accept."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ._session import keep, kept, put
 
 
 def to_send(run: RunContext, messages: Sequence[Message]) -> Sequence[Message]:
-    """The request that MAF has put together, as the provider must get it."""
+    """Repair the messages that MAF has put together for a request."""
     if run.session is None and run.memory is None:
         return messages
     messages = _paired(run.session, _with_checked_memory(run, messages))
@@ -23,7 +23,7 @@ def to_send(run: RunContext, messages: Sequence[Message]) -> Sequence[Message]:
 
 
 def keep_unsent(session: AgentSession | None, messages: Iterable[Message]) -> None:
-    """A conversation that the provider keeps waits for these results. The next turn sends them."""
+    """Save tool results for the next turn, if the provider keeps the history and awaits them."""
     if session is None or not session.service_session_id:
         return
     for content in (content for message in messages for content in message.contents):
@@ -37,15 +37,19 @@ def note_sent(session: AgentSession | None) -> None:
 
 
 def note_incomplete(session: AgentSession) -> None:
-    """Only a session whose calls may lack results pays for the search."""
+    """Mark that some calls may lack results. Only marked sessions are searched and repaired."""
     put(session, "history", "gaps", True)
 
 
 def _paired(session: AgentSession | None, messages: Sequence[Message]) -> Sequence[Message]:
-    """A call with no result is left out, a late one moves to its result, a second result goes.
+    """Pair each tool call with exactly one result.
 
-    A conversation can go on past a call that waits for approval, and MAF stores the late result
-    where it arrives. Under per-call persistence, a run that fails leaves calls with no result.
+    A call with no result is dropped. A call whose result came late is moved next to that result. A
+    second result for a call is dropped.
+
+    These cases arise because a conversation can continue past a call that waits for approval, and
+    MAF stores the late result where it arrives. With per-call persistence, a failed run also leaves
+    calls with no result.
     """
     if session is None or session.service_session_id or not kept(session, "history"):
         return messages
@@ -79,7 +83,7 @@ def _paired(session: AgentSession | None, messages: Sequence[Message]) -> Sequen
 
 
 def _answered_next(messages: Sequence[Message], index: int) -> set[str | None]:
-    """The results that follow the reply at `index`, before anyone speaks again."""
+    """Return the call ids of the results that directly follow the reply at `index`."""
     after = dropwhile(lambda m: m.role == "assistant", islice(messages, index + 1, None))
     return {key for message in takewhile(_result_ids, after) for key in _result_ids(message)}
 
@@ -110,7 +114,7 @@ def source_of(message: Message) -> str | None:
 
 
 def replace_results(messages: Sequence[Message], texts: Mapping[str, str]) -> None:
-    """Those of the last calls."""
+    """Replace the results of the last reply's tool calls with `texts`, by call id."""
     for message in reversed(messages):
         for content in message.contents:
             if content.type == "function_result" and (key := content.call_id or "") in texts:
@@ -120,13 +124,13 @@ def replace_results(messages: Sequence[Message], texts: Mapping[str, str]) -> No
 
 
 def replace_result(content: Content, text: str) -> None:
-    """In place, since MAF has put the same object in the response."""
+    """Replace a result in place, because MAF has put the same object in the response."""
     new = Content.from_function_result(content.call_id or "", id=content.id, result=text)
     vars(content).update(vars(new))
 
 
 def put_in_order(messages: list[Message], streamed: list[Message], proper: list[Message]) -> None:
-    """Text may flow ahead of the reasoning before it, but providers want it back as it came."""
+    """Restore the order of a reply whose text was streamed ahead of its reasoning."""
     contents = [content for message in streamed for content in message.contents]
     for start in range(len(messages) - len(streamed) + 1):
         found = messages[start : start + len(streamed)]
@@ -141,7 +145,7 @@ def put_in_order(messages: list[Message], streamed: list[Message], proper: list[
 
 
 def drop_unanswered_calls(messages: list[Message]) -> None:
-    """A reader may leave between a call and its result, and providers reject such a history."""
+    """Drop calls left without results when a reader quits early. Providers reject them."""
     contents = [content for message in messages for content in message.contents]
     answered = {content.call_id for content in contents if content.type == "function_result"}
     if any(content.user_input_request for content in contents):
@@ -166,7 +170,7 @@ def last_results(messages: list[Message]) -> list[Message]:
 async def save_last_results(
     run: RunContext, session: AgentSession, messages: list[Message]
 ) -> None:
-    """The per-call writer stores results with the next reply, and this run has had none."""
+    """Store the last tool results. MAF would store them with the next reply, but none came."""
     results = last_results(messages)
     for provider in run.agent.context_providers if results else ():
         if isinstance(provider, HistoryProvider) and provider.store_inputs:

@@ -50,16 +50,26 @@ def middleware(
     wrapped_client: object = None,
     unchecked: Iterable[str] = (),
 ) -> MiddlewareBundle:
-    """Put an agent behind `bus`: `Agent(client=client, middleware=[middleware(bus)])`.
+    """Create the middleware that guards an agent with a bus.
 
-    A deny that ends a run is the reply, or with `on_deny="raise"` a `Denied`. `tags` serves
-    sessions that the application does not create; `tag()` overrides it. `other_tools` are tools
-    that guards name but other agents own. `hosted_tools` and `service_history` accept tools and
-    a conversation that are out of the guards' reach. `wrapped_client` is the real client behind
-    an agent whose own client only wraps it. `unchecked` are hooks that you accept going without;
-    this adapter honours them all, so it switches none off.
+    Use it as `Agent(client=client, middleware=[middleware(bus)])`.
 
-    Raises `ConfigError` for a wrong option.
+    :param bus: The bus whose guards check the agent.
+    :param on_deny: What the caller gets when a denial ends a run. With `"reply"`, the denial's
+        message is the agent's reply. With `"raise"`, the run raises `Denied`.
+    :param tags: Tags for every run, or a function that takes the run's `AgentContext` and returns
+        tags. A tag that was set with `tag()` takes priority.
+    :param other_tools: Tools that guards name but that belong to other agents. Any other unknown
+        tool name in a guard is an error.
+    :param hosted_tools: Whether to allow tools that the provider or the application runs. Guards
+        cannot check calls to those tools.
+    :param service_history: Whether to allow the provider to keep the conversation. Guards cannot
+        change the provider's copy.
+    :param wrapped_client: The real chat client, if the agent's client only wraps that client.
+    :param unchecked: Hooks that may go unenforced if the adapter does not support them. This
+        adapter supports every hook, so the option has no effect.
+    :return: The object to put in the agent's `middleware` list.
+    :raises ConfigError: If an option is invalid.
     """
     settings = Settings(
         bus,
@@ -72,18 +82,25 @@ def middleware(
         unchecked=unchecked,
         host=_HOST,
     )
-    # A bundle, because a client refuses one, whereas it would skip a plain agent middleware.
+    # If given to a chat client by mistake, a bundle is refused. An agent middleware would be
+    # silently skipped.
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # MAF calls bundles experimental; our pin covers that
+        warnings.simplefilter("ignore")  # MAF warns that bundles are experimental
         bundle = MiddlewareBundle([AgentSeam(settings)])
     vars(bundle)["guardbus"] = settings
     return bundle
 
 
 def verify(agent: object) -> None:
-    """Raise `ConfigError` unless `agent` is guarded, without running it.
+    """Check that an agent is guarded, without running the agent.
 
-    It catches what no middleware can, such as being left out, or put in a nested list.
+    This finds mistakes that the middleware cannot report, such as being left out or being put in a
+    nested list.
+
+    :param agent: The agent to check.
+    :raises ConfigError: If the agent does not have exactly one guardbus middleware, if its client
+        would bypass the guards, or if the provider would keep the conversation and
+        `service_history` is off.
     """
     installed = [getattr(each, "guardbus", None) for each in getattr(agent, "middleware", ()) or ()]
     settings = [each for each in installed if isinstance(each, Settings)]

@@ -1,4 +1,4 @@
-"""One model call between MAF and the bus, streamed or not."""
+"""Guards one model call, streamed or not."""
 
 from __future__ import annotations
 
@@ -34,13 +34,13 @@ class ModelExchange:
         self._shown = run.codec.view(self._messages)
         self._call = read_call(self._shown, self._options, context.client, run.replies)
         self._raw: ModelResult | None = None
-        #: Whether the response is the provider's last one, with nothing changed.
+        #: True if the response is the provider's last response, and no guard changed it.
         self.untouched = False
 
     async def guard(
         self, receive: Callable[[Any], Awaitable[Any]] | None = None, release: Release | None = None
     ) -> ChatResponse[Any]:
-        """The response to give MAF. `receive` reads a stream into a whole response."""
+        """Return the checked response. `receive` collects a stream into a whole response."""
 
         async def invoke(call: ModelCall) -> ModelResult:
             response = await self._send(call)
@@ -56,7 +56,8 @@ class ModelExchange:
             result = await run.turn.model(self._call, invoke, release)
             response = self._write(result) if result.error is None else None
         except (Denied, GuardFailed, ConfigError):
-            # An exception makes MAF store nothing of a run, not even the tools that ran.
+            # Reply instead of raising if the run must be stored. After an exception MAF stores
+            # nothing, not even the tools that ran.
             if run.turn.stop is None or not run.turn.closing().stored:
                 raise
             return self._last_words()
@@ -83,7 +84,7 @@ class ModelExchange:
         try:
             await self._call_next()
         finally:
-            # The per-call history writer stores what it finds here afterwards.
+            # Restore the originals, because MAF's per-call history writer stores these fields.
             context.messages, context.options = messages, options
         return context.result
 
@@ -95,7 +96,7 @@ class ModelExchange:
 
     def _write(self, result: ModelResult) -> ChatResponse[Any]:
         source = reply = result.source
-        if not isinstance(source, ChatResponse):  # an around hook has answered by itself
+        if not isinstance(source, ChatResponse):  # an around hook supplied its own reply
             reply = ChatResponse(model=result.model)
         try:
             [reply] = [reply] if result is self._raw else REPLIES.write_reply([reply], result)
@@ -115,7 +116,7 @@ class ModelExchange:
         finish_reason: Any = result.finish_reason
         if finish_reason == "tool_calls" and not result.tool_calls:
             finish_reason = "stop"
-        # A new response: an old one caches its structured value, and a guard may serve it again.
+        # Build a new response. The old one caches its structured value, and a guard may reuse it.
         messages = [edited(m, contents=list(m.contents)) for m in without_payloads(reply.messages)]
         return ChatResponse(
             messages=messages or [Message("assistant", [""])],

@@ -1,4 +1,4 @@
-"""A workflow node, for the edges that no agent's middleware reaches."""
+"""A workflow node that guards an edge which no agent's middleware covers."""
 
 import copy
 from dataclasses import replace
@@ -21,11 +21,18 @@ from ._ending import mark
 
 
 class GuardNode(Executor):
-    """Checks what crosses an edge of a workflow.
+    """A workflow node that checks each message and passes it on to the next node.
 
-    Text and messages go through `on_input`. An agent's answer goes through `on_output`, and the
-    conversation before it through `on_memory`. After a deny nothing is sent on, and the
-    workflow's output is a response with the deny's message, which `denial()` recognises.
+    Text and messages are checked with `on_input`. An agent's answer is checked with `on_output`,
+    and the conversation before the answer with `on_memory`. After a denial, nothing is passed on.
+    The workflow's output is then a response with the denial's message, which `denial()` recognises.
+
+    The workflow calls the handler methods; you do not need to call them.
+
+    :param bus: The bus whose guards check the messages.
+    :param id: The node's id, which must be unique in the workflow.
+    :param tags: Tags for every run of the node.
+    :raises ConfigError: If `bus` is not a `Bus`, or `tags` is invalid.
     """
 
     def __init__(self, bus: Bus, *, id: str = "guardbus", tags: Tags | None = None) -> None:
@@ -37,6 +44,11 @@ class GuardNode(Executor):
 
     @handler
     async def on_text(self, text: str, ctx: WorkflowContext[list[Message], AgentResponse]) -> None:
+        """Check a string as a user message, and pass it on as a list of messages.
+
+        :param text: The string from the previous node.
+        :param ctx: The workflow's context.
+        """
         await self._pass_on([Message("user", [text])], ctx)
 
     @handler
@@ -45,6 +57,11 @@ class GuardNode(Executor):
         message: Message,
         ctx: WorkflowContext[list[Message], AgentResponse],
     ) -> None:
+        """Check one message as input, and pass it on as a list of messages.
+
+        :param message: The message from the previous node.
+        :param ctx: The workflow's context.
+        """
         await self._pass_on([message], ctx)
 
     @handler
@@ -53,6 +70,11 @@ class GuardNode(Executor):
         messages: list[Message],
         ctx: WorkflowContext[list[Message], AgentResponse],
     ) -> None:
+        """Check a list of messages as input, and pass the list on.
+
+        :param messages: The messages from the previous node.
+        :param ctx: The workflow's context.
+        """
         await self._pass_on(messages, ctx)
 
     @handler
@@ -61,6 +83,11 @@ class GuardNode(Executor):
         answer: AgentExecutorResponse,
         ctx: WorkflowContext[AgentExecutorResponse, AgentResponse],
     ) -> None:
+        """Check an agent's answer and the conversation before it, and pass both on.
+
+        :param answer: The answer from the previous node.
+        :param ctx: The workflow's context.
+        """
         await self._pass_on(answer, ctx)
 
     async def _pass_on(
@@ -86,7 +113,7 @@ async def _checked(run: Run, event: type[Input | Memory], messages: list[Message
 
 
 async def _checked_answer(run: Run, answer: AgentExecutorResponse) -> AgentExecutorResponse:
-    """The next agent reads `full_conversation`, and other nodes read `agent_response`."""
+    """Check both copies: agents read `full_conversation`, and other nodes `agent_response`."""
     said = answer.agent_response.messages
     conversation = answer.full_conversation
     earlier = await _checked(run, Memory, conversation[: max(0, len(conversation) - len(said))])

@@ -1,4 +1,4 @@
-"""A guard's ask as MAF's own approval request, and the answer on its way back."""
+"""Pauses a run with MAF's own request for approval when a guard asks, and resumes the call."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ def pause(
     final: ToolCall,
     request: ApprovalRequest | None = None,
 ) -> NoReturn:
-    """Show the approver `final`, and keep what the model `asked` for, to check it again."""
+    """Pause the run. The approver sees `final`, and `asked` is saved to be checked on resuming."""
     assert run.session is not None
     occurrence = context.metadata.get("function_call_occurrence_id") or asked.id
     call = Content.from_function_call(
         asked.id, asked.name, arguments=_as_json(final.args), id=occurrence
     )
     fields = request_fields(request) if request else {}
-    fields.pop("args", None)  # they are in the call
+    fields.pop("args", None)  # `call` already holds the arguments
     batch = run.turn.run.id if run.replies else min(run.answered_batches or [occurrence])
     about = {"reasons": fields.pop("reasons", []), BATCH: batch, REQUEST: fields}
     context.result = Content.from_function_approval_request(
@@ -57,7 +57,7 @@ def pause(
 def resume(
     run: RunContext, context: FunctionInvocationContext
 ) -> tuple[dict[str, Any] | None, tuple[str | None, Approval] | None]:
-    """The model's own arguments if the approver saw others, and the answer that has come back."""
+    """Return the model's arguments if the approver saw different ones, and the answer if any."""
     if not (response := context.metadata.get("approval_response")):
         return None, None
     entry = take(run.session, "paused", response.id) or {}
@@ -68,7 +68,10 @@ def resume(
 
 
 def keep_snapshot(run: RunContext, reply: Sequence[Message]) -> None:
-    """MAF may pause on a `reply` before any middleware sees its calls. Their ids find it again."""
+    """Save a snapshot under the id of each refused call in `reply`.
+
+    MAF may pause the run before any middleware sees those calls.
+    """
     restricted = run.turn.snapshot() is not None
     for message in reply:
         for call in filter(is_local_call, message.contents):
@@ -78,28 +81,28 @@ def keep_snapshot(run: RunContext, reply: Sequence[Message]) -> None:
 
 
 def restore_snapshot(run: RunContext, call: ToolCall) -> Deny | None:
-    """Apply what `keep_snapshot` kept, and give the refusal that an older session has instead."""
+    """Restore the call's snapshot. Return the refusal that guardbus 0.1 saved instead, if any."""
     if run.session is None:
         return None
     snapshot, refusal = (
         take(run.session, "snapshots", call.id),
         take(run.session, "refused", call.id),
     )
-    if run.replies:  # MAF did not pause, so the turn still knows
+    if run.replies:  # MAF did not pause, so the turn still has this state
         return None
     run.turn.restore(snapshot)
     return Deny(**refusal) if refusal else None
 
 
 def still_waiting(run: RunContext) -> list[Content]:
-    """The other requests of a batch that was answered in part. The model waits for them all."""
+    """Return the unanswered requests of a partly answered batch. The model must wait for them."""
     if run.replies or run.turn.stop:
         return []
     return [Content.from_dict(entry["shown"]) for entry in _unanswered(run)]
 
 
 async def void_unanswered(run: RunContext) -> None:
-    """An answered call has stopped the run, so the rest of its batch can no longer be approved."""
+    """Reject the unanswered requests of a batch, because the resumed run has stopped."""
     for entry in _unanswered(run):
         call = Content.from_dict(entry["shown"]).function_call
         if call and entry["request"]:
@@ -112,7 +115,7 @@ def _unanswered(run: RunContext) -> list[dict[str, Any]]:
 
 
 def withdraw_requests(run: RunContext, messages: list[Message]) -> None:
-    """A sibling has stopped the run, so a call that had paused gets a result instead."""
+    """Replace each request for approval with a result, because another call stopped the run."""
     results = []
     for message in messages:
         for request in [c for c in message.contents if c.type == "function_approval_request"]:

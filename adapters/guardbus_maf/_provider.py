@@ -1,12 +1,12 @@
-"""The context provider: it checks input and memory, and adds the chat and function middleware.
+"""The context provider that checks memory, and adds the inner chat and function middleware.
 
-Only middleware that a provider adds runs inside MAF's per-call history writer, and only the last
-provider sees all that was loaded. It stays on the agent, and does nothing in an unguarded run.
+We need a provider for two reasons. Only middleware that a provider adds runs inside MAF's per-call
+history writer, and only the last provider sees everything that was loaded. The provider stays on
+the agent, and does nothing in an unguarded run.
 """
 
 from __future__ import annotations
 
-from operator import is_
 from typing import Any
 
 from agent_framework import (
@@ -17,6 +17,8 @@ from agent_framework import (
     SessionContext,
     SupportsAgentRun,
 )
+
+from guardbus.adapter import same_or
 
 from ._answers import explain_rejections, has_answers, take_answers
 from ._chat import CHAT_SEAM
@@ -45,7 +47,7 @@ class _Provider(ContextProvider):
         state: dict[str, Any],
     ) -> None:
         if run := _run_of(agent, session):
-            if not _same(context.input_messages, run.checked_input):
+            if same_or(run.checked_input, context.input_messages) is not run.checked_input:
                 await _check_later_input(run, context.input_messages)
             await _check_memory(run, context)
             context.extend_middleware(_SOURCE, [FUNCTION_SEAM, CHAT_SEAM])
@@ -82,7 +84,7 @@ _PROVIDER = _Provider(_SOURCE)
 def install_provider(agent: Any) -> None:
     providers = agent.context_providers
     if not providers or providers[-1] is not _PROVIDER:
-        # A new list, since another run may be walking the old one.
+        # Build a new list, because another run may be iterating over the old one.
         agent.context_providers = [*(p for p in providers if p is not _PROVIDER), _PROVIDER]
 
 
@@ -120,11 +122,11 @@ async def _check_memory(run: RunContext, context: SessionContext) -> None:
     messages = context.get_messages()
     run.codec.retrieved = _retrieved(run, context) if messages else set()
     checked = await run.turn.check_memory(messages, run.codec)
-    if _same(checked, messages):
+    if same_or(messages, checked) is messages:
         return
     loaded = {source: len(messages) for source, messages in context.context_messages.items()}
     context.context_messages.clear()
-    # A message with no source would be stored as input, so a new one takes its neighbour's.
+    # MAF stores a message with no source as input, so a new message takes the previous source.
     source = "guardbus"
     for message in checked:
         source = source_of(message) or source
@@ -140,7 +142,3 @@ def _retrieved(run: RunContext, context: SessionContext) -> set[int]:
         if source not in stored
         for message in loaded
     }
-
-
-def _same(left: list[Message], right: list[Message]) -> bool:
-    return len(left) == len(right) and all(map(is_, left, right))

@@ -1,4 +1,4 @@
-"""A chat context as a `ModelCall`, and a rewritten call back on the context."""
+"""Translates MAF's request into a `ModelCall`, and applies the guards' changes to its options."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def read_call(
 
 
 def write_options(options: Mapping[str, Any], read: ModelCall, call: ModelCall) -> dict[str, Any]:
-    """`options` with whatever differs between the call that was `read` and `call`."""
+    """Return `options` with the changes that the guards made from `read` to `call`."""
     changed = request_changes(read, call, options.get("tools") or (), _redescribed)
     if changed.get("tools") == []:
         changed["tool_choice"] = None
@@ -49,7 +49,7 @@ def describe(tool: object) -> Tool:
 
 
 def out_of_reach(tools: Iterable[object]) -> list[str]:
-    """The tools that the provider or the application runs, past every function middleware."""
+    """Name the tools that the provider or the application runs, which no middleware sees."""
     return [
         name_of(tool)
         for tool in tools
@@ -58,7 +58,7 @@ def out_of_reach(tools: Iterable[object]) -> list[str]:
 
 
 def _redescribed(tool: object, description: str, parameters: dict[str, Any]) -> object | None:
-    """For the request only. MAF looks a call's tool up in a list of its own."""
+    """Copy a tool for the request only. MAF runs the original, from its own list of tools."""
     if not isinstance(tool, FunctionTool) or tool.kind == "shell":
         return None
     return FunctionTool(

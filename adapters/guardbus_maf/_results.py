@@ -1,4 +1,4 @@
-"""A tool's output as a `ToolResult`, and the checked one as what MAF gives the model."""
+"""Translates a tool's output into a `ToolResult`, and gives the checked result back to MAF."""
 
 from __future__ import annotations
 
@@ -17,24 +17,24 @@ from guardbus.adapter import Turn, as_text, identical
 from ._codec import MESSAGES
 from ._contents import is_plain_text, without_raw
 
-#: Where MCP leaves its whole result, which MAF then stores as metadata of the result.
+#: The metadata key of an MCP tool's whole result, which MAF then stores with the tool's result.
 CARRIER = "_function_result_carrier"
 
 
 def unwrapped(output: Any, serialised: Sequence[Ok[Any] | Fail]) -> Any:
-    """See through the text that MAF has made of an `Ok` or a `Fail`."""
+    """Recover the `Ok` value or the `Fail` that MAF has turned into text."""
     if not serialised or output != FunctionTool.parse_result(returned := serialised[-1]):
         return output.value if isinstance(output, Ok) else output
     return FunctionTool.parse_result(returned.value) if isinstance(returned, Ok) else returned
 
 
 class ToolOutput:
-    """What one attempt at a tool gave. Guards are shown `result`."""
+    """The output of one attempt at a tool call. Guards see `result`."""
 
     def __init__(self, call: ToolCall, output: Any, context: FunctionInvocationContext) -> None:
         self._output = output
         self._carrier = context.metadata.get(CARRIER)
-        # With SKIP_PARSING it is any object, of which MAF makes text afterwards.
+        # With SKIP_PARSING, the output can be any object, and MAF converts it to text later.
         self._contents = contents = output if _is_contents(output) else _contents_of(output)
         self._metadata = self._carrier and self._carrier.additional_properties
         if not self._metadata and len(contents) == 1 and (text := _only_text(contents[0])):
@@ -68,18 +68,18 @@ class ToolOutput:
 
 
 def judges_results(turn: Turn) -> bool:
-    """If so, no copy of a result that the guards were not shown may stay."""
+    """Whether guards check tool results. If so, copies that they did not see must be dropped."""
     return bool(turn.guards_on("after_tool", "around_tool"))
 
 
 def stand_in(result: ToolResult) -> list[Content]:
-    """For a result that is not the tool's own, such as a deny."""
+    """Build the contents for a result that did not come from the tool, such as a denial."""
     value = result.value
     return value if value and _is_contents(value) else [Content.from_text(as_text(result))]
 
 
 def _only_text(content: Content) -> str | None:
-    """Most results are one piece of text, which needs no walk."""
+    """Return the text of a plain content. This is a fast path for the commonest result."""
     return content.text if is_plain_text(content) and isinstance(content.text, str) else None
 
 
@@ -92,7 +92,7 @@ def _is_contents(output: Any) -> bool:
 
 
 def _is_json(output: Any) -> bool:
-    """Whether reading `output` itself is as good as reading its text."""
+    """Whether `output` survives a JSON round trip, so that guards can see it in place of text."""
     with suppress(TypeError, ValueError, RecursionError):
         return identical(output, json.loads(json.dumps(output)))
     return False

@@ -1,14 +1,15 @@
-"""What the adapter keeps in `session.state["guardbus"]`, so that it is saved with the session.
+"""The adapter's data in `session.state["guardbus"]`, which MAF saves with the session.
 
-The sections of version 1:
+Version 1 has these sections:
 
-- `tags`
+- `tags`: the tags that were set with `tag()`.
 - `paused`: each call that waits for an answer.
-- `edits`, `notes`: an approver's arguments, or a rejection's words, until MAF takes up the answer.
-- `snapshots`: `Turn.snapshot()` for each call that must not run, in case MAF pauses before it.
-- `refused`: the same for a denied batch alone. It is read, but no longer written.
-- `history`: a note that some stored calls may lack their results.
-- `owed`: the results that a conversation kept by the provider still waits for.
+- `edits`, `notes`: an approver's arguments, and the text of a rejection, until MAF processes the
+  answer.
+- `snapshots`: `Turn.snapshot()` for each call that must not run, in case MAF pauses first.
+- `refused`: the denial of a refused batch, as guardbus 0.1 saved it. This section is only read.
+- `history`: a mark that some stored calls may lack their results.
+- `owed`: tool results that have not yet been sent to a provider that keeps the conversation.
 """
 
 from __future__ import annotations
@@ -25,7 +26,15 @@ _VERSION = 1
 
 
 def tag(session: AgentSession, /, **tags: str | int) -> None:
-    """Say whose conversation this is, for guards such as `SpendCap(per="customer")`."""
+    """Attach tags to a session, for guards such as `SpendCap(per="customer")`.
+
+    The tags are saved with the session, and apply to each of its later runs.
+
+    :param session: The session to tag.
+    :param tags: The tags, such as `customer="c-17"`. A tag replaces an earlier tag of the same
+        name.
+    :raises ConfigError: If `session` is not an `AgentSession`, or a tag is invalid.
+    """
     if not isinstance(session, AgentSession):
         raise ConfigError("tag() takes the session first: tag(agent.create_session(), name=...).")
     keep(session, "tags", {**kept(session, "tags"), **checked_tags(tags)})
@@ -42,7 +51,7 @@ def kept(session: AgentSession | None, section: str) -> dict[str, Any]:
 
 
 def keep(session: AgentSession, section: str, entries: dict[str, Any]) -> None:
-    # Replaced, never changed: a sub-agent's session can share these objects with its parent's.
+    # Build new dicts, because a sub-agent's session can share the old ones with its parent.
     state = {**session.state.get(KEY, {}), "version": _VERSION, section: entries}
     session.state[KEY] = {name: value for name, value in state.items() if value}
 

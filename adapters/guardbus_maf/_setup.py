@@ -1,4 +1,4 @@
-"""Refuses an agent on which some call would go round the guards."""
+"""Refuses an agent whose setup would let a model call or a tool call bypass the guards."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ from guardbus.adapter import Turn
 from ._context import Settings, current
 
 SERVICE_HISTORY = (
-    "The provider would keep this conversation, out of the guards' reach: what they remove from a "
-    'reply would stay there. Pass default_options={"store": False} to the agent, or accept that '
-    "with middleware(bus, service_history=True)."
+    "The provider would keep this conversation, out of the guards' reach. Text that a guard "
+    'removes from a reply would stay at the provider. Pass default_options={"store": False} to '
+    "the agent, or accept the risk with middleware(bus, service_history=True)."
 )
 
 
@@ -40,7 +40,7 @@ def require_client(agent: Any, settings: Settings) -> None:
         raise ConfigError(
             f"{name} would not run the guards' middleware. Derive it from FunctionInvocationLayer, "
             "ChatMiddlewareLayer and BaseChatClient, in that order. If it only wraps such a client "
-            "and passes client_kwargs on, name that one: middleware(bus, wrapped_client=inner)."
+            "and passes client_kwargs on, use middleware(bus, wrapped_client=inner_client)."
         )
     if layers.index(FunctionInvocationLayer) > layers.index(ChatMiddlewareLayer):
         raise ConfigError(
@@ -97,7 +97,7 @@ def _overrides_get_response(layers: tuple[type, ...]) -> bool:
 
 
 class _Tripwire(ChatMiddleware):
-    """Sits on a client whose own code could drop the middleware that comes with each request."""
+    """Detects a model call for which a custom client dropped the request's middleware."""
 
     async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
         run = current.get()
@@ -106,7 +106,7 @@ class _Tripwire(ChatMiddleware):
         if run and run.wired and run.arrivals == arrivals:
             raise run.turn.fail(
                 ConfigError(
-                    "A model call went round the guards. The client's get_response must pass "
+                    "A model call bypassed the guards. The client's get_response must pass "
                     "client_kwargs on unchanged."
                 )
             )

@@ -1,8 +1,8 @@
-"""A streamed model call.
+"""Guards a streamed model call.
 
-If no guard judges replies, the provider's updates pass as they are, up to the first tool call.
-Otherwise only text that the gates release passes early. The rest follows the checks.
-Released text that the reader has not yet taken is joined, since MAF spends much on each update.
+If no guard checks replies, the provider's updates pass through unchanged, up to the first tool
+call. Otherwise only the text that the gates release is shown early, and the rest follows the
+checks. MAF is slow to process each update, so released text is merged until the reader takes it.
 """
 
 from __future__ import annotations
@@ -39,8 +39,8 @@ Stream = ResponseStream[ChatResponseUpdate, ChatResponse[Any]]
 _MESSAGE_FIELDS = ("role", "author_name", "message_id")
 _LABELS = (*_MESSAGE_FIELDS, "response_id", "model", "created_at")
 _labels_of = attrgetter(*_LABELS)
-_TURN_SECONDS = 0.001  # for so long, chunks that arrive at once are joined
-_TEXT = Content.from_text("")  # copying one is quicker than making one
+_TURN_SECONDS = 0.001  # how long a burst of chunks is merged before the reader gets to run
+_TEXT = Content.from_text("")  # copying a content is faster than building one
 
 
 class StreamedExchange:
@@ -53,23 +53,23 @@ class StreamedExchange:
         self._shown: list[ChatResponseUpdate] = []
         self._held: list[ChatResponseUpdate] = []
         self._response: ChatResponse[Any] | None = None
-        self._count = 0  # of the updates that add up to it
-        self._header = ChatResponseUpdate()  # what released text is labelled with
-        self._labels: tuple[Any, ...] = ()  # those of the last update
+        self._count = 0  # the number of updates that make up `_response`
+        self._header = ChatResponseUpdate()  # holds the labels for released text
+        self._labels: tuple[Any, ...] = ()  # the labels of the last update
         self._heard: list[str] = []  # the raw text that the gates have been fed
         self._marks: dict[str, Any] = {}  # which kind of text the gates are being fed
         self._flowing = True
         self._replaced = False
         self._released: ChatResponseUpdate | None = None  # the last update made of released text
-        self._behind = True  # the reader has yet to take something
-        self._next_turn = 0.0  # when the reader may be given a turn again
+        self._behind = True  # the reader may have an update waiting
+        self._next_turn = 0.0  # when to let the reader run again
 
     def stream(self) -> Stream:
         updates = self._turn.stream(self._produce, join=self._join)
         return ResponseStream(updates, finalizer=self._final_response)
 
     def _join(self, waiting: ChatResponseUpdate, new: ChatResponseUpdate) -> bool:
-        """The reader has not taken `waiting`. Released text is added to it, if nothing differs."""
+        """Append newly released text to the unread update `waiting`, if their labels match."""
         self._behind = True
         if new is not self._released or _labels_of(waiting) != _labels_of(new):
             return False
@@ -94,7 +94,7 @@ class StreamedExchange:
             send(update)
 
     async def _receive(self, stream: Stream) -> ChatResponse[Any]:
-        """One attempt."""
+        """Read the stream of one attempt, and return the whole response."""
         self._held, self._heard, self._labels = [], [], ()
         judged = self._turn.judges_replies
         self._header = ChatResponseUpdate(role="assistant")
@@ -110,7 +110,7 @@ class StreamedExchange:
                     if text := await self._release.feed(text, part=self._marks or None):
                         self._show_released(text)
                 if self._behind and self._shown and monotonic() >= self._next_turn:
-                    await asyncio.sleep(0)  # the reader's turn, even if the provider never waits
+                    await asyncio.sleep(0)  # let the reader run, even if the provider never waits
                     self._behind, self._next_turn = False, monotonic() + _TURN_SECONDS
             return await stream.get_final_response()
         except BaseException:
@@ -153,7 +153,10 @@ class StreamedExchange:
         self._show(self._released)
 
     def _relabel(self, labels: tuple[Any, ...]) -> bool:
-        """False if another message begins. Only one flows, as only the last can be taken back."""
+        """Take an update's labels. Return False if the update begins a second message.
+
+        Only one message is shown early, because MAF can retract only the last message.
+        """
         self._labels = labels
         for name, new in zip(_LABELS, labels, strict=True):
             old = getattr(self._header, name)
@@ -163,12 +166,12 @@ class StreamedExchange:
         return True
 
     def _text_of(self, update: ChatResponseUpdate) -> str:
-        """The text that the gates may have now."""
+        """Return the part of an update's text that may go to the gates now."""
         if any(map(interrupts_text, update.contents)) and (self._heard or update.text):
-            self._flowing = False  # later text belongs behind this, which has to wait
+            self._flowing = False  # later text must wait behind this held content
         if not replaces(update):
             return leading_text(update)
-        # OpenAI's Responses end each text by repeating it whole, which takes nothing back.
+        # OpenAI's Responses API ends each text by repeating all of it, which is not a retraction.
         if update.merge_mode == "replace" or update.text != "".join(self._heard):
             self._release.retract()
             self._flowing, self._replaced = False, True

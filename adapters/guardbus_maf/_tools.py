@@ -1,7 +1,7 @@
 """The function middleware, through which each tool call goes.
 
-MAF turns an exception raised here into a tool error and goes on, so none of ours is raised. The
-call gets a result, and the run ends at the next model call.
+MAF turns an exception from this middleware into a tool error and continues, so guardbus's errors
+are not raised here. The call gets a result instead, and the run ends at the next model call.
 """
 
 from __future__ import annotations
@@ -38,12 +38,12 @@ from ._results import CARRIER, ToolOutput, judges_results, stand_in, unwrapped
 CallNext = Callable[[], Awaitable[None]]
 
 _SEEN = "guardbus"
-#: If this is there, MAF compares it with the approved arguments, in place of those that run.
+#: If this metadata is set, MAF compares the approved arguments with it, not with the actual ones.
 _APPROVED = "original_arguments_for_messages"
 
 
 class _FunctionSeam(FunctionMiddleware):
-    """Innermost, so that it checks exactly what runs, and is first to see the result."""
+    """The innermost middleware, so it checks exactly what runs and sees the result first."""
 
     async def process(self, context: FunctionInvocationContext, call_next: CallNext) -> None:
         context.metadata[_SEEN] = True
@@ -51,7 +51,7 @@ class _FunctionSeam(FunctionMiddleware):
 
 
 class _OuterFunctionSeam(FunctionMiddleware):
-    """Outermost, for a call that other middleware answers by itself, such as a handoff."""
+    """The outermost middleware. It checks a call that other middleware answers by itself."""
 
     async def process(self, context: FunctionInvocationContext, call_next: CallNext) -> None:
         run = wired_run()
@@ -89,7 +89,7 @@ class _Invocation:
         self._output: ToolOutput | None = None
         asked, self._resumed = resume(run, context)
         arguments = self._given if asked is None else asked
-        if asked is not None:  # they were stored as JSON
+        if asked is not None:  # the arguments were stored as JSON
             with suppress(ValueError):
                 arguments = self._parse(asked)
         tool = context.function
@@ -106,7 +106,7 @@ class _Invocation:
             if run.replies == 0:  # a resumed run starts with its tools
                 run.require_tools(context.tools or ())
         except ConfigError:
-            pass  # it has stopped the run, so this call is refused
+            pass  # the error has stopped the run, so this call is refused below
         try:
             result = await run.turn.tool(
                 call,
@@ -131,7 +131,7 @@ class _Invocation:
                 return
             except Denied as denied:
                 result = ToolResult(result.call, denied.verdict.to_dict())
-            except GuardFailed:  # it has stopped the run
+            except GuardFailed:  # the failure has stopped the run
                 result = ToolResult(result.call, WITHHELD)
         if result.value is not None or judges_results(turn):
             context.metadata.pop(CARRIER, None)
@@ -155,7 +155,7 @@ class _Invocation:
             and arguments.fits(rewritten.args)
             and not identical(self._parse(thaw(rewritten.args)), self._given)
         ):
-            # The person has approved other arguments, at MAF's own request.
+            # MAF asked for this approval before the rewrite, so ask again with the new arguments.
             pause(self._run, context, self._call, rewritten)
         return True
 

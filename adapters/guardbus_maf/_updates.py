@@ -23,7 +23,7 @@ def interrupts_text(content: Content) -> bool:
 
 
 def leading_text(update: ChatResponseUpdate) -> str:
-    """Its text up to the first content of another kind."""
+    """Return the update's text, up to its first content that is not text."""
     text = ""
     for content in update.contents:
         if content.type != "text":
@@ -39,14 +39,14 @@ def replaces(update: ChatResponseUpdate) -> bool:
 
 
 def marks_of(update: ChatResponseUpdate) -> dict[str, Any]:
-    """MAF joins texts only if they are of one kind, so released text must say which."""
+    """Return the metadata that gives the kind of an update's text. MAF joins only equal kinds."""
     properties = next(c for c in update.contents if c.type == "text").additional_properties
     kind = properties.get("core", properties).get(_KIND)
     return {"core": {_KIND: kind}, _KIND: kind} if kind else {}
 
 
 def without_conversation(update: ChatResponseUpdate) -> ChatResponseUpdate:
-    """MAF moves the session to any id that it sees, and this reply may yet be refused."""
+    """Hide the conversation id, which MAF would adopt although the reply may still be denied."""
     if update.conversation_id is None:
         return update
     duplicate = copy.copy(update)
@@ -57,7 +57,7 @@ def without_conversation(update: ChatResponseUpdate) -> ChatResponseUpdate:
 def with_whole_calls(
     held: list[ChatResponseUpdate], response: ChatResponse[Any]
 ) -> list[ChatResponseUpdate]:
-    """`held`, with each tool call whole in place of its first fragment."""
+    """Return `held`, with the fragments of each tool call replaced by the whole call."""
     calls = [c for m in response.messages for c in m.contents if c.type == "function_call"]
     updates = [copy.copy(update) for update in held]
     for update in updates:
@@ -83,7 +83,7 @@ def first_text(messages: list[Message]) -> tuple[int, int]:
 
 
 def unshown(messages: list[Message], release: Release) -> list[Message]:
-    """`messages` without the text that was released, from where the stream has got to."""
+    """Return `messages` without the released text, starting with the part being streamed."""
     index, position = first_text(messages)
     texts = [c.text or "" for message in messages for c in message.contents if c.type == "text"]
     rests = iter(release.remainder(texts))

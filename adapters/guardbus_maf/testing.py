@@ -28,10 +28,16 @@ from guardbus import ToolCall, Usage
 
 __all__ = ["ScriptedClient"]
 
-#: Text, a tool call, any MAF content, the usage, an error to raise, or a function to await.
 Piece: TypeAlias = str | ToolCall | Content | Usage | Exception | Callable[[], Awaitable[object]]
+"""One piece of a reply.
+
+It is text, a tool call, any MAF content, the usage, an error to raise, or a function to await.
+"""
 Reply: TypeAlias = str | ToolCall | Content | Exception | Sequence[Piece]
+"""One reply: a single piece, or a list of pieces."""
 Step: TypeAlias = Reply | Callable[[Sequence[Message]], Reply | Awaitable[Reply]]
+"""One step of a script: a reply, or a function that takes the request's messages and returns one.
+"""
 
 
 class ScriptedClient(
@@ -40,15 +46,24 @@ class ScriptedClient(
     ChatTelemetryLayer[Any],
     BaseChatClient[Any],
 ):
-    """Plays the model from a script, streamed or not.
+    """A chat client that replies from a script, so that tests need no model.
 
-    Each step of `script` answers one request: with text, a `ToolCall`, an exception to raise, or
-    a list of pieces, which are the chunks of a stream. A step can be a function of the request's
-    messages; a function in place of the whole script answers every request. As providers do, it
-    rejects a conversation in which a tool call does not have exactly one result.
+    It supports streamed and unstreamed calls. Like a real provider, it rejects a conversation in
+    which a tool call does not have exactly one result. It raises `AssertionError` for such a
+    conversation, and for a request that comes after the last step.
 
-    `requests` and `options` hold what it was sent. Without a `Usage` piece, a reply reports one
-    token for every four characters; with `usage=False`, nothing.
+    :param script: The steps, one for each request. A step is text, a `ToolCall`, a MAF `Content`,
+        an exception to raise, or a list of those, which are the chunks of a stream. A list may also
+        hold the reply's `Usage`, and async functions to await between chunks. A step can also be a
+        function that takes the request's messages and returns such a reply. A function in place of
+        the whole script answers every request.
+    :param model: The model name to report.
+    :param usage: Whether a reply with no `Usage` in the script reports an estimate of one token for
+        every four characters. If false, such a reply reports no usage.
+    :param client_options: Options for MAF's base client, such as `middleware`.
+    :ivar model: The model name that the client reports.
+    :ivar requests: The messages of each request that the client received.
+    :ivar options: The options of each request that the client received.
     """
 
     def __init__(

@@ -9,6 +9,7 @@ from guardbus._types.comparison import identical
 from guardbus._types.errors import GuardFailed
 from guardbus._types.events import ModelCall, Tool
 from guardbus._types.values import thaw
+from guardbus.adapter._copies import same_or
 
 T = TypeVar("T")
 
@@ -37,9 +38,7 @@ def request_changes(
     }
     if after.tools is not before.tools:
         offered = _offered(before.tools, after.tools, tools, describe)
-        if len(offered) != len(tools) or any(
-            a is not b for a, b in zip(offered, tools, strict=True)
-        ):
+        if same_or(tools, offered) is not tools:
             changes["tools"] = offered
     return changes
 
