@@ -277,20 +277,20 @@ class Codec(ABC, Generic[M]):
 class View(Messages[M]):
     """A framework's messages, with the codec that translates them."""
 
-    __slots__ = ("_skimmed", "codec", "hosts")
+    __slots__ = ("_skimmed", "codec", "sources")
 
-    def __init__(self, hosts: Sequence[M], codec: Codec[M]) -> None:
-        super().__init__(hosts, codec.read)
-        self.hosts = hosts
+    def __init__(self, sources: Sequence[M], codec: Codec[M]) -> None:
+        super().__init__(sources, codec.read)
+        self.sources = sources
         self.codec = codec
         self._skimmed: list[Message | tuple[str, ...]] | None = None
 
     def skim(self) -> Sequence[Message | tuple[str, ...]]:
         if self._skimmed is None:
             try:
-                plain = list(map(self.codec.plain_strings, self.hosts))
+                plain = list(map(self.codec.plain_strings, self.sources))
             except Exception:  # fall back to `read`, whose failure names the adapter
-                plain = [None] * len(self.hosts)
+                plain = [None] * len(self.sources)
             self._skimmed = [strings or self._view(index) for index, strings in enumerate(plain)]
         return self._skimmed
 

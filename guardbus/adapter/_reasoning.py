@@ -162,7 +162,7 @@ class _Prefix:
 
 def _signed(codec: Codec[Any], messages: Sequence[Message]) -> dict[int, Sequence[str]]:
     """The signatures in `messages`, by index. A view's messages are not translated for this."""
-    sources = messages.hosts if isinstance(messages, View) else [one.source for one in messages]
+    sources = messages.sources if isinstance(messages, View) else [m.source for m in messages]
     return {
         index: signatures
         for index, source in enumerate(sources)
@@ -182,8 +182,8 @@ def _behind(first: int, view: View[Any], messages: Sequence[Message]) -> set[str
 
 
 def _unsigned(view: View[Any], message: Message) -> list[Message]:
-    hosts = map(view.codec.unsigned, view.codec.restore(view, [message]))
-    return [view.codec.read(host) for host in hosts if host is not None]
+    sources = map(view.codec.unsigned, view.codec.restore(view, [message]))
+    return [view.codec.read(source) for source in sources if source is not None]
 
 
 def _first_change(before: Sequence[Message], after: Sequence[Message]) -> int | None:
