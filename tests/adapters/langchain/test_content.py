@@ -1,12 +1,19 @@
 """What a rewrite leaves of blocks, files and artifacts. The contract suite looks for leaks."""
 
 import base64
+import json
 from dataclasses import dataclass
 
 import pandas as pd
 import pytest
 from langchain.tools import ToolRuntime, tool
-from langchain_core.messages import AIMessageChunk, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+)
 from langgraph.types import Command, Send
 
 from guardbus import Bus, ModelCall, Rewrite, ToolCall, guard
@@ -177,3 +184,21 @@ async def test_what_a_command_sends_to_another_node_is_read():
     got = await run(agent, "hi", "astream")
     assert holds(model.requests, r"Use \[X\]")
     assert not holds([got, model.requests])
+
+
+@pytest.mark.parametrize("form", ["anthropic", "openai"])
+async def test_a_providers_copy_of_a_call_is_rewritten_with_the_call(form):
+    args = {"to": SECRET}
+    copy = {"type": "tool_use", "id": "c1", "name": "mail", "input": args}
+    if form == "openai":
+        copy = {"type": "function_call", "call_id": "c1", "name": "mail"}
+        copy["arguments"] = json.dumps(args)
+    earlier = AIMessage([copy], tool_calls=[{"id": "c1", "name": "mail", "args": args}])
+    messages = ["Mail it.", earlier, ToolMessage("Sent.", tool_call_id="c1"), "Thanks."]
+    agent, model = build([Redact("before_model")], ["Done."])
+
+    await run(agent, {"messages": messages})
+
+    sent = model.requests[0][1]
+    assert sent.content == [json.loads(json.dumps(copy).replace(SECRET, "[X]"))]
+    assert sent.tool_calls[0]["args"] == {"to": "[X]"}

@@ -13,10 +13,10 @@ from langgraph.errors import GraphRecursionError
 
 from guardbus import Bus, ConfigError, Guard, GuardFailed, Input, ToolCall, guard
 from guardbus_guards import SpendCap, ToolCalls
-from guardbus_langchain import _invocations, middleware
+from guardbus_langchain import _invocations, denial, middleware
 from guardbus_langchain.testing import ScriptedModel
 
-from .support import SECRET, THREAD, Ends, Redact, build, holds, run, stored
+from .support import NO, SECRET, THREAD, Ends, Forbid, Redact, build, holds, run, stored
 
 pytestmark = pytest.mark.anyio
 
@@ -268,3 +268,12 @@ def test_without_the_extra_the_import_names_the_fix():
     error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert "ConfigError" in error
     assert "[langchain]" in error
+
+
+async def test_denial_reads_a_snapshot_and_a_typed_result_and_refuses_anything_else():
+    agent, _ = build([Forbid("on_input")], [])
+    assert denial(agent.get_state(THREAD)) is None
+    result = await agent.ainvoke({"messages": [SECRET]}, THREAD, version="v2")
+    assert denial(result) == denial(agent.get_state(THREAD)) == NO
+    with pytest.raises(ConfigError, match="agent's result"):
+        denial(result.value["messages"])

@@ -1,11 +1,13 @@
 """Handoffs, and agents as tools."""
 
+from dataclasses import replace
+
 import pytest
 from agents import Agent, Handoff, RunConfig, Runner, function_tool, handoff
 from agents.tool_context import ToolContext
 from pydantic import BaseModel
 
-from guardbus import ConfigError, Guard
+from guardbus import ConfigError, Guard, Rewrite, Tool
 from guardbus_guards import SpendCap, ToolAmount
 
 from .support import (
@@ -156,3 +158,16 @@ async def test_a_tool_that_runs_an_agent_itself_gets_the_applications_own_config
     await go(runner(on("before_model", calls.append)), top.agent, run_config=config)
 
     assert (top.model.tool_outputs, len(calls)) == (["Inner."], 2)
+
+
+async def test_a_guard_can_change_the_description_of_a_handoff():
+    def reword(call):
+        return Rewrite(replace(call, tools=[Tool("transfer_to_shop", "For refunds only.")]))
+
+    link = handoff(Shop().agent)
+    desk = Agent("Desk", model=Script("Hi."), handoffs=[link])
+
+    await go(runner(on("before_model", reword)), desk)
+
+    assert desk.model.last_call.handoffs[0].tool_description == "For refunds only."
+    assert link.tool_description != "For refunds only."

@@ -10,9 +10,11 @@ from agents import (
     MaxTurnsExceeded,
     RunConfig,
     RunContextWrapper,
+    RunErrorHandlerResult,
     Runner,
     ToolOutputImage,
     ToolOutputText,
+    ToolsToFinalOutputResult,
     ToolTimeoutError,
     UserError,
     function_tool,
@@ -258,7 +260,9 @@ async def test_a_tool_result_that_ends_the_run_is_checked_as_output(
 
 
 @pytest.mark.parametrize(("guard", "final"), [(redacts, "[X]"), (denies, "Not allowed.")])
-async def test_an_error_handlers_output_is_checked(guard, final, streamed):
+@pytest.mark.parametrize("form", [str, dict, RunErrorHandlerResult])
+async def test_an_error_handlers_output_is_checked(form, guard, final, streamed):
+    handled = SECRET if form is str else form(final_output=SECRET)
     session = Session()
 
     result = await go(
@@ -267,11 +271,21 @@ async def test_an_error_handlers_output_is_checked(guard, final, streamed):
         streamed=streamed,
         session=session,
         max_turns=1,
-        error_handlers={"max_turns": lambda data: SECRET},
+        error_handlers={"max_turns": lambda data: handled},
     )
 
     assert result.final_output == final
     assert not holds(SECRET, shown(result), session.written)
+
+
+@pytest.mark.parametrize(("guard", "final"), [(redacts, "[X]"), (denies, "Not allowed.")])
+async def test_the_output_that_a_tool_use_function_chooses_is_checked(guard, final, streamed):
+    ends_with_secret = ToolsToFinalOutputResult(True, SECRET)
+    shop = Shop(call("refund", amount=1), tool_use_behavior=lambda *_: ends_with_secret)
+
+    result = await go(runner(guard("on_output")), shop.agent, streamed=streamed)
+
+    assert result.final_output == final
 
 
 async def test_running_out_of_turns_is_a_failure(streamed):

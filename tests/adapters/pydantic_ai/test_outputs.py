@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from guardbus import ApprovalQueue, Ask, ConfigError, GuardFailed, Rewrite, ToolCall
 from guardbus_contract.leaks import holds
 from guardbus_contract.shapes import ADDRESS
-from guardbus_contract.support import NO, SECRET, hooked
+from guardbus_contract.support import NO, SECRET, hooked, redacts_secret
 from guardbus_guards import PII, SpendCap, ToolAmount
 
 from .support import guarded
@@ -118,3 +118,12 @@ async def test_an_output_function_can_be_approved_inline_but_cannot_pause(run):
     assert paid == []
     agent, paid = paying(asks, 100, approver=ApprovalQueue())
     assert ((await run(agent, "Pay.")).denial.code, paid) == ("approval_pending", [])
+
+
+async def test_an_object_from_an_output_function_keeps_its_type_through_on_output(run):
+    def find(order: int) -> Contact:
+        return Contact(email=SECRET)
+
+    call = ToolCall("final_result", {"order": 7})
+    agent, _ = guarded([hooked(on_output=redacts_secret)], [call], output_type=find)
+    assert (await run(agent, "Find.")).output == Contact(email="[X]")
