@@ -45,6 +45,8 @@ class Batch:
         for index, made in enumerate(self._calls):
             if self._results[index] is None:
                 waiting += 1
+                if made.id and call.id and made.id != call.id:
+                    continue  # another call, such as one that a tool makes
                 # Some providers give no ids, or the same one twice.
                 if made.name == call.name and (
                     place is None or made.id == call.id != self._calls[place].id

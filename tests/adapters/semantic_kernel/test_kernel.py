@@ -204,3 +204,35 @@ async def test_an_unguarded_sub_agent_can_be_accepted(run):
     agent = outer.agent(plugins=[Shop(f"I am {ADDRESS}").agent(name="payer")])
     await run(guarded(agent, Bus([PII()]), hosted_tools=True), "Go.")
     assert outer.results() == ["I am [EMAIL]"]
+
+
+@pytest.mark.parametrize("caller", ["tool", "filter"])
+async def test_a_nested_call_does_not_take_a_parallel_calls_place_in_the_batch(run, caller):
+    shop, batches = Shop([ToolCall("shop-settle"), refund(2)], "Done."), []
+    nested_has_run = asyncio.Event()
+
+    async def nested():
+        await kernel.invoke(**REFUND, amount=1)
+        nested_has_run.set()
+
+    async def settle() -> str:
+        if caller == "tool":
+            await nested()
+        return "Settled."
+
+    @shop.kernel.filter("auto_function_invocation")
+    async def order(context, next):
+        nonlocal kernel
+        kernel = context.kernel
+        if context.function.name == "refund":
+            await nested_has_run.wait()
+        elif caller == "filter":
+            await nested()
+        await next(context)
+
+    kernel = None
+    shop.add(settle)
+    noting = hooked(after_batch=lambda batch, run: batches.append(batch.results))
+    await run(guarded(shop.agent(), Bus([noting])), "Pay.")
+    assert shop.paid == [1, 2]
+    assert [[dict(each.call.args) for each in batch] for batch in batches] == [[{}, {"amount": 2}]]
