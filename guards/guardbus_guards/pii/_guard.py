@@ -253,7 +253,10 @@ class PII(Guard):
 
     def _vault(self, run: Run) -> Vault:
         if run.session_id is None:
-            raise ConfigError("Pseudonyms belong to a conversation. Pass session= to the run.")
+            raise ConfigError(
+                "Pseudonyms need a session, and this run has none. See 'Sessions and tags' "
+                "on your framework's page. In plain Python, pass session= to bus.run()."
+            )
         return Vault(run.store, run.session_id, self._ttl)
 
     def _reader(self, run: Run) -> Reader:

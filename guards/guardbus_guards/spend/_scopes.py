@@ -49,7 +49,10 @@ def locate(run: Run, per: tuple[str, ...]) -> tuple[Store, str]:
 def _value(run: Run, name: str) -> str:
     if name == "session":
         if not run.session_id:
-            raise ConfigError('SpendCap(per="session") needs a session. Pass one to the run.')
+            raise ConfigError(
+                "A cap per session needs a session, and this run has none. See 'Sessions and tags' "
+                "on your framework's page. In plain Python, pass session= to bus.run()."
+            )
         return run.session_id
     if not (value := run.tags.get(name)):
         raise ConfigError(
