@@ -110,6 +110,7 @@ def links(page):
 def test_the_links_of_a_page_lead_somewhere(page):
     for target, anchor in links(page):
         assert target.exists()
+        assert DOCS not in page.parents or DOCS in target.parents, f"The site lacks {target}."
         assert not anchor or anchor in anchors(target), f"{target}#{anchor}"
 
 
