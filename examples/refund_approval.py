@@ -8,7 +8,7 @@ from pathlib import Path
 from agent_framework import Agent, AgentSession, Content
 
 from guardbus import Ask, Bus, Run, ToolCall, guard
-from guardbus_maf import answer, middleware
+from guardbus_maf import answer, approvals, middleware
 from guardbus_maf.testing import ScriptedClient
 
 
@@ -36,9 +36,9 @@ async def request(folder: Path, amount: int) -> None:
         agent = Agent(client=client, tools=[issue_refund], middleware=[middleware(bus)])
         session = agent.create_session()
         response = await agent.run("Refund order 7.", session=session)
-    for waiting in response.user_input_requests:
-        print("Waiting:", waiting.additional_properties["reasons"][0]["message"])
-        saved = {"session": session.to_dict(), "request": waiting.to_dict()}
+    for waiting in approvals(response):
+        print("Waiting:", waiting["reasons"][0]["message"])
+        saved = {"session": session.to_dict(), "request": waiting}
         (folder / "waiting.json").write_text(json.dumps(saved), encoding="utf-8")
 
 

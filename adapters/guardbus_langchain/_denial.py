@@ -9,7 +9,7 @@ from uuid import uuid4
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from guardbus import ConfigError, Deny
-from guardbus.adapter import Turn, thaw
+from guardbus.adapter import Turn, deny_fields
 
 _KEY = "guardbus"
 
@@ -38,10 +38,7 @@ def denial(result: Any) -> Deny | None:
 
 def mark(turn: Turn, *, passing: bool = False) -> dict[str, Any]:
     """The `response_metadata` of a message that stops `turn`."""
-    fields = None
-    if deny := turn.run.denial:
-        details = None if deny.details is None else thaw(dict(deny.details))
-        fields = {"code": deny.code, "message": deny.message, "halt": deny.halt, "details": details}
+    fields = deny_fields(deny) if (deny := turn.run.denial) else None
     return {_KEY: {"version": 1, "deny": fields, "passing": passing}}
 
 

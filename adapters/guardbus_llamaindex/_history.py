@@ -12,7 +12,7 @@ from workflows import Context
 from workflows.events import StopEvent
 
 from guardbus import ConfigError, Denied, Deny
-from guardbus.adapter import WITHHELD, as_text
+from guardbus.adapter import WITHHELD, as_text, deny_fields
 
 from ._codec import calls_in, tool_message
 from ._context import KEY, RunContext, note
@@ -52,9 +52,7 @@ async def stopped(run: RunContext, ctx: Context) -> StopEvent:
         ctx.write_event_to_stream(
             AgentStream(delta=deny.message, response=deny.message, current_agent_name=agent.name)
         )
-    fields: dict[str, Any] = {"code": deny.code, "message": deny.message, "halt": deny.halt}
-    fields["details"] = deny.details and dict(deny.details)
-    return last_event(ctx, agent.name, deny.message, denial=fields)
+    return last_event(ctx, agent.name, deny.message, denial=deny_fields(deny))
 
 
 def last_event(ctx: Context, agent: str, text: str, **notes: object) -> StopEvent:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
-from agent_framework import Content, Message
+from agent_framework import AgentResponse, Content, Message
 
 from guardbus import Approval, ApprovalRequest, ConfigError
 from guardbus.adapter import checked_answer, require_unedited
@@ -21,6 +22,31 @@ _QUEUED = "guardbus_queued"
 _RESPONSE = "function_approval_response"
 
 
+def approvals(result: AgentResponse[Any]) -> list[dict[str, Any]]:
+    """List the guards' requests for approval that a paused run is waiting for.
+
+    Each request is JSON data, which you can store or send to a browser and then pass to `answer`.
+    Its keys include `id`, `tool`, `call_id`, `args`, `reasons` and `parameters`. A request that
+    comes only from a tool's own `approval_mode` is left out.
+
+    :param result: The response of a run.
+    :return: The requests. The list is empty if no guard has paused the run.
+    :raises ConfigError: If `result` is not a response.
+    """
+    if not isinstance(result, AgentResponse):
+        raise ConfigError(
+            "approvals() takes the response of a run. For a stream, pass "
+            "`await stream.get_final_response()`."
+        )
+    requests = []
+    for request in result.user_input_requests:
+        about, call = request.additional_properties, request.function_call
+        if call is not None and about.get(REQUEST):
+            shown = {"args": call.parse_arguments(), "reasons": about["reasons"]}
+            requests.append(deepcopy({**about[REQUEST], **shown, "content": request.to_dict()}))
+    return requests
+
+
 def answer(
     request: Content | Mapping[str, Any] | ApprovalRequest,
     approved: bool | None = None,
@@ -33,8 +59,8 @@ def answer(
 
     Send the result to the agent with the same session that paused.
 
-    :param request: One of the response's `user_input_requests`, or the result of its `to_dict()`.
-        It can also be a request from `bus.approvals`.
+    :param request: A request from `approvals(response)` or from `bus.approvals`. It can also be
+        one of the response's `user_input_requests`, or the result of that one's `to_dict()`.
     :param approved: Whether the tool call may run. Leave this out for a request from
         `bus.approvals` that has been decided.
     :param by: Who decided. The name is put in the record.
@@ -50,17 +76,20 @@ def answer(
         call, id = Content.from_function_call(request.call.id, request.call.name), request.id
         about: dict[str, Any] = {_QUEUED: True}
     else:
+        listed: Mapping[str, Any] = {}
+        if isinstance(request, Mapping) and "content" in request:
+            listed, request = request, request["content"]
         if isinstance(request, Mapping) and "type" in request:
             request = Content.from_dict(request)
         if not isinstance(request, Content) or request.type != "function_approval_request":
             raise ConfigError(
-                "The first argument of answer() must be one of response.user_input_requests, or a "
-                "request from bus.approvals."
+                "The first argument of answer() must be a request from approvals(response), "
+                "response.user_input_requests or bus.approvals."
             )
         assert request.function_call is not None
         call, id = request.function_call, request.id or ""
         about = dict(request.additional_properties)
-        fields = {**about.pop(REQUEST, {}), "args": call.parse_arguments()}
+        fields = {**about.pop(REQUEST, {}), "args": call.parse_arguments(), **listed}
         approval = checked_answer(fields, approved, by=by, args=args, note=note)
     return Content.from_function_approval_response(
         approval.approved, id, call, additional_properties={**about, _ANSWER: approval.to_dict()}

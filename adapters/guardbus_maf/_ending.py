@@ -7,6 +7,7 @@ from typing import Any
 from agent_framework import AgentResponse, AgentResponseUpdate, Message
 
 from guardbus import ConfigError, Denied, Deny
+from guardbus.adapter import deny_fields
 
 from ._context import RunContext
 from ._history import note_incomplete
@@ -30,8 +31,7 @@ def denial(response: AgentResponse[Any] | AgentResponseUpdate) -> Deny | None:
 
 def mark(verdict: Deny) -> dict[str, Any]:
     """The `additional_properties` from which `denial` reads `verdict`."""
-    fields = {"code": verdict.code, "message": verdict.message, "halt": verdict.halt}
-    return {_KEY: {**fields, "details": verdict.details and dict(verdict.details)}}
+    return {_KEY: deny_fields(verdict)}
 
 
 async def abort(run: RunContext, error: BaseException) -> None:

@@ -11,7 +11,7 @@ from pydantic_ai import messages as ai
 from pydantic_ai.result import StreamedRunResult, StreamedRunResultSync
 
 from guardbus import ConfigError, Denied, Deny
-from guardbus.adapter import same_or
+from guardbus.adapter import deny_fields, same_or
 
 from ._codec import MESSAGES, joined, split
 from ._context import KEY, RunContext
@@ -48,11 +48,7 @@ def denial(
 
 def last_words(run: RunContext) -> ai.ModelResponse:
     """The reply of a stopped run."""
-    fields: dict[str, Any] | None = None
-    if isinstance(stop := run.turn.stop, Denied):
-        deny = stop.verdict
-        fields = {"code": deny.code, "message": deny.message, "halt": deny.halt}
-        fields["details"] = deny.details and dict(deny.details)
+    fields = deny_fields(deny) if (deny := run.turn.run.denial) else None
     return ai.ModelResponse(
         [ai.TextPart(run.turn.last_words)],
         finish_reason="stop",

@@ -8,8 +8,8 @@ from typing import Any
 from semantic_kernel import contents as sk
 from semantic_kernel.agents import AgentResponseItem
 
-from guardbus import ConfigError, Denied, Deny, Output
-from guardbus.adapter import Turn, with_fields
+from guardbus import ConfigError, Deny, Output
+from guardbus.adapter import Turn, deny_fields, with_fields
 
 from ._codec import KEY
 
@@ -29,11 +29,7 @@ def denial(response: AgentResponseItem[Any] | sk.ChatMessageContent) -> Deny | N
 
 def last_words(turn: Turn, name: str | None = None) -> sk.ChatMessageContent:
     """The reply of a stopped run."""
-    fields: dict[str, Any] | None = None
-    if isinstance(turn.stop, Denied):
-        deny = turn.stop.verdict
-        fields = {"code": deny.code, "message": deny.message, "halt": deny.halt}
-        fields["details"] = deny.details and dict(deny.details)
+    fields = deny_fields(deny) if (deny := turn.run.denial) else None
     return sk.ChatMessageContent(
         role=sk.AuthorRole.ASSISTANT,
         items=[sk.TextContent(text=turn.last_words)],

@@ -9,7 +9,7 @@ from typing import Any
 
 from guardbus._engine.request_store import RequestStore, Stored, closed, decided
 from guardbus._types.approvals import ApprovalRequest, approval_from
-from guardbus._types.arguments import checked_tags
+from guardbus._types.arguments import checked_tags, require_session
 from guardbus._types.errors import ConfigError
 from guardbus._types.schemas import require_fit
 
@@ -43,8 +43,7 @@ class Approvals:
         """
         if isinstance(limit, bool) or not isinstance(limit, int) or limit < 1:
             raise ConfigError("limit= takes a number of requests, 1 or more.")
-        if session is not None and not (isinstance(session, str) and session):
-            raise ConfigError("session= takes the conversation's id, as a string.")
+        require_session(session)
         start = "" if after is None else _id_of(after)
         if after is not None and not re.match("[0-9a-f]{40}-", start):
             raise ConfigError("after= takes the last request of the page before, or its id.")

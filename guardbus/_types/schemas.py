@@ -41,7 +41,7 @@ def require_fit(tool: str, args: Mapping[str, Any], schema: Schema) -> None:
 
 
 def require_argument(
-    tool: Tool, path: Sequence[str], *, by: str, types: Collection[str] = ()
+    tool: Tool, path: Sequence[str], *, needed_by: str, types: Collection[str] = ()
 ) -> None:
     """Check that a tool can take an argument that a guard depends on.
 
@@ -52,14 +52,14 @@ def require_argument(
     :param tool: The tool.
     :param path: The argument's name, followed by a key or an index for each step into its value,
         such as `["order", "total"]`.
-    :param by: The name of the guard or option that needs the argument, for the error message.
+    :param needed_by: The guard or option that needs the argument, for the error message.
     :param types: JSON schema types, such as `["number", "integer"]`. If any are given, the argument
         must allow one of them.
     :raises ConfigError: If the tool has no such argument, or the argument has another type.
     """
     root = tool.parameters
     found = _shapes([root], root)
-    problem = f"{by} names the argument {'.'.join(path)!r} of {tool.name!r}"
+    problem = f"{needed_by} names the argument {'.'.join(path)!r} of {tool.name!r}"
     for depth, step in enumerate(path):
         members = [member for shape in found for member in _members(shape, step)]
         if not members:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from functools import wraps
+from itertools import compress, count
+from operator import not_
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from guardbus._types.comparison import identical
@@ -288,10 +290,12 @@ class View(Messages[M]):
     def skim(self) -> Sequence[Message | tuple[str, ...]]:
         if self._skimmed is None:
             try:
-                plain = list(map(self.codec.plain_strings, self.sources))
+                plain: list[Any] = list(map(self.codec.plain_strings, self.sources))
             except Exception:  # fall back to `read`, whose failure names the adapter
                 plain = [None] * len(self.sources)
-            self._skimmed = [strings or self._view(index) for index, strings in enumerate(plain)]
+            for index in compress(count(), map(not_, plain)):
+                plain[index] = self._view(index)
+            self._skimmed = plain
         return self._skimmed
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from guardbus._types.events import ToolResult
+from guardbus._types.values import thaw
 from guardbus._types.verdicts import Deny
 
 WITHHELD = Deny("result_withheld", "The tool ran, result withheld.")
@@ -59,3 +60,13 @@ def as_text(value: Any) -> str:
         return json.dumps(to_jsonable_python(value, fallback=str), ensure_ascii=False)
     except (ValueError, TypeError):  # such as binary data, or a list that holds itself
         return str(value)
+
+
+def deny_fields(deny: Deny) -> dict[str, Any]:
+    """Convert a denial to plain data, to store with the reply that it caused.
+
+    :param deny: The denial, such as `turn.run.denial`.
+    :return: A dict from which `Deny(**fields)` builds the denial again.
+    """
+    details = None if deny.details is None else thaw(dict(deny.details))
+    return {"code": deny.code, "message": deny.message, "halt": deny.halt, "details": details}

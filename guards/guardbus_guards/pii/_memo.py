@@ -8,11 +8,13 @@ from hashlib import blake2b
 from guardbus_guards.pii._edits import Edit
 
 _CAPACITY = 25_000  # texts plus matches, in each generation: about 3 MB
+_HASH = blake2b(digest_size=16)  # copying one is quicker than making one
 
 
 def fingerprint(label: str, text: str) -> bytes:
-    message = f"{len(label)}:{label}{text}".encode(errors="surrogatepass")
-    return blake2b(message, digest_size=16).digest()
+    digest = _HASH.copy()
+    digest.update(f"{len(label)}:{label}{text}".encode("utf-8", "surrogatepass"))
+    return digest.digest()
 
 
 class Memo:

@@ -76,7 +76,7 @@ def _misfit(tool: Tool, path: Sequence[str]) -> ConfigError | None:
     errors = []
     for steps in [*readings, [".".join(path)]]:
         try:
-            require_argument(tool, steps, by="targets=")
+            require_argument(tool, steps, needed_by="targets=")
         except ConfigError as error:
             errors.append(error)
         else:

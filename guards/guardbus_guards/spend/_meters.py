@@ -180,7 +180,7 @@ class ToolAmount(Meter):
         """Raise `ConfigError` if the tool is among `tools` and its schema lacks the argument."""
         for tool in tools:
             if tool is not self._fitting and tool in self.tools and self._read is None:
-                require_argument(tool, self._path, by="ToolAmount", types=_NUMERIC)
+                require_argument(tool, self._path, needed_by="ToolAmount", types=_NUMERIC)
                 self._fitting = tool
 
     def estimate(self, call: ToolCall, /) -> Estimate:

@@ -1,5 +1,6 @@
 """Pauses, and the gaps that they and failures leave in a history."""
 
+import json
 from dataclasses import replace
 from datetime import date
 
@@ -26,7 +27,7 @@ from guardbus_contract.support import (
     redacts_secret,
     texts,
 )
-from guardbus_maf import answer
+from guardbus_maf import answer, approvals
 from tests.contract.drivers.maf import entries
 
 from .support import guarded, history, run
@@ -364,3 +365,21 @@ async def test_an_edit_and_a_note_wait_in_the_session_for_the_rest_of_the_batch(
     assert sorted(paid) == [2, 7]
     assert "Not for [X]." in str(texts(entries(agent.client.requests[-1]), "result"))
     assert "Not for [X]." in str(session.to_dict()["state"]["in_memory"])
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_listed_request_is_json_that_resumes_the_run_unless_it_is_edited_in_place(streamed):
+    tools = Tools()
+    agent = guarded(pausing(), SCRIPT, tools=tools.all)
+    session = agent.create_session()
+    paused, _ = await run(agent, "Refund.", streamed, session=session)
+    [request] = json.loads(json.dumps(approvals(paused)))
+    assert (request["tool"], request["args"], tools.ran) == ("refund", {"amount": 5}, [])
+    assert [reason["code"] for reason in request["reasons"]] == ["large"]
+    with pytest.raises(ConfigError, match="edited in place"):
+        answer({**request, "args": {"amount": 1}}, True)
+
+    done, _ = await run(agent, answer(request, True), streamed, session=session)
+    assert (len(tools.ran), approvals(done)) == (1, [])
+    with pytest.raises(ConfigError, match="takes the response"):
+        approvals(done.text)
