@@ -5,7 +5,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from agent_framework import Agent, AgentSession, Content
+from agent_framework import Agent, AgentSession
 
 from guardbus import Ask, Bus, Run, ToolCall, guard
 from guardbus_maf import answer, approvals, middleware
@@ -44,7 +44,7 @@ async def request(folder: Path, amount: int) -> None:
 
 async def decide(folder: Path, approved: bool) -> None:
     saved = json.loads((folder / "waiting.json").read_text(encoding="utf-8"))
-    reply = answer(Content.from_dict(saved["request"]), approved, by="duty-manager")
+    reply = answer(saved["request"], approved, by="duty-manager")
     async with open_bus(folder) as bus:
         client = ScriptedClient(["The request is closed."])
         agent = Agent(client=client, tools=[issue_refund], middleware=[middleware(bus)])
