@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from ._loop_options import tool_names
+from ._options import tool_names
 
 
 class ToolPatterns:

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 
 from guardbus import Deny, Guard, Run, ToolBatch, ToolCall
 
-from . import _loop_options as options
+from . import _options as options
 
 __all__ = ["CircuitBreaker"]
 

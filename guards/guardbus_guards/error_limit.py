@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from guardbus import BatchResult, Denied, Deny, Failure, Guard, Run, ToolBatch, ToolCall, ToolResult
 
-from . import _loop_options as options
+from . import _options as options
 
 __all__ = ["ErrorLimit"]
 

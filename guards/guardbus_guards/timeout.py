@@ -8,17 +8,26 @@ import anyio
 
 from guardbus import ConfigError, Guard, ModelCall, ModelResult, Proceed, Run, ToolCall, ToolResult
 
-from . import _loop_options as options
+from . import _options as options
 from ._outcome_unknown import outcome_unknown
 
 __all__ = ["Timeout"]
 
 
 class Timeout(Guard):
-    """Cancels a call that takes too long, and gives a `TimeoutError` as its failure.
+    """Cancels a model call or a tool call that takes too long.
 
-    `seconds` applies to both kinds of call, unless `model` or `tool` says otherwise. After `Retry`
-    in the list it limits each attempt; before it, all of them together.
+    The call fails with `TimeoutError`. For a tool, the model receives an error with the code
+    `outcome_unknown`, because the tool may have taken effect. A synchronous tool's thread keeps
+    running.
+
+    If `Timeout` comes after `Retry` in the chain, it limits each attempt. If it comes before
+    `Retry`, it limits all attempts together.
+
+    :param seconds: The limit for both model calls and tool calls.
+    :param model: The limit for model calls, in seconds. It overrides `seconds`.
+    :param tool: The limit for tool calls, in seconds. It overrides `seconds`.
+    :raises ConfigError: If no limit is given, or a limit is not a number above 0.
     """
 
     def __init__(

@@ -28,7 +28,7 @@ from guardbus import (
 )
 from guardbus.stores import open_store
 
-from . import _loop_options as options
+from . import _options as options
 
 __all__ = ["TrimHistory"]
 

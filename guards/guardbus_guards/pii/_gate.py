@@ -21,7 +21,7 @@ _EAGER = 1000  # up to this many held characters, every chunk is worth a look
 
 
 class RedactingGate:
-    """It shuts for good at a blocked value, and the check then denies the reply."""
+    """Redacts a stream. It releases nothing after a blocked value, which the check then denies."""
 
     def __init__(self, scanner: Scanner, actions: Actions, vault: Vault | None) -> None:
         self._settler = Settler(scanner)
@@ -97,7 +97,7 @@ class SentenceGate(RedactingGate):
         return self._read(held[:cut], ends, edits)
 
     def _ends(self, held: str) -> list[int]:
-        """Those of the passages that can be released."""
+        """The end of each passage that can be released."""
         ends = list(takewhile(lambda end: end <= self._settled, sentences.ends(held)))
         for edit in reversed(self._edits):  # a private key, say, spans several
             while ends and edit.start < ends[-1] < edit.end:

@@ -1,4 +1,4 @@
-"""The guard: which event is scanned at which hook, and the verdict on what was found."""
+"""`PII`: its options, and which part of an event each hook scans."""
 
 from __future__ import annotations
 
@@ -60,14 +60,31 @@ class _State:
 
 
 class PII(Guard):
-    """Finds personal data and secrets in events, and redacts, masks, hashes or blocks them.
+    """Finds personal data and secrets, and redacts, masks, hashes, pseudonymises or blocks them.
 
-    `action` applies to every kind that `actions` does not name. `kinds` picks among the built-in
-    kinds; `patterns` and `detectors` add others. A value is let through if `allow` lists it, or
-    if its kind's entry in `validators` says no. `scan` picks the events. "hash" needs a `key`.
-    Pseudonyms expire `ttl` seconds after a conversation's last run. An event with more than
-    `max_size` characters is denied unread. `unread` says what happens to an event with content
-    that no guard can read, such as an image: "flag" records it and lets it pass, "deny" refuses it.
+    The built-in kinds are `EMAIL`, `PHONE`, `CREDIT_CARD`, `US_SSN`, `IBAN`, `IP_ADDRESS` and
+    `SECRET`. They are recognised by format, checksum and nearby words, with no model or network.
+    Put this guard first, so that later guards never see the values.
+
+    :param action: What to do with a value whose kind is not in `actions`: `"block"`, `"redact"`,
+        `"hash"`, `"pseudonymize"`, `"mask"` or `"flag"`.
+    :param actions: An action for each kind, as in `{"CREDIT_CARD": "block"}`.
+    :param kinds: The built-in kinds to look for. The default is all of them.
+    :param patterns: A regular expression for each of your own kinds.
+    :param detectors: `Names()`, or functions that take a text and return `(start, end, kind)`
+        tuples. A function may be async, and must always give the same answer for the same text.
+    :param validators: A synchronous function for each kind. A value is acted on only if the
+        function returns true for it.
+    :param allow: Values to leave unchanged. A compiled pattern allows every value that it matches
+        whole.
+    :param scan: What to scan, out of `"input"`, `"history"`, `"replies"`, `"tool_calls"`,
+        `"tool_results"` and `"instructions"`. The default is all but `"instructions"`.
+    :param key: The secret for the `"hash"` action, of 16 bytes or more.
+    :param ttl: How many seconds a session's pseudonyms are kept after its last run.
+    :param max_size: The most characters in one event. A larger event is denied.
+    :param unread: What to do with an event that has unreadable content, such as an image. `"flag"`
+        records the event and lets it pass, and `"deny"` denies it.
+    :raises ConfigError: If an option is invalid.
     """
 
     guard_options = GuardOptions(timeout=30.0)  # enough for the slowest text of the largest size
@@ -114,7 +131,15 @@ class PII(Guard):
         self._streams = not detectors and all(p.reach is not None for p in self._scanner.patterns)
 
     def find(self, text: str) -> list[Span]:
-        """What the built-in rules and `patterns` find, in order. `detectors` are not asked."""
+        """Find values in a text, without a bus.
+
+        This uses the built-in kinds and `patterns`. It does not call `detectors`.
+
+        :param text: The text to search.
+        :return: The spans that were found, in order and without overlaps.
+        :raises TypeError: If `text` is not a string.
+        :raises ValueError: If `text` is longer than `max_size`.
+        """
         if not isinstance(text, str):
             raise TypeError(f"find() takes a str, not {type(text).__name__}.")
         if len(text) > self._redactor.max_size:
@@ -122,7 +147,17 @@ class PII(Guard):
         return list(map(_as_span, self._scanner.find(text)))
 
     def reveal(self, *, tools: Iterable[str] = (), caller: bool = False) -> Guard:
-        """A second guard, which gives real values to `tools`, and to the caller if asked."""
+        """Create a second guard that replaces pseudonyms with the real values.
+
+        Put the new guard after this guard, as late in the chain as you can. Later guards, approvers
+        and around hooks see the real values.
+
+        :param tools: The names of the tools that receive real values in their arguments.
+        :param caller: Whether the reply to the caller contains real values too.
+        :return: The guard to add to the bus.
+        :raises ConfigError: If no kind has the action `"pseudonymize"`, if neither `tools` nor
+            `caller` is given, or if `caller` is true and `scan` leaves out `"history"`.
+        """
         if not self._actions.uses("pseudonymize"):
             raise ConfigError('reveal() has nothing to restore. Use PII(action="pseudonymize").')
         if caller and "history" not in self._places:
@@ -133,9 +168,16 @@ class PII(Guard):
         return Reveal(self._reader, self._is_copy, tools=tools, caller=caller)
 
     async def forget(self, bus: Bus, session: str) -> None:
-        """Delete the values behind a conversation's pseudonyms from the store of `bus`."""
+        """Delete the real values behind a session's pseudonyms.
+
+        Placeholders that remain in the session's history can then not be restored.
+
+        :param bus: The bus whose store has the values.
+        :param session: The session's id.
+        :raises ConfigError: If `bus` has no store, or `session` is not a string.
+        """
         if not isinstance(bus, Bus) or bus.store is None or not isinstance(session, str):
-            raise ConfigError("forget() takes a bus that has a store, and a conversation's id.")
+            raise ConfigError("forget() takes a bus that has a store, and a session's id.")
         await Vault(bus.store, session, self._ttl).forget()
 
     def describe_settings(self) -> Mapping[str, object]:
@@ -156,7 +198,7 @@ class PII(Guard):
             raise ConfigError('Pseudonyms are kept in a store. Pass Bus(..., store="guardbus.db").')
 
     def uses_hook(self, hook: str) -> bool:
-        if hook == "on_start":  # a shadow's placeholders go nowhere, so it stores no values
+        if hook == "on_start":  # in shadow mode nothing is replaced, so no values are stored
             return self._actions.uses("pseudonymize") and not self.guard_options.shadow
         if hook == "gate":
             return self._streams if "replies" in self._places else "tool_calls" in self._places

@@ -34,7 +34,7 @@ _NOTHING = Settled("", [])
 
 
 class Settler:
-    """The total cost is linear in the stream's length."""
+    """Splits a stream into settled pieces, in time that is linear in the stream's length."""
 
     def __init__(self, scanner: Scanner) -> None:
         self._scanner = scanner

@@ -47,7 +47,7 @@ def tool_result(result: ToolResult, change: Change) -> ToolResult:
 
 
 def words(speech: Speech, change: Change) -> Speech:
-    """All but its tool calls."""
+    """Visit everything in a message or a reply except its tool calls."""
     if not speech.tool_calls:
         return speech.map_text(_unlabelled(change))
     if not (speech.text or speech.reasoning or speech.extras or getattr(speech, "references", ())):
@@ -58,7 +58,7 @@ def words(speech: Speech, change: Change) -> Speech:
 
 
 def calls(speech: Speech, change: Change, tools: frozenset[str] | None = None) -> Speech:
-    """Its calls of these tools, or of any."""
+    """Visit the calls of these tools, or of all tools if `tools` is None."""
     if not speech.tool_calls:
         return speech
     changed = [

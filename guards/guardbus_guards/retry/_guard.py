@@ -20,7 +20,7 @@ from guardbus import (
     ToolResult,
     diagnose,
 )
-from guardbus_guards import _loop_options as options
+from guardbus_guards import _options as options
 from guardbus_guards._outcome_unknown import outcome_unknown, says_outcome_unknown
 
 if TYPE_CHECKING:
@@ -33,7 +33,13 @@ _jitter = random.SystemRandom()  # workers that share a seed must not retry in s
 
 @dataclass(frozen=True, slots=True)
 class Retrying:
-    """The notice before each wait. `tool` is None for a model call; `error` is a type's name."""
+    """The notice that `Retry` sends to listeners before it waits to repeat a call.
+
+    :ivar tool: The tool's name, or `None` for a model call.
+    :ivar failures: How many requests have failed so far.
+    :ivar delay: How many seconds `Retry` will wait.
+    :ivar error: The name of the last exception's type.
+    """
 
     tool: str | None
     failures: int
@@ -56,13 +62,20 @@ class _Policy:
 
 
 class Retry(Guard):
-    """Repeats model calls, and calls of the named `tools`, after a transient failure.
+    """Repeats a call that failed for a temporary reason.
 
-    `attempts` includes the first, and the requests that a provider's SDK repeated by itself.
-    The wait starts at `backoff` and doubles up to `max_backoff`, unless the server names one.
-    No attempt starts more than `deadline` seconds after the first did.
+    Any model call can be repeated, but a tool is repeated only if it is in `tools`. If another tool
+    fails and may have taken effect, the model receives an error with the code `outcome_unknown`.
+    `guardbus.diagnose` decides which errors are temporary.
 
-    Any other tool runs once. If it may have taken effect before it failed, the model is told so.
+    :param attempts: The most attempts at one call. This includes the first attempt, and any
+        requests that the provider's SDK repeated by itself.
+    :param tools: The names of the tools that are safe to repeat.
+    :param backoff: The first wait, in seconds. Each later wait doubles, and jitter shortens a wait
+        by up to half. If the server says how long to wait, that time is used instead.
+    :param max_backoff: The longest wait that doubling can reach, in seconds.
+    :param deadline: No attempt starts more than this many seconds after the first attempt started.
+    :raises ConfigError: If an option is invalid.
     """
 
     def __init__(

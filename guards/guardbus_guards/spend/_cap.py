@@ -1,4 +1,4 @@
-"""The guard: a hold before each attempt, and a charge after it."""
+"""`SpendCap`: holds an amount before each attempt at a call, and charges the cost afterwards."""
 
 from __future__ import annotations
 
@@ -47,16 +47,27 @@ _SETTINGS = frozenset({"limit", "meter", "per", "window", "ask_above", "ledger"}
 
 
 class SpendCap(Guard):
-    """Refuses any call that would take the total of `meter` past `limit`.
+    """Denies any call that would take a running total over a limit.
 
-    - `meter` is `ModelCost()` unless given.
-    - `per` is "run", "session", a tag's name, a tuple of names, or None for everyone.
-    - `window` is rolling ("30d", "1h", seconds), by the calendar ("day", "month", in UTC or as
-      "day Europe/Paris"), or None for ever.
-    - A tool call that would take the total past `ask_above` needs approval.
-    - `ledger` is the name of a ledger to go on using, after the cap or its meter was renamed.
+    Before each attempt at a call, the cap atomically holds the expected amount in the bus's store.
+    Afterwards it replaces the hold with the real cost. So the limit also applies to parallel calls,
+    across processes and after a crash. A call that does not fit is denied with the code
+    `spend_cap`.
 
-    Raises `ConfigError` for a wrong option.
+    The accounts are kept in a ledger that is named after `meter`, `per`, `window` and the guard's
+    name. Changing any of those starts an empty ledger.
+
+    :param limit: The most that one account may have spent and held together.
+    :param meter: What to count. The default is `ModelCost()`.
+    :param per: Who gets a separate account: `"run"`, `"session"`, the name of a tag, or a tuple of
+        names. With `None`, everyone shares one account. Only `"run"` works without a store.
+    :param window: How long a charge counts. A rolling window is a duration such as `"30d"` or
+        `"12h"`, a number of seconds or a `timedelta`. A calendar window is `"day"` or `"month"`, in
+        UTC or with a time zone, as in `"day Europe/Paris"`. With `None`, a charge counts for ever.
+    :param ask_above: A tool call that would take the total above this amount needs approval.
+    :param ledger: The name of an existing ledger to keep using after the cap or its meter was
+        renamed.
+    :raises ConfigError: If an option is invalid.
     """
 
     _is_recorded = False
@@ -104,7 +115,11 @@ class SpendCap(Guard):
 
     @property
     def limit(self) -> Decimal:
-        """The limit of each account that has none of its own. It cannot be assigned to."""
+        """The limit of every account that does not have its own limit.
+
+        Assigning to this property raises `ConfigError`. To change a limit while the program runs,
+        use `Account.set_limit`.
+        """
         return self._limit
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -117,14 +132,19 @@ class SpendCap(Guard):
         super().__setattr__(name, value)
 
     def account(self, bus: Bus, subject: Subject | None = None) -> Account:
-        """The account of a tag's value, a session's id or a run's id; with `per=None`, of all.
+        """Get one of this cap's accounts, to read or change it.
 
-        If `per` is a tuple, so is `subject`. Raises `ConfigError` if it does not fit `per`, or
-        this cap is not on `bus`.
+        :param bus: The bus that this cap is on.
+        :param subject: The account's owner: a tag's value, a session's id or a run's id. Pass a
+            tuple if `per` is a tuple, and nothing if `per` is `None`.
+        :return: The account, which is empty if its owner has spent nothing.
+        :raises ConfigError: If this cap is not on `bus`, or `subject` does not match `per`.
         """
         ledger, values = self._own_ledger(), values_of(subject)
         if ledger not in _ledgers(bus):
-            raise ConfigError("This cap is not on that bus. Use the one that .using() returned.")
+            raise ConfigError(
+                "This cap is not on that bus. After .using(), use the cap that it returned."
+            )
         if len(values) != len(self._per) or not all(values):
             form = ", as a tuple" if len(self._per) > 1 else ""
             fix = f"Say which {' and '.join(self._per)}{form}." if self._per else "Name no subject."
@@ -146,9 +166,13 @@ class SpendCap(Guard):
         }
 
     def spending_of(self, settlement: Settlement) -> Mapping[str, Decimal]:
-        """What this cap would charge for an attempt, by the name of its ledger. Nothing is charged.
+        """Calculate what this cap would charge for an attempt, without charging it.
 
-        It is empty if the cap does not count the call. `guardbus replay` adds these up.
+        `guardbus replay` uses this method to add up the spending of recorded runs.
+
+        :param settlement: The attempt and its outcome.
+        :return: A mapping from the ledger's name to the amount. The mapping is empty if this cap
+            does not count the call.
         """
         call, shown = settlement.attempt.call, self.guard_options.tools
         hidden = isinstance(call, ToolCall) and shown is not None and call.name not in shown
@@ -181,7 +205,7 @@ class SpendCap(Guard):
 
     def on_tools(self, tools: Sequence[Tool], /) -> None:
         if isinstance(self._meter, ToolAmount):
-            self._meter.check_tools(tools)
+            self._meter._check_tools(tools)
 
     def named_tools(self) -> tuple[str, ...]:
         return tuple(self._meter.tools)
@@ -190,13 +214,13 @@ class SpendCap(Guard):
         return self._meter.models if isinstance(self._meter, ModelCost) else ()
 
     def uses_hook(self, hook: str, /) -> bool:
-        # The bus checks the tags that are declared. This leaves the session, mostly.
+        # The bus already checks `needs_tags`, so `on_start` is needed only for other names in per=.
         return hook != "on_start" or not {"run", *self.guard_options.needs_tags} >= {*self._per}
 
     def on_start(self, run: Run, /) -> None:
         locate(run, self._per)
 
-    # These two are not async, since the bus gives a task of its own to each one that is awaited.
+    # `reserve` and `settle` are not async, because the bus starts a task for each awaited hook.
 
     def reserve(self, attempt: Attempt, run: Run, /) -> Verdict | Awaitable[Verdict]:
         call, meter = attempt.call, self._meter
@@ -246,7 +270,7 @@ class SpendCap(Guard):
                 await pending
             except QueueFull as full:
                 raise GuardFailed(str(full)) from None
-            except BaseException as error:  # The write may have landed all the same.
+            except BaseException as error:  # The hold may have been written despite the error.
                 await self._clean_up(books, Charge(attempt.id, ZERO))
                 if isinstance(error, OSError):
                     raise _out_of_reach(error, "the call was not made") from error
@@ -313,7 +337,7 @@ class SpendCap(Guard):
     def _note(
         self, run: Run, attempt: Attempt, entry: Reservation | Charge, **figures: str
     ) -> None:
-        # Calls may hear from the store in another order than it served them, which a replay needs.
+        # A replay needs the order of the writes, and calls may resume in a different order.
         order = {"written": entry.written} if self._is_recorded else {}
         run.note(attempt, ledger=self._ledger.name, **figures, **order)
 
@@ -331,7 +355,7 @@ class SpendCap(Guard):
         if isinstance(attempt.call, ToolCall):
             limit = plain(entry.limit)
             message = f"This would exceed the limit of {limit}, of which {plain(left)} is left."
-        elif left:  # These two go to the end user, not to the model, and so give no figures.
+        elif left:  # The end user reads the next two messages, so they give no figures.
             message = "This request could cost more than is left of the spending limit."
         else:
             message = "The spending limit has been reached."

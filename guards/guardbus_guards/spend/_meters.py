@@ -176,7 +176,7 @@ class ToolAmount(Meter):
             f"{what} is missing. If {tool!r} has no such argument, its ToolAmount is wrong.",
         )
 
-    def check_tools(self, tools: Sequence[Tool], /) -> None:
+    def _check_tools(self, tools: Sequence[Tool], /) -> None:
         """Raise `ConfigError` if the tool is among `tools` and its schema lacks the argument."""
         for tool in tools:
             if tool is not self._fitting and tool in self.tools and self._read is None:
