@@ -28,7 +28,7 @@ from agent_framework import (
 
 from guardbus import Bus, Guard
 from guardbus_guards import PII, Retry, SpendCap, Timeout, ToolAmount
-from guardbus_maf import tag
+from guardbus_maf import middleware, tag
 
 from ._idle import conversation
 
@@ -110,15 +110,15 @@ def _tagged_state(customer: int) -> dict:
 
 
 class Desk:
-    """An agent behind `middleware`. Each run has a new conversation of `history` messages.
+    """An agent behind the middleware in `chain`. Each run has a new conversation of `history` messages.
 
-    They are the run's input, which costs the framework least. With `stored`, the framework loads
-    them from a new session and saves the reply there, and the session has the customer's tag.
+    If `stored`, the framework loads them from a new session, which has a customer's tag, and saves
+    the reply there. Otherwise they are the run's input, which costs the framework least.
     """
 
     def __init__(
         self,
-        middleware: Iterable,
+        chain: Iterable,
         history: int = 2,
         client=None,
         tools=(issue_refund,),
@@ -133,7 +133,7 @@ class Desk:
             instructions="You handle refunds.",
             tools=list(tools),
             context_providers=[self._memory] if stored else [],
-            middleware=list(middleware),
+            middleware=list(chain),
         )
 
     def session(self) -> AgentSession:
@@ -155,6 +155,12 @@ class Desk:
         response = await running
         assert "Refunded 19.99" in response.messages[-1].text, "The refund did not go through."
         return response
+
+
+def tagging(bus: Bus) -> list:
+    """The middleware for a desk that has no sessions to tag."""
+    customers = itertools.cycle(range(CUSTOMERS))
+    return [middleware(bus, tags=lambda context: {"customer": next(customers)})]
 
 
 def refund_cap() -> SpendCap:

@@ -16,7 +16,7 @@ from guardbus import Bus
 from guardbus_maf import middleware
 
 from ._idle import IdleInterceptor, idle
-from ._refund import Desk, InstantClient, built_in_bus
+from ._refund import Desk, InstantClient, built_in_bus, tagging
 from ._table import show, skipped
 from ._timing import compare, race, repeated
 
@@ -24,6 +24,7 @@ EMPTY = "3 empty middlewares"
 IDLE = "5 idle guards"
 BUILT_IN = "PII, SpendCap, Retry, Timeout"
 BUNDLE = "agent-hooks bundle"
+WITH_SESSION = "instant, with a session"
 
 # By the number of messages.
 TARGETS = {
@@ -38,6 +39,8 @@ CASES = [
     ("instant", 2000, False, 10),
     ("instant", 2, True, 60),
     ("instant", 200, True, 40),
+    (WITH_SESSION, 2, False, 100),
+    (WITH_SESSION, 200, False, 40),
     ("OpenAI", 2, False, 60),
     ("OpenAI", 200, False, 15),
 ]
@@ -58,7 +61,7 @@ def agent_hooks_bundle() -> list:
 
 
 def _client(name: str):
-    if name == "instant":
+    if name != "OpenAI":
         return InstantClient()
     from ._openai import openai_client
 
@@ -66,18 +69,19 @@ def _client(name: str):
 
 
 async def _compare(bus: Bus, client: str, history: int, stream: bool, rounds: int) -> list[dict]:
+    stored = client == WITH_SESSION
     chains = {
         "no middleware": [],
         EMPTY: empty_middlewares(),
         IDLE: [middleware(Bus(idle(5)))],
-        BUILT_IN: [middleware(bus)],
+        BUILT_IN: [middleware(bus)] if stored else tagging(bus),
     }
     if not skipped("agent_hooks"):
         chains[BUNDLE] = agent_hooks_bundle()
-    sides = {
-        name: repeated(partial(Desk(chain, history, _client(client)).run, stream=stream))
-        for name, chain in chains.items()
+    desks = {
+        name: Desk(chain, history, _client(client), stored=stored) for name, chain in chains.items()
     }
+    sides = {name: repeated(partial(desk.run, stream=stream)) for name, desk in desks.items()}
     costs = await race(sides, rounds)
     targets = TARGETS.get(history, {}) if client == "instant" and not stream else {}
     pairs = [(name, EMPTY) for name in chains if name != EMPTY] + [(BUILT_IN, BUNDLE)]

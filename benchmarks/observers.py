@@ -17,10 +17,9 @@ import structlog
 
 from guardbus import Bus, Guard, Observer, Record
 from guardbus.observers import AuditFile, OpenTelemetry, Structlog
-from guardbus_maf import middleware
 
 from ._idle import idle
-from ._refund import Desk, built_in_guards
+from ._refund import Desk, built_in_guards, tagging
 from ._table import show, skipped
 from ._timing import Side, compare, cost, race, repeated
 from .agent import BUILT_IN, EMPTY, IDLE, empty_middlewares
@@ -96,10 +95,11 @@ async def _each_run(chain: str, guards: Callable[[], list[Guard]], rounds: int) 
         if not skipped("opentelemetry.sdk"):
             for name, share in ((TRACED, 1), (SAMPLED, 0.1), (COUNTED, 0)):
                 observers[name] = [_opentelemetry_with_sdk(sample_allows=share)]
-        sides = {EMPTY: repeated(Desk(empty_middlewares()).run)}
+        sides = {EMPTY: repeated(Desk(empty_middlewares(), stored=False).run)}
         for number, (name, attached) in enumerate(observers.items()):
             bus = Bus(guards(), store=Path(folder, f"{number}.db"), observers=attached)
-            sides[name] = repeated(Desk([middleware(await stack.enter_async_context(bus))]).run)
+            await stack.enter_async_context(bus)
+            sides[name] = repeated(Desk(tagging(bus), stored=False).run)
         costs = await race(sides, rounds)
     added = {name: list(map(sub, costs[name], costs["none"])) for name in observers}
     added[EMPTY] = costs[EMPTY]
