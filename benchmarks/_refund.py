@@ -110,7 +110,7 @@ def _tagged_state(customer: int) -> dict:
 
 
 class Desk:
-    """An agent behind the middleware in `chain`. Each run has a new conversation of `history` messages.
+    """An agent behind the middleware in `chain`. Each run follows `history` earlier messages.
 
     If `stored`, the framework loads them from a new session, which has a customer's tag, and saves
     the reply there. Otherwise they are the run's input, which costs the framework least.

@@ -56,7 +56,7 @@ _as_span = partial(tuple.__new__, Span)  # a third of the cost of Span(...)
 class _State:
     vault: Vault | None = None
     reply: frozenset[Field] = frozenset()  # the last reply that held anything, as it was left
-    clean: set[Field] = field(default_factory=set)  # so that a run looks each text up only once
+    clean: set[Field] = field(default_factory=set)  # spares the digests of each further request
 
 
 class PII(Guard):

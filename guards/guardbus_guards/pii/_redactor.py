@@ -62,8 +62,8 @@ class Redactor:
     ) -> Judgement:
         """The verdict on the fields that `walk` visits, except the fields in `done`.
 
-        - `clean` caches the fields that this run has found clean, and is updated.
-        - `history` says that the fields may include this guard's own output.
+        - `clean` collects the fields that need no change, which later histories then skip.
+        - `history` says that the fields are a history, which may include this guard's own output.
         - `reply` visits the text of a model's reply. Only a blocked value in that text denies the
           reply.
         - `recall` also replaces known values that have no cue word. It is off for the model's
@@ -83,7 +83,7 @@ class Redactor:
             return Deny(
                 "too_large", f"This is over {self.max_size:,} characters, and cannot be checked."
             )
-        new = list(filterfalse(clean.__contains__, fields))
+        new = list(filterfalse(clean.__contains__, fields)) if history else fields
         known, unseen = self.finder.look_up(new, history=history) if new else ({}, {})
         clean.update(filterfalse(known.__contains__, new))
         if not known and vault is None:
