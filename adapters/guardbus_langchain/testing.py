@@ -38,13 +38,11 @@ class ScriptedModel(BaseChatModel):
     exactly one result.
 
     :param script: The steps, or one function that answers every request.
-    :param model: The model name that replies report.
-    :param usage: Whether replies report usage. Without a `Usage` piece, a reply reports one token
-        for every four characters.
-    :param fields: Any other field of `BaseChatModel`, such as `callbacks`.
+    :param fields: `model`, `usage`, or any field of `BaseChatModel`, such as `callbacks`.
     :ivar script: The remaining steps, or the function.
     :ivar model: The model name that replies report.
-    :ivar usage: Whether replies report usage.
+    :ivar usage: Whether replies report usage. Without a `Usage` piece, a reply reports one token
+        for every four characters.
     :ivar requests: The messages of each request so far.
     :ivar options: The keyword arguments of each request so far, such as `tools`.
     :ivar model_config: The pydantic settings, as in `BaseChatModel`.

@@ -78,10 +78,13 @@ def keep_snapshot(run: RunContext, reply: Sequence[Message]) -> None:
             call.call_id = call.call_id or f"call_{token_hex(12)}"
             if restricted and run.session is not None and run.turn.refuses(bare_call(call)):
                 put(run.session, "snapshots", call.call_id, run.turn.snapshot())
+                if deny := run.turn.refusal:  # for a process on 0.1, in a rolling deploy
+                    fields = {"code": deny.code, "message": deny.message}
+                    put(run.session, "refused", call.call_id, fields)
 
 
 def restore_snapshot(run: RunContext, call: ToolCall) -> Deny | None:
-    """Restore the call's snapshot. Return the refusal that guardbus 0.1 saved instead, if any."""
+    """Restore the call's snapshot. Return its batch's refusal, which is all that 0.1 saved."""
     if run.session is None:
         return None
     snapshot, refusal = (

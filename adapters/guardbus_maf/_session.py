@@ -7,7 +7,7 @@ Version 1 has these sections:
 - `edits`, `notes`: an approver's arguments, and the text of a rejection, until MAF processes the
   answer.
 - `snapshots`: `Turn.snapshot()` for each call that must not run, in case MAF pauses first.
-- `refused`: the denial of a refused batch, as guardbus 0.1 saved it. This section is only read.
+- `refused`: the denial of a refused batch alone, which is all that guardbus 0.1 reads and writes.
 - `history`: a mark that some stored calls may lack their results.
 - `owed`: tool results that have not yet been sent to a provider that keeps the conversation.
 """

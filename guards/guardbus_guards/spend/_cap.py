@@ -34,7 +34,7 @@ from ._amounts import ZERO, Amount, Number, add, plain, setting, subtract, to_am
 from ._books import Books, Pending
 from ._entries import Charge, Reservation
 from ._ledger import Ledger, subject_of
-from ._meters import Meter, ToolAmount, checked
+from ._meters import Meter, check_tools, checked
 from ._model_meters import ModelCost, charge_for
 from ._queue import QueueFull
 from ._renames import Lookout
@@ -204,8 +204,7 @@ class SpendCap(Guard):
             self._lookouts[id(bus.store), self._ledger.name] = lookout
 
     def on_tools(self, tools: Sequence[Tool], /) -> None:
-        if isinstance(self._meter, ToolAmount):
-            self._meter._check_tools(tools)
+        check_tools(self._meter, tools)
 
     def named_tools(self) -> tuple[str, ...]:
         return tuple(self._meter.tools)

@@ -222,3 +222,9 @@ def _follow(path: Sequence[str], value: Any) -> object:
         else:
             return None
     return value
+
+
+def check_tools(meter: Meter, tools: Sequence[Tool]) -> None:
+    """Raise `ConfigError` if `meter` reads an argument that its tool's schema lacks."""
+    if isinstance(meter, ToolAmount):
+        meter._check_tools(tools)

@@ -252,8 +252,10 @@ async def test_the_batch_deny_of_a_rejected_call_is_not_kept_in_the_session():
     refund = tool(Tools().all[1], approval_mode="always_require")
     agent = guarded([hooked(before_batch=lambda batch, run: NO)], SCRIPT, tools=[refund])
     session, [request] = await paused(agent)
+    kept = {"code": NO.code, "message": NO.message}  # as 0.1 reads it, in a rolling deploy
+    assert session.state["guardbus"]["refused"] == {request.function_call.call_id: kept}
     await agent.run(answer(request, False), session=session)
-    assert "refused" not in session.state["guardbus"]
+    assert session.state["guardbus"].keys().isdisjoint({"refused", "snapshots"})
 
 
 async def test_mending_a_gap_in_a_request_leaves_the_stored_history_alone(per_call):
