@@ -85,6 +85,8 @@ class ReplayChain:
         #: The guards that asked a person, and those that rewrote an event, during the replay.
         self.askers: set[str] = set()
         self.rewriters: set[str] = set()
+        #: The name of the guard, for each hook that exceeded its time limit during the replay.
+        self.timeouts: list[str] = []
         self.fingerprints = fingerprints(bus)
         named = zip(members_of(bus), bus.guards, strict=True)
         kept = {member: guard for member, guard in named if not guard.records_traffic}
@@ -164,6 +166,8 @@ class ReplayChain:
             reason = self._failure_in(hop)
             if reason and not (scene and hop.name in scene.repeated):
                 self.note_failure(hop.name, reason)
+                if "timeout" in (hop.code, (hop.details or {}).get("failure")):
+                    self.timeouts.append(hop.name)
             if scene is None or hop.shadow or hop.verdict == "skipped":
                 continue
             verdict = "reask" if scene.reasked and hop.verdict == "deny" else hop.verdict

@@ -14,7 +14,8 @@ _UNKNOWNS = {
     "among these events are marked as uncertain.",
     "unreached": "{} could not be replayed, because the run would have ended earlier.",
     "no_result": "{} had no result to check, because the call was not made during the recording.",
-    "withheld": "{} could not be replayed, because a guard before the recorder stopped the event.",
+    "withheld": "{} could not be replayed, because a guard before the recorder stopped the event. "
+    "Later changes by the guards that missed such an event are marked as uncertain.",
     "altered": "{} kept a recorded verdict, because the recording lacks the text that the guard "
     "saw, or because the guard timed out.",
     "history": "{} could not be compared, because the recording lacks the conversation's history.",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
 from typing import Any, TypeAlias
@@ -49,7 +49,8 @@ async def replay(
 
     No model or tool is called. The store, approver, observers, listeners and recorders of the bus
     are not used. A damaged line is skipped, and named in `Result.damage`. A guard that crashes does
-    not make this function raise: call `Result.breaches` to learn whether the chain passed.
+    not make this function raise: call `Result.breaches` to learn whether the chain passed. If
+    just one hook times out, the traffic is played a second time, unless `remote` is true.
 
     :param bus: the bus whose guards judge the traffic
     :param path: a file that `Recorder` wrote, a pattern such as `"traffic.jsonl*"`, or a list of
@@ -78,38 +79,54 @@ async def replay(
         spool = stack.enter_context(closing(Spool()))
         await spool.read(files, lambda done: report(done, None))
         player = _Player(spool, store, remote, report, spool.turns * (2 if against else 1))
-        before, after, old = Totals(bus.guards), Totals(bus.guards), Deviations()
-        old_chain = await player.play(against, old, before) if against else None
-        found = Changes(old.baseline, content=content)
-        chain = await player.play(bus, found, after, None if against else before)
-        keys = {*before.amounts, *after.amounts}
-        spending = [
-            Spending(*key, *(each.amounts.get(key, Decimal()) for each in (before, after)))  # type: ignore[arg-type]
-            for key in sorted(keys, key=lambda key: (_KINDS.index(key[0]), key[1]))
-        ]
-        has_caps = any(each.kind == "ledger" for each in spending)
-        comparison = Comparison(spool.evidence, chain, old_chain, found.changes)
-        notes = notes_on(
-            found, comparison, sample=spool.sample, empty_ledgers=has_caps and seed is None
-        )
-        failures = list(chain.failures())
-        if old_chain:
-            failures += [f"In the chain to compare with, {each}" for each in old_chain.failures()]
-        return Result(
-            changes=found.changes,
-            untested=list(comparison.untested()),
-            failures=failures,
-            spending=spending,
-            turns=spool.turns,
-            conversations=spool.conversations(),
-            since=spool.since or 0,
-            until=spool.until or 0,
-            notes=list(notes),
-            unknown=dict(+found.unknowns),
-            damage=list(spool.damage.messages()),
-            torn=spool.damage.torn,
-            malformed=spool.damage.malformed,
-        )
+        result, timeouts = await _compare(player, bus, against, content)
+        # Hooks run one at a time, so a pause of the whole process makes exactly one of them late.
+        # A guard that is really slow is late again. A remote service is not made to work twice.
+        if len(timeouts) == 1 and not remote:
+            result, _ = await _compare(replace(player, done=0), bus, against, content)
+            note = f"{timeouts[0]} timed out on one event, so the traffic was played a second time."
+            return replace(result, notes=[*result.notes, note])
+        return result
+
+
+async def _compare(
+    player: _Player, bus: Bus, against: Bus | None, content: bool
+) -> tuple[Result, list[str]]:
+    """The result of playing the traffic, and the guard of each hook that timed out."""
+    spool = player.spool
+    before, after, old = Totals(bus.guards), Totals(bus.guards), Deviations()
+    old_chain = await player.play(against, old, before) if against else None
+    found = Changes(old.baseline, content=content)
+    chain = await player.play(bus, found, after, None if against else before)
+    keys = {*before.amounts, *after.amounts}
+    spending = [
+        Spending(*key, *(each.amounts.get(key, Decimal()) for each in (before, after)))  # type: ignore[arg-type]
+        for key in sorted(keys, key=lambda key: (_KINDS.index(key[0]), key[1]))
+    ]
+    has_caps = any(each.kind == "ledger" for each in spending)
+    comparison = Comparison(spool.evidence, chain, old_chain, found.changes)
+    notes = notes_on(
+        found, comparison, sample=spool.sample, empty_ledgers=has_caps and player.seed is None
+    )
+    failures = list(chain.failures())
+    if old_chain:
+        failures += [f"In the chain to compare with, {each}" for each in old_chain.failures()]
+    result = Result(
+        changes=found.changes,
+        untested=list(comparison.untested()),
+        failures=failures,
+        spending=spending,
+        turns=spool.turns,
+        conversations=spool.conversations(),
+        since=spool.since or 0,
+        until=spool.until or 0,
+        notes=list(notes),
+        unknown=dict(+found.unknowns),
+        damage=list(spool.damage.messages()),
+        torn=spool.damage.torn,
+        malformed=spool.damage.malformed,
+    )
+    return result, chain.timeouts + (old_chain.timeouts if old_chain else [])
 
 
 def _opened(seed: FilePath | Store | None, stack: ExitStack) -> Store | None:

@@ -47,7 +47,8 @@ class Change:
     :ivar conversation: a key that all changes of one conversation share, even without a session
     :ivar time: when the event was recorded, in Unix time
     :ivar uncertain: whether an earlier verdict in the conversation also changed, so that the model
-        might never have reached this event
+        might never have reached this event, or the guard missed an earlier event whose content the
+        recording lacks
     :ivar content: the text or the arguments of the event, if `replay` was given `content=True`
     """
 

@@ -23,6 +23,7 @@ from ._scratch import Conversation, Past
 from ._state import HALT, START, RunState, Stage, replayed_outcome
 from ._timeline import Job
 from ._tool_steps import ToolSteps
+from ._withheld import note_uninformed
 
 
 class RunReplay:
@@ -89,6 +90,7 @@ class RunReplay:
         if any(each.basis for each in step.verdicts) and any(after):
             self.run.stage.tally.unknown("altered")
         self._conclude(number, before, after)
+        note_uninformed(self.run, step)
 
     async def _check(self, number: int, step: recorded.Step, before: Outcome) -> Outcome:
         scene = Scene(step.verdicts)

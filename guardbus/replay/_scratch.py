@@ -58,6 +58,8 @@ class Conversation:
     turns_left: int
     #: Whether a verdict has changed, so that the model would have gone another way.
     diverged: bool = False
+    #: The guards that missed a withheld event, so that their state may differ from the real one.
+    uninformed: set[str] = field(default_factory=set)
     #: Whether the replay ended the run that the next one resumes.
     cut_short: bool = False
     #: The calls that paused in the recording but not in the replay, and whether each was made.

@@ -63,7 +63,8 @@ class Changes:
         if found is None:
             return
         old, new = found
-        place, uncertain = run.listed.setdefault(about, len(self.changes)), conversation.diverged
+        uncertain = conversation.diverged or bool({old.guard, new.guard} & conversation.uninformed)
+        place = run.listed.setdefault(about, len(self.changes))
         if place < len(self.changes):  # an event is listed once, with its most severe change
             listed = self.changes[place]
             if _severity(old.verdict, new.verdict) <= _severity(listed.before, listed.after):

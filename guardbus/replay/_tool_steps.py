@@ -16,6 +16,7 @@ from . import _format as recorded
 from ._outcomes import Outcome, is_stop, said
 from ._scene import UNKNOWN, CallScene, Scene
 from ._state import RunState, replayed_outcome
+from ._withheld import show_empty_result
 
 
 class ToolSteps:
@@ -60,6 +61,8 @@ class ToolSteps:
             self._run.unknown("no_result")
         elif step.result and step.result.withheld:
             self._run.unknown("withheld")
+            if after[0] and not (is_stop(after[0]) or scene.pending or _is_note(step)):
+                await show_empty_result(self._run, step)
         if self._run.stage.chain.reads_history and not step.paused:
             text = as_text(result or ToolResult(call, UNKNOWN.to_dict()))
             self._run.added.append(Message("tool", tool_replies=[ToolReply(call.id, text)]))
@@ -106,6 +109,8 @@ class ToolSteps:
             checking = self._run.checked(events.result_of(call, step, None))
             await self._run.guarded(scene, checking, number, ends=False)
             return [None, replayed_outcome(step, scene)[1]]
+        if check and result and not _is_note(step):
+            await show_empty_result(self._run, step)
         return [None, None]
 
     async def _refused(self, number: int, call: ToolCall) -> None:

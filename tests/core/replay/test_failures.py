@@ -1,5 +1,7 @@
 """A guard that breaks during a replay is always reported."""
 
+import time
+
 import anyio
 import pytest
 
@@ -74,3 +76,42 @@ async def test_a_recorded_timeout_is_not_a_failure_of_the_replay(path):
     with pytest.raises(GuardFailed):
         await turn(bus)
     assert (await replay(bus, path)).breaches() == []
+
+
+@pytest.fixture
+def pausing(monkeypatch):
+    """Makes a guard during whose calls the process seems to stand still, `times` times in all."""
+    pauses = []
+    monkeypatch.setattr(
+        "guardbus._engine.dispatch.perf_counter_ns", lambda: time.perf_counter_ns() + sum(pauses)
+    )
+
+    def make(times):
+        @guard
+        async def paused(call: ToolCall, run):
+            if len(pauses) < times:
+                pauses.append(6 * 10**9)
+
+        return paused
+
+    return make
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"fail_open": True}, {"shadow": True}, {"on_failure": Deny("busy")}]
+)
+async def test_one_pause_of_the_process_is_not_blamed_on_a_guard(path, pausing, options):
+    result = await replay(chain(allows, pausing(1).using(**options)), path)
+    assert (result.changes, result.breaches()) == ([], [])
+    assert "paused timed out on one event, so the traffic was played a second time." in result.notes
+
+
+@pytest.mark.parametrize(("times", "turns", "remote"), [(2, 1, False), (2, 2, False), (1, 1, True)])
+async def test_a_timeout_counts_if_it_recurs_or_remote_guards_run(
+    path, pausing, times, turns, remote
+):
+    for _ in range(turns - 1):
+        await turn(chain(Recorder(path)), refund())
+    result = await replay(chain(pausing(times)), path, remote=remote)
+    assert verdicts(result) == [("allow", "failed", "paused", "timeout")] * turns
+    assert "it took over 5 s" in result.breaches(max_changes=None)[0]
