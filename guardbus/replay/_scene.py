@@ -70,6 +70,11 @@ class CallScene(Scene):
         #: Whether the replay made an attempt, and whether the recording lacks that attempt.
         self.made = self.unrecorded = False
 
+    @property
+    def ends_later(self) -> bool:
+        """Whether the call paused its run, and the replay has not denied the call."""
+        return self._step.kind == "tool" and self._step.paused and (self.pending or self.unrecorded)
+
     def answer(self) -> Approval:
         """The approver's recorded answer. If the answers run out, the last one is repeated."""
         step, self.asked = self._step, True

@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from guardbus._calls.tool import approve_checked
+from guardbus._engine.batch import Batch
 from guardbus._engine.context import RunContext
 from guardbus._engine.dispatch import dispatch
 from guardbus._guard.run import with_runs
 from guardbus._types.errors import ConfigError, Denied, GuardFailed
+from guardbus._types.events import ToolResult
 from guardbus._types.hooks import CHECKS
-from guardbus._types.messages import Message
+from guardbus._types.messages import Message, ToolCall
 
 from . import _format as recorded
 from ._chain import ReplayChain
 from ._outcomes import Outcome, Said, outcome_of, said
-from ._scene import UNKNOWN, Scene, current
+from ._scene import UNKNOWN, CallScene, Scene, current
 from ._scratch import Conversation
 from ._timeline import Timeline
 
@@ -44,6 +46,15 @@ class Stage:
     tally: Tally
 
 
+class _PausingBatch(Batch):
+    """A replay ends a paused call with a denial, which must not count as the call's result."""
+
+    def add_result(self, call: ToolCall, result: ToolResult) -> bool:
+        scene = current.get()
+        is_paused = isinstance(scene, CallScene) and scene.ends_later
+        return not is_paused and super().add_result(call, result)
+
+
 class RunState:
     def __init__(
         self,
@@ -63,9 +74,9 @@ class RunState:
                 tools=turn.tools,
                 parent=parent,
                 resumed=turn.resumed,
-                driven=turn.resumed,
             )
         )
+        self.context.batch = _PausingBatch(adopts_strays=turn.resumed)
         #: For each step that is listed as changed, its place in the list of changes.
         self.listed: dict[int, int] = {}
         #: The messages that this run adds to its conversation.

@@ -208,6 +208,22 @@ async def test_a_history_is_not_written_again_with_each_turn(host, tmp_path):
     assert [path.read_text().count(f"Remark {number}.") for number in range(4)] == [1] * 4
 
 
+async def test_a_call_that_paused_leaves_its_batch_open(host, tmp_path):
+    path = tmp_path / "traffic.jsonl"
+    asks = hooked("asks", before_tool=lambda call, run: Ask("large"))
+    strict = hooked("strict", after_batch=lambda batch, run: None if batch.all_succeeded else NO)
+    bus = Bus([Recorder(path), asks, strict], store=":memory:", approver="pause")
+    agent = host.agent(bus, [ToolCall("refund", {"amount": 400}), "Done."], Tools().all)
+    conversation = agent.conversation()
+    await agent.resume(conversation, (await agent.run("Refund me.", conversation)).pending, True)
+
+    result = await replay(bus, path)
+
+    assert (result.changes, result.unknown) == ([], {})
+    refunds = [(each.before, each.after) for each in result.spending if each.name == "refund"]
+    assert refunds == [(1, 1)]
+
+
 @pytest.mark.parametrize("approved", [True, False])
 async def test_a_call_that_paused_is_listed_and_charged_once(host, tmp_path, approved):
     path, asks = tmp_path / "traffic.jsonl", hooked(before_tool=lambda call, run: Ask("large"))
