@@ -99,7 +99,10 @@ def _conversations(changes: Sequence[Change]) -> Markup:
         grouped[change.conversation].append(change)
     severity = list(TITLES).index
     ranked = sorted(grouped.values(), key=lambda own: min(severity(each.effect) for each in own))
-    note = "Most severe first. A change is uncertain if an earlier change might have prevented it."
+    note = (
+        "Most severe first. A change is uncertain if an earlier change might have prevented it, or "
+        "if its guard missed an event that the recording lacks."
+    )
     if len(ranked) > _MOST_CONVERSATIONS:
         note += f" These are the first {_MOST_CONVERSATIONS}; --json lists them all."
     return tag(
