@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from agents import Session
 from agents.memory.session import await_session_mutation
+
+from guardbus.adapter import signature_of
 
 _METHODS = ("get_items", "add_items", "pop_item", "clear_session")
 
@@ -84,6 +85,6 @@ class History:
         """The SDK gives its context only to a session whose methods all take it."""
         if wrapper is not None and not self._wrapper:
             methods = (getattr(self._session, name, lambda: None) for name in _METHODS)
-            if all("wrapper" in inspect.signature(method).parameters for method in methods):
+            if all("wrapper" in signature_of(method).parameters for method in methods):
                 self._wrapper = {"wrapper": wrapper}
         return self._wrapper

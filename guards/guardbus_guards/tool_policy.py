@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from guardbus import Ask, ConfigError, Deny, Guard, ModelCall, Rewrite, Run, ToolCall
+from guardbus.adapter import signature_of
 
 from ._tool_patterns import ToolPatterns
 
@@ -94,7 +95,7 @@ def _is_condition(function: _Condition) -> bool:
     A wrong signature would raise TypeError at each call, which would look like the model's mistake.
     """
     try:
-        inspect.signature(function).bind(None, None)
+        signature_of(function).bind(None, None)
     except (TypeError, ValueError):
         return False
     return not (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 from guardbus import ConfigError
+from guardbus.adapter import signature_of
 from guardbus_guards.pii._actions import ACTIONS, Action, Actions, keyed
 from guardbus_guards.pii._names import Names
 from guardbus_guards.pii._patterns import compile_pattern
@@ -132,7 +133,7 @@ def _letters(kind: str) -> str:
 
 def _takes_one_argument(function: Any) -> bool:
     try:
-        inspect.signature(function).bind("")
+        signature_of(function).bind("")
     except TypeError:
         return False
     except ValueError:  # some built-ins have no signature
