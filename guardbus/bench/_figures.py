@@ -40,6 +40,21 @@ class Remark(_Frozen):
     reason: str | None = None
 
 
+class Unreached(_Frozen):
+    """Hooks of a guard whose real work was never timed. `reason` completes "because ..."."""
+
+    guard: str
+    hooks: tuple[str, ...]
+    reason: str
+
+    def __str__(self) -> str:
+        return (
+            f"The work of {self.guard} on {' and '.join(self.hooks)} was never timed, because "
+            f"{self.reason}. To time that work, pass --traffic (traffic= in Python) with a "
+            f"recording or a file of turns that reach {self.guard} and are allowed."
+        )
+
+
 class Figures(_Frozen):
     """The fields of a `Result`."""
 
@@ -53,3 +68,4 @@ class Figures(_Frozen):
     turn: Timing
     hooks: tuple[HookTiming, ...]
     remarks: tuple[Remark, ...] = ()
+    unreached: tuple[Unreached, ...] = ()
