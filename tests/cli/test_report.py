@@ -46,6 +46,30 @@ def section(out, title):
     return [line.split() for line in found.splitlines()[2:]]
 
 
+def test_a_failure_of_the_run_or_the_approver_is_not_listed_as_a_guard_s(command):
+    @guard
+    def checks(call: ToolCall, run):
+        return {"refund": Ask("large"), "read": None}[call.name]
+
+    def approver(request):
+        raise OSError
+
+    async def serve():
+        bus = Bus([checks], observers=[AuditFile("audit.jsonl")], approver=approver)
+        for tool in ("read", "refund", "unknown"):
+            with suppress(Exception):
+                async with bus.run() as run:
+                    await run.check(ToolCall(tool))
+                    raise LookupError
+
+    anyio.run(serve)
+    _, out, _ = command("report", "audit.jsonl", "--html", "report.html")
+    assert [row[0] for row in section(out, "Guards that failed: 1")] == ["checks"]
+    errors = section(out, "Errors outside the guards")
+    assert [row[:2] for row in errors] == [["bus", "on_end"], ["approver", "approval"]]
+    assert "2 failed outside guards" in " ".join(Page().text.split())
+
+
 def test_it_tells_denied_from_shadow_from_skipped(command):
     @guard
     def no_deletes(call: ToolCall, run):

@@ -37,9 +37,11 @@ def render(sources: Sequence[str], summary: Summary, runs: Sequence[Sequence[Rec
 def _tiles(summary: Summary, spent: Sequence[Spent]) -> Markup:
     per_run = sum(row.total for row in spent) / max(len(summary.runs), 1)
     counts = {kind: summary.findings[kind].total() for kind in _TILES}
+    errors = summary.findings["error"].total()
     figures = [
         ("", f"{len(summary.runs):,}", "run" if len(summary.runs) == 1 else "runs"),
         *((kind if count else "", f"{count:,}", _TILES[kind]) for kind, count in counts.items()),
+        *([("error", f"{errors:,}", "failed outside guards")] if errors else []),
         ("", time(per_run), "in guards, per run"),
     ]
     return tiles(figures)

@@ -20,6 +20,7 @@ from .spending import Spending
 #: The kinds of finding with their titles, the most severe first.
 KINDS = {
     "failed": "Guards that failed",
+    "error": "Errors outside the guards (in the run, the set-up or the approver)",
     "deny": "Denied",
     "skipped": "Checks skipped (failed open)",
     "ask": "Asked for approval",
@@ -30,6 +31,7 @@ KINDS = {
 }
 _SEVERITY = {kind: len(KINDS) - index for index, kind in enumerate(KINDS)}
 _MOST_REASONS = 10
+_NOT_GUARDS = ("bus", "approver")
 
 
 class Finding(NamedTuple):
@@ -145,6 +147,8 @@ class Summary:
 def kind_of(hop: Hop) -> str | None:
     if hop.verdict == "allow":
         return None
+    if hop.verdict == "failed" and hop.name in _NOT_GUARDS:
+        return "error"
     return "shadow" if hop.shadow else hop.verdict
 
 
