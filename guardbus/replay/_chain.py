@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from inspect import isawaitable
@@ -87,6 +87,8 @@ class ReplayChain:
         self.rewriters: set[str] = set()
         #: The name of the guard, for each hook that exceeded its time limit during the replay.
         self.timeouts: list[str] = []
+        #: How often each shadow guard gave each verdict other than allow.
+        self.shadow_verdicts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.fingerprints = fingerprints(bus)
         named = zip(members_of(bus), bus.guards, strict=True)
         kept = {member: guard for member, guard in named if not guard.records_traffic}
@@ -95,6 +97,7 @@ class ReplayChain:
         self.members = list(kept)
         self.names = [member.name for member in kept]
         self.left_out = [each.name for each, guard in kept.items() if guard.remote and not remote]
+        self.caps = {each.name for each, guard in kept.items() if hasattr(guard, "spending_of")}
         self._deny_on_failure = {m.name for m, g in kept.items() if g.guard_options.on_failure}
         real = config_of(bus)
         self.can_ask = real.approver is not None
@@ -168,6 +171,8 @@ class ReplayChain:
                 self.note_failure(hop.name, reason)
                 if "timeout" in (hop.code, (hop.details or {}).get("failure")):
                     self.timeouts.append(hop.name)
+            if hop.shadow:
+                self.shadow_verdicts[hop.name][hop.verdict] += 1
             if scene is None or hop.shadow or hop.verdict == "skipped":
                 continue
             verdict = "reask" if scene.reasked and hop.verdict == "deny" else hop.verdict

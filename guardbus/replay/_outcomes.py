@@ -36,12 +36,13 @@ _ONLY_STOPS |= {"after_batch", "on_error"}
 
 
 class Said(NamedTuple):
-    """One guard's verdict on one hook."""
+    """One guard's verdict on one hook. `approved` says that a person approved the tool call."""
 
     verdict: str
     hook: str | None = None
     guard: str | None = None
     code: str | None = None
+    approved: bool = False
 
 
 ALLOWED = Said("allow")
@@ -73,6 +74,13 @@ def recorded_outcome(step: recorded.Step) -> Outcome:
         step.kind == "tool" and step.result is None
     ):
         outcome[1] = None
+    return with_approval(step, outcome)
+
+
+def with_approval(step: recorded.Step, outcome: Outcome) -> Outcome:
+    """`outcome`, marked as approved if that was the last answer about the call."""
+    if step.kind == "tool" and step.answers and not step.paused and (first := outcome[0]):
+        return [first._replace(approved=step.answers[-1].approved), *outcome[1:]]
     return outcome
 
 
@@ -83,7 +91,12 @@ def is_stop(stage: Said | None) -> bool:
 def difference(before: Outcome, after: Outcome) -> tuple[Said, Said] | None:
     """The stage that is known on both sides and differs. If both do, the more severe one."""
     pairs = zip(before, after, strict=True)
-    differing = [(old, new) for old, new in pairs if old and new and old.verdict != new.verdict]
+    differing = [
+        # If both chains got the call approved, the ask is not new, and only a stop has gone.
+        (old, ALLOWED if old.approved and new.approved and new.verdict == "ask" else new)
+        for old, new in pairs
+        if old and new and old.verdict != new.verdict
+    ]
     return max(
         differing, key=lambda pair: max(WEIGHT.get(each.verdict, 0) for each in pair), default=None
     )

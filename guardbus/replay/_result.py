@@ -22,11 +22,12 @@ TITLES: dict[Effect, str] = {
     "sent_to_person": "Newly sent to a person",
     "other": "Rewritten or flagged differently",
 }
-FAILURES, UNTESTED, NOTES = "Guards that failed", "Could not be tested", "Limits of this replay"
+FAILURES, UNTESTED, NOTES = "Failures", "Could not be tested", "Limits of this replay"
 
 _VERSION = 1
 _BLOCKS = ("deny", "reask")
 _MOST_ROWS = 20
+_LONGEST_TEXT = 400
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,7 +37,8 @@ class Change:
     :ivar event: the kind of event: `"input"`, `"reply"` or `"tool_call"`
     :ivar before: the most severe verdict in the recording, or from the `against` bus, written as
         in `Record.verdict`. An approved call is `"ask"`, and a rejected call is `"deny"`
-    :ivar after: the most severe verdict in the replay
+    :ivar after: the most severe verdict in the replay. It is `"allow"` for a call that was approved
+        and then stopped before, and that is approved and made in the replay
     :ivar guard: the guard that objects in the replay, or else the guard that objected before
     :ivar code: the code of that guard's verdict
     :ivar hook: the hook on which that guard gave the verdict
@@ -218,8 +220,7 @@ class Result:
                 share = counted(self.affected(effect), "conversation")
                 parts.append(f"{title}: {share}\n{_causes(causes)}")
         if self.spending:
-            rows = list(map(cells_of, self.spending))
-            parts.append(f"Spending\n{_table(['', 'before', 'after', 'difference'], rows, '<>>>')}")
+            parts.append(f"Spending\n{_spending(self.spending)}")
         if self.changes:
             parts.append(f"Changes\n{_changes(self.changes)}")
         return "\n\n".join(filter(None, [*parts, _list(NOTES, self.notes)]))
@@ -271,13 +272,24 @@ def _as_data(change: Change) -> dict[str, Any]:
 
 
 def _list(title: str, sentences: Sequence[str]) -> str:
-    items = [shortened(each, 400) for each in sentences]
+    items = [shortened(each, _LONGEST_TEXT) for each in sentences]
     return "\n  - ".join([title, *items]) if items else ""
 
 
 def _causes(causes: Sequence[Cause]) -> str:
     rows = [[c.guard or "", c.code or "", *(f"{number:,}" for number in c[2:])] for c in causes]
     return _table(["guard", "code", "conversations", "events", "uncertain"], rows, "<<>>>")
+
+
+def _spending(totals: Sequence[Spending]) -> str:
+    """`table` would cut a long title, and the names of two ledgers may differ only at the end."""
+    rows = list(map(cells_of, totals[:_MOST_ROWS]))
+    titles = ["", *(shortened(row[0], _LONGEST_TEXT) for row in rows)]
+    figures = table(["before", "after", "difference"], [row[1:] for row in rows], align=">>>")
+    width = max(map(len, titles))
+    lines = [f"  {a:{width}}  {b}" for a, b in zip(titles, figures.split("\n"), strict=True)]
+    more = [f"  and {len(totals) - len(rows):,} more"] * (len(totals) > len(rows))
+    return "\n".join([*lines, *more])
 
 
 def _changes(changes: Sequence[Change]) -> str:

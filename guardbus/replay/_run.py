@@ -87,8 +87,8 @@ class RunReplay:
             after = await self._model(number, step, before)
         else:
             after = await self._check(number, step, before)
-        if any(each.basis for each in step.verdicts) and any(after):
-            self.run.stage.tally.unknown("altered")
+        if any(after) and (kept := [each for each in step.verdicts if each.basis]):
+            self.run.stage.tally.kept(kept)
         self._conclude(number, before, after)
         note_uninformed(self.run, step)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -35,6 +35,9 @@ class Tally(Protocol):
         """Compare the outcomes of the step `number`. A change is listed under the step `about`."""
 
     def unknown(self, why: str) -> None: ...
+
+    def kept(self, verdicts: Sequence[recorded.Verdict]) -> None:
+        """Count an event on which these recorded verdicts could not be judged again."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -42,6 +42,9 @@ class Deviations:
     def unknown(self, why: str) -> None:
         pass
 
+    def kept(self, verdicts: Sequence[recorded.Verdict]) -> None:
+        pass
+
 
 class Changes:
     def __init__(self, baseline: Baseline, *, content: bool) -> None:
@@ -49,6 +52,8 @@ class Changes:
         self._content = content
         self.changes: list[Change] = []
         self.unknowns: Counter[str] = Counter()
+        #: The number of events that kept a recorded verdict, by its guard and its `basis`.
+        self.kept_verdicts: Counter[tuple[str, str]] = Counter()
 
     def compare(
         self, run: RunState, number: int, before: Outcome, after: Outcome, about: int
@@ -94,6 +99,11 @@ class Changes:
 
     def unknown(self, why: str) -> None:
         self.unknowns[why] += 1
+
+    def kept(self, verdicts: Sequence[recorded.Verdict]) -> None:
+        self.unknown("altered")
+        for key in dict.fromkeys((each.guard, each.basis or "") for each in verdicts):
+            self.kept_verdicts[key] += 1
 
 
 def _severity(*verdicts: str) -> int:

@@ -13,7 +13,7 @@ from guardbus.adapter._results import as_text
 
 from . import _events as events
 from . import _format as recorded
-from ._outcomes import Outcome, is_stop, said
+from ._outcomes import Outcome, is_stop, said, with_approval
 from ._scene import UNKNOWN, CallScene, Scene
 from ._state import RunState, replayed_outcome
 from ._withheld import show_empty_result
@@ -101,7 +101,8 @@ class ToolSteps:
         asks = {each.verdict for each in (before[0], after[0]) if each}
         if resumes and step.answers and "ask" in asks and not asks & {"deny", "failed"}:
             after[0] = before[0]  # the ask was compared in the run that paused
-        return after
+        was_answered = (scene.asked or resumes) and not scene.pending
+        return with_approval(step, after) if was_answered else after
 
     async def _result_alone(self, number: int, step: recorded.ToolStep, check: bool) -> Outcome:
         scene, call, result = Scene(step.verdicts), events.call_of(step), step.result

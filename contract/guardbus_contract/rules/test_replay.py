@@ -239,3 +239,22 @@ async def test_a_call_that_paused_is_listed_and_charged_once(host, tmp_path, app
         result = await replay(Bus([cap], store=":memory:"), path)
         assert [(each.before, each.after) for each in result.changes] == [("ask", after)]
         assert sum(each.after for each in result.spending if each.kind == "ledger") == charged
+
+
+async def test_a_call_that_was_denied_after_its_approval_can_be_let_through(host, tmp_path):
+    def bus(limit, *guards):
+        cap = SpendCap(limit, ToolAmount("refund", "amount"))
+        return Bus([*guards, asks, cap], store=":memory:", approver="pause")
+
+    path, asks = tmp_path / "traffic.jsonl", hooked(before_tool=lambda call, run: Ask("large"))
+    script = [ToolCall("refund", {"amount": 400}), "Done."]
+    agent = host.agent(bus(300, Recorder(path)), script, Tools().all)
+    conversation = agent.conversation()
+    await agent.resume(conversation, (await agent.run("Refund me.", conversation)).pending, True)
+
+    for against in (None, bus(300)):
+        result = await replay(bus(500), path, against=against)
+        assert [(each.effect, each.code) for each in result.changes] == [
+            ("let_through", "spend_cap")
+        ]
+        assert sum(each.after for each in result.spending if each.kind == "ledger") == 400

@@ -15,6 +15,7 @@ from guardbus import (
     Deny,
     Flag,
     Guard,
+    GuardFailed,
     Input,
     Memory,
     Message,
@@ -137,6 +138,49 @@ async def test_a_new_ask_on_a_bus_with_no_approver_comes_with_a_warning(path):
     result = await replay(chain(asks), path)
     assert verdicts(result) == [("allow", "ask", "asks", "large")] * 5
     assert "has no approver" in str(result)
+
+
+async def test_a_call_that_was_approved_and_then_denied_is_let_through_by_a_higher_limit(path):
+    def capped(limit, *guards):
+        return chain(*guards, asks, cap(limit), approver=lambda request: True)
+
+    for _ in range(2):
+        await turn(capped(300, Recorder(path)), refund())
+    for against in (None, capped(300)):
+        result = await replay(capped(5000), path, against=against)
+        assert verdicts(result) == [("deny", "allow", "SpendCap", "spend_cap")] * 2
+        assert (result.affected("let_through"), spent(result, "ledger")) == (2, [(0, 800)])
+        assert "sent to a person" not in str(result)
+    never_asked = await replay(capped(5000), path, against=chain(no_refunds))
+    assert never_asked.affected("sent_to_person") == 2
+
+
+async def test_the_summary_explains_a_shadow_cap(path):
+    await five_refunds(path)
+    trial = cap(window="30d").using(name="trial_of_the_limit", shadow=True)
+    result = await replay(chain(trial), path)
+    [ledger] = [each for each in result.spending if each.kind == "ledger"]
+    assert (result.changes, ledger.after) == ([], 2000)
+    assert f"ledger {ledger.name}  " in str(result)
+    assert "not counted as changes. Its verdicts: deny 4 times." in result.notes[0]
+    assert "can exceed its limit" in result.notes[1]
+
+
+async def test_a_kept_verdict_is_explained_with_its_guard_and_its_own_cause(path):
+    @guard(timeout=0.01)
+    async def stalls(call: ToolCall, run):
+        await anyio.sleep_forever()
+
+    bus = chain(PII(), Recorder(path), stalls)
+    await turn(bus, say="I am jane.roe@example.org")
+    with pytest.raises(GuardFailed):
+        await turn(bus, refund())
+    assert [note for note in (await replay(bus, path)).notes if "kept" in note] == [
+        "1 event kept the recorded verdict of PII, because the recording lacks the original text "
+        "that this guard judged.",
+        "1 event kept the recorded verdict of stalls, because this guard timed out when the "
+        "traffic was recorded.",
+    ]
 
 
 async def test_recorded_answers_are_used_again(path):
