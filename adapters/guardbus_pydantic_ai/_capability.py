@@ -116,6 +116,11 @@ class Guards(AbstractCapability[Any]):
             raise failure
         return result
 
+    async def on_run_error(self, ctx: Context, *, error: BaseException) -> NoReturn:
+        if isinstance(error, ai.UserError) and self._started and self._started.requests:
+            self._started.require_pause()  # a handler has left these requests unanswered
+        raise error
+
     async def _end(self, error: BaseException | None, *, paused: bool = False) -> None:
         self._ended = True
         if run := self._started:

@@ -14,7 +14,7 @@ from pydantic_ai.exceptions import RunCancelled
 from pydantic_ai.messages import ModelMessage
 from pydantic_graph import GraphRunContext
 
-from guardbus import Approval, Tool
+from guardbus import Approval, ConfigError, Tool
 from guardbus.adapter import Host, Options, Turn
 
 HOST = Host(
@@ -31,6 +31,8 @@ class RunContext:
     options: Options
     turn: Turn
     graph: GraphRunContext[Any, Any]
+    #: Whether another capability may answer deferred calls within the run.
+    has_handler: bool
     #: Our open requests for approval, by call id: see `_pause`.
     requests: dict[str, dict[str, Any]] = field(default_factory=dict)
     #: By call id, the answer that the run was resumed with, or None if there is none yet.
@@ -80,6 +82,21 @@ class RunContext:
             names += self._output_functions()
         external = [tool.name for tool in tools if tool.kind == "external"]
         self.turn.require_tools(names, hosted=[*hosted, *external])
+        may_ask = self.turn.pauses and self.turn.guards_on("before_tool", "reserve")
+        if may_ask and not self.has_handler and any(tool.kind != "output" for tool in tools):
+            self.require_pause()
+
+    def require_pause(self) -> None:
+        """Stop the run, which withdraws its requests, unless its output can be a pause."""
+        if not self.graph.deps.output_schema.allows_deferred_tools:
+            raise self.turn.fail(
+                ConfigError(
+                    "The bus's approver pauses a run when a guard asks, but this run's output_type "
+                    "does not allow a pause. Add DeferredToolRequests, as in output_type=[str, "
+                    "DeferredToolRequests], or answer every request in a HandleDeferredToolCalls "
+                    "capability."
+                )
+            )
 
     def _output_functions(self) -> list[Tool]:
         schema = self.graph.deps.output_schema

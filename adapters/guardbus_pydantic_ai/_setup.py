@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import pydantic_ai as ai
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_graph import GraphRunContext
 
 from guardbus import Denied
@@ -31,7 +32,12 @@ def new_run(
         can_pause=True,
         resumed=_resumes(node, graph.state.message_history),
     )
-    return RunContext(options, turn, graph)
+    return RunContext(options, turn, graph, any(map(_may_answer, ctx.capabilities.values())))
+
+
+def _may_answer(capability: AbstractCapability[Any]) -> bool:
+    hook = type(capability).handle_deferred_tool_calls
+    return hook is not AbstractCapability.handle_deferred_tool_calls
 
 
 async def start(run: RunContext, node: Node) -> Any:

@@ -86,6 +86,13 @@ async def test_the_output_schema_names_its_functions():
     assert (output.has_function, output.function_name) == (True, "refund")
 
 
+@pytest.mark.parametrize("allowed", [False, True])
+async def test_the_output_schema_says_whether_the_run_may_pause(allowed):
+    graphs, output_type = [], [str, *[ai.DeferredToolRequests] * allowed]
+    await agent_with(["Hi."], noting_the_graph(graphs)).run("Hello.", output_type=output_type)
+    assert graphs[0].deps.output_schema.allows_deferred_tools is allowed
+
+
 async def test_a_retry_on_partial_output_is_skipped():
     async def wrap_output_process(self, ctx, *, output_context, output, handler):
         if ctx.partial_output:

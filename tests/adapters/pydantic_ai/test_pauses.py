@@ -8,12 +8,14 @@ import pytest
 from pydantic import TypeAdapter
 from pydantic_ai.capabilities import HandleDeferredToolCalls
 
-from guardbus import Ask, ConfigError, Rewrite, ToolCall
+from guardbus import ApprovalQueue, Ask, Bus, ConfigError, Rewrite, ToolCall
+from guardbus_contract import Model
 from guardbus_contract.leaks import holds
 from guardbus_contract.shapes import ADDRESS
 from guardbus_contract.support import Tools, error_codes, hooked, texts
 from guardbus_guards import PII
-from guardbus_pydantic_ai import answer, approvals
+from guardbus_pydantic_ai import answer, approvals, capability
+from tests.contract.drivers.pydantic_ai import Scripted
 
 from .support import PAUSES, guarded
 
@@ -157,14 +159,6 @@ async def test_new_input_withdraws_the_request():
     assert paid == []
 
 
-async def test_a_pause_needs_its_output_type():
-    tools = Tools()
-    agent, _ = guarded([ASKS], [REFUND], approver="pause", tools=tools.all)
-    with pytest.raises(ai.UserError, match="DeferredToolRequests"):
-        await agent.run("Pay.")
-    assert tools.ran == []
-
-
 @pytest.mark.parametrize(
     ("given", "paid", "read"),
     [
@@ -194,6 +188,66 @@ async def test_a_handler_can_edit_the_call():
     agent, _, paid = asking(handler)
     await agent.run("Pay.")
     assert paid == [("refund", 9)]
+
+
+def with_text_output(approver, *others):
+    """An agent whose own output type does not allow a pause, its bus, and the calls that ran."""
+    tools, bus = Tools(), Bus([ASKS], store=":memory:", approver=approver)
+    model = Scripted(Model([REFUND, "Done."]))
+    return ai.Agent(model, tools=tools.all, capabilities=[capability(bus), *others]), bus, tools.ran
+
+
+@pytest.mark.parametrize("approver", ["pause", ApprovalQueue()], ids=["pause", "queue"])
+async def test_a_run_that_could_not_pause_fails_before_the_model_is_called(run, approver):
+    agent, model = guarded([ASKS], ["Hello."], approver=approver, tools=Tools().all)
+    with pytest.raises(ConfigError, match="Add DeferredToolRequests"):
+        await run(agent, "Hi.")
+    assert model.requests == []
+
+
+async def test_the_output_type_of_the_run_counts_and_not_that_of_the_agent():
+    agent, _, _ = with_text_output("pause")
+    assert len(approvals(await agent.run("Pay.", output_type=PAUSES))) == 1
+    agent, _, _ = asking()
+    with pytest.raises(ConfigError, match="Add DeferredToolRequests"):
+        await agent.run("Pay.", output_type=str)
+
+
+async def test_a_handler_that_answers_needs_no_output_type():
+    agent, _, paid = with_text_output("pause")
+    handler = HandleDeferredToolCalls(lambda ctx, waiting: answer(waiting, True))
+    await agent.run("Pay.", capabilities=[handler])
+    assert paid == [("refund", 400)]
+
+
+async def test_a_request_that_a_handler_leaves_is_withdrawn_if_the_run_cannot_pause(run):
+    ids = []
+    handler = HandleDeferredToolCalls(lambda ctx, waiting: ids.append(approvals(waiting)[0]["id"]))
+    agent, bus, paid = with_text_output(ApprovalQueue(), handler)
+    with pytest.raises(ConfigError, match="Add DeferredToolRequests"):
+        await run(agent, "Pay.")
+    assert ((await bus.approvals.get(ids[0])).status, paid) == ("withdrawn", [])
+
+
+async def test_an_agent_without_tools_needs_no_output_type():
+    agent, _ = guarded([ASKS], ["Hello."], approver="pause")
+    assert (await agent.run("Hi.")).output == "Hello."
+
+
+async def test_a_sub_agent_needs_no_output_type():
+    bus = Bus([hooked(before_tool=lambda call, run: None)], store=":memory:", approver="pause")
+    tools = Tools()
+
+    def agent(call, **settings):
+        return ai.Agent(
+            Scripted(Model([call, "Done."])), capabilities=[capability(bus)], **settings
+        )
+
+    async def delegate() -> str:
+        return (await agent(REFUND, tools=tools.all).run("Pay.")).output
+
+    await agent(ToolCall("delegate", {}, "c0"), tools=[delegate], output_type=PAUSES).run("Pay.")
+    assert tools.ran == [("refund", 400)]
 
 
 def later() -> str:
