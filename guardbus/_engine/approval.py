@@ -34,7 +34,11 @@ from guardbus._types.verdicts import Ask, Deny
 _UNANSWERED = Approval(False)
 REJECTED = Deny("approval_rejected", "The request for approval was rejected.")
 _EXPIRED = Deny("approval_expired", "The approval has expired, or the call has already run.")
-_MISMATCHED = Deny("approval_mismatch", "The approval was given for a different call.")
+_MISMATCHED = Deny(
+    "approval_mismatch",
+    "The approval was given for a different call. The tool, the arguments, the session and the "
+    "run's tags must all be the same. The call needs a new approval.",
+)
 _PENDING = Deny("approval_pending", "The call needs an approval, and none came in time.")
 _WITHDRAWN = Deny("approval_withdrawn", "The request for approval was withdrawn.")
 _CHANGED = Ask("arguments_changed", "A guard has changed the arguments that you gave.")

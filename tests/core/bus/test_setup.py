@@ -128,6 +128,23 @@ def test_explain_says_what_is_covered_and_why_streams_flow_or_not():
     assert "buffered: no gate on watcher" in Bus([gated, watcher]).explain()
 
 
+def test_explain_names_a_remote_guard_that_gets_what_another_guard_hides():
+    remote = hooked("Judge", on_input=allows)
+    hides, reveals = hooked("Mask", on_input=allows), hooked("Unmask", before_tool=allows)
+    remote.remote, hides.masking, reveals.masking = True, "hides", "reveals"
+
+    def notes(*guards):
+        lines = Bus(guards).explain().splitlines()
+        return [line.split(maxsplit=1)[1] for line in lines if line.startswith("unredacted")]
+
+    early = "Judge comes before Mask, so its outside service can get the values that Mask hides"
+    assert notes(remote, hides) == notes(remote.using(shadow=True), hides) == [early]
+    [late] = notes(hides, reveals, remote)
+    assert late.startswith("Judge comes after Unmask")
+    assert notes(hides, remote, reveals) == notes(remote) == notes(OK, hides) == []
+    assert notes(remote, hides.using(shadow=True)) == []
+
+
 @pytest.mark.anyio
 async def test_closing_a_bus_closes_every_guard_and_its_listeners():
     closed = []

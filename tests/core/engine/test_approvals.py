@@ -88,6 +88,13 @@ async def test_a_grant_is_bound_to_the_session_the_tags_the_tool_and_the_argumen
     assert await resume(bus, request) == "approval_expired"
 
 
+async def test_a_mismatch_says_that_the_tags_count(bus):
+    resumed = (await pause(bus)).id, Approval(True)
+    turn = Turn(bus, **WHO | {"tags": {"customer": "c-18"}})
+    result = await turn.tool(CALL, Tool(), resumed=resumed)
+    assert "tags must all be the same" in result.value["error"]["message"]
+
+
 async def test_the_digest_ignores_order_but_not_nested_values(bus):
     def subject(**changed):
         return ToolCall(

@@ -52,7 +52,7 @@ def test_on_failure_hides_no_wrong_set_up():
 
 def test_a_run_without_a_needed_tag_is_refused_as_it_starts():
     limit = hooked("Limit", on_start=lambda run: NO).using(needs_tags=["customer"])
-    with pytest.raises(ConfigError, match="Limit needs the tag 'customer'"):
+    with pytest.raises(ConfigError, match=r"Limit needs the tag 'customer'.*Sessions and tags"):
         check(limit, Input("hi"))
     assert check(limit, Input("hi"), tags={"customer": "c"}).code == NO.code
     assert check(limit.using(shadow=True), Input("hi")).verdict == "allow"
