@@ -77,9 +77,9 @@ class RunState:
                 tools=turn.tools,
                 parent=parent,
                 resumed=turn.resumed,
+                batch=_PausingBatch(adopts_strays=turn.resumed),
             )
         )
-        self.context.batch = _PausingBatch(adopts_strays=turn.resumed)
         #: For each step that is listed as changed, its place in the list of changes.
         self.listed: dict[int, int] = {}
         #: The messages that this run adds to its conversation.
