@@ -82,9 +82,11 @@ class RunContext:
             names += self._output_functions()
         external = [tool.name for tool in tools if tool.kind == "external"]
         self.turn.require_tools(names, hosted=[*hosted, *external])
-        may_ask = self.turn.pauses and self.turn.guards_on("before_tool", "reserve")
-        if may_ask and not self.has_handler and any(tool.kind != "output" for tool in tools):
-            self.require_pause()
+        if not (self.has_handler or self.graph.deps.output_schema.allows_deferred_tools):
+            self.turn.forbid_pause(
+                "in a run whose output_type does not allow a pause",
+                "Add DeferredToolRequests, as in output_type=[str, DeferredToolRequests], or use",
+            )
 
     def require_pause(self) -> None:
         """Stop the run, which withdraws its requests, unless its output can be a pause."""

@@ -1,5 +1,6 @@
 """Our requests among the framework's deferred calls."""
 
+import asyncio
 import json
 from dataclasses import replace
 
@@ -197,12 +198,26 @@ def with_text_output(approver, *others):
     return ai.Agent(model, tools=tools.all, capabilities=[capability(bus), *others]), bus, tools.ran
 
 
-@pytest.mark.parametrize("approver", ["pause", ApprovalQueue()], ids=["pause", "queue"])
-async def test_a_run_that_could_not_pause_fails_before_the_model_is_called(run, approver):
-    agent, model = guarded([ASKS], ["Hello."], approver=approver, tools=Tools().all)
+async def test_an_ask_in_a_run_that_cannot_pause_names_the_fix(run):
+    agent, _, paid = with_text_output("pause")
     with pytest.raises(ConfigError, match="Add DeferredToolRequests"):
-        await run(agent, "Hi.")
-    assert model.requests == []
+        await run(agent, "Pay.")
+    assert paid == []
+
+
+async def test_a_queue_leaves_no_request_behind_in_a_run_that_cannot_pause(run):
+    agent, bus, paid = with_text_output(ApprovalQueue())
+    await run(agent, "Pay.")
+    assert (await bus.approvals.pending(), paid) == ([], [])
+
+
+async def test_a_queue_that_waits_needs_no_output_type():
+    agent, bus, paid = with_text_output(ApprovalQueue(wait=30))
+    running = asyncio.create_task(agent.run("Pay."))
+    while not (waiting := await bus.approvals.pending()) and not running.done():
+        await asyncio.sleep(0.01)
+    await bus.approvals.decide(waiting[0].id, True)
+    assert ((await running).output, paid) == ("Done.", [("refund", 400)])
 
 
 async def test_the_output_type_of_the_run_counts_and_not_that_of_the_agent():
@@ -227,27 +242,6 @@ async def test_a_request_that_a_handler_leaves_is_withdrawn_if_the_run_cannot_pa
     with pytest.raises(ConfigError, match="Add DeferredToolRequests"):
         await run(agent, "Pay.")
     assert ((await bus.approvals.get(ids[0])).status, paid) == ("withdrawn", [])
-
-
-async def test_an_agent_without_tools_needs_no_output_type():
-    agent, _ = guarded([ASKS], ["Hello."], approver="pause")
-    assert (await agent.run("Hi.")).output == "Hello."
-
-
-async def test_a_sub_agent_needs_no_output_type():
-    bus = Bus([hooked(before_tool=lambda call, run: None)], store=":memory:", approver="pause")
-    tools = Tools()
-
-    def agent(call, **settings):
-        return ai.Agent(
-            Scripted(Model([call, "Done."])), capabilities=[capability(bus)], **settings
-        )
-
-    async def delegate() -> str:
-        return (await agent(REFUND, tools=tools.all).run("Pay.")).output
-
-    await agent(ToolCall("delegate", {}, "c0"), tools=[delegate], output_type=PAUSES).run("Pay.")
-    assert tools.ran == [("refund", 400)]
 
 
 def later() -> str:
