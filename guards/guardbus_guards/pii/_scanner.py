@@ -13,7 +13,7 @@ from guardbus_guards.pii._values import canonical, decoded
 from guardbus_guards.pii._view import View
 
 #: More characters than this are scanned in a thread. The slowest text takes 1 ms for 1,000.
-INLINE = 8_000
+INLINE = 5_000
 
 
 class AllowList:

@@ -55,3 +55,9 @@ async def test_any_streamed_table_is_a_prefix_of_the_unstreamed_one(anyio_backen
         raw = fuzz.table(chance)
         released, _ = await streamed(bus_of(PII()), fuzz.chunked(chance, raw))
         assert (await redacted(PII(), raw)).startswith("".join(released))
+
+
+@pytest.mark.parametrize("quote", "'\"")
+def test_a_call_with_a_string_is_no_header(quote):
+    code = f"log.warn({quote}no such password file{quote})\n"
+    assert PII().find(f"{code}{'user =':<{code.index('password')}}rows[0].pw_name\n") == []
