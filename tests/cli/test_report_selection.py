@@ -116,7 +116,7 @@ def test_a_wrong_filter_is_refused(command, tenants, options):
 def test_only_the_named_tags_are_written(tenants):
     assert "c-17" not in Path("audit.jsonl").read_text()
     assert next(read_audit("audit.jsonl")).tags == {"tenant": "acme", "tier": "0"}
-    with pytest.raises(ConfigError, match="list of the names"):
+    with pytest.raises(ConfigError, match="list of tag names"):
         AuditFile("audit.jsonl", tags="tenant")
 
 
