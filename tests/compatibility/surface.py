@@ -27,6 +27,7 @@ MODULES = [
     "guardbus_guards",
     "guardbus_guards.aiceberg.standin",
     "guardbus_guards.pii",
+    "guardbus_guards.retry",
     "guardbus_guards.spend",
     "guardbus_langchain",
     "guardbus_langchain.testing",
