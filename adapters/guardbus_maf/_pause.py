@@ -72,12 +72,12 @@ def keep_snapshot(run: RunContext, reply: Sequence[Message]) -> None:
 
     MAF may pause the run before any middleware sees those calls.
     """
-    restricted = run.turn.snapshot() is not None
+    snapshot = run.turn.snapshot()
     for message in reply:
         for call in filter(is_local_call, message.contents):
             call.call_id = call.call_id or f"call_{token_hex(12)}"
-            if restricted and run.session is not None and run.turn.refuses(bare_call(call)):
-                put(run.session, "snapshots", call.call_id, run.turn.snapshot())
+            if snapshot and run.session is not None and run.turn.refuses(bare_call(call)):
+                put(run.session, "snapshots", call.call_id, snapshot)
                 if deny := run.turn.refusal:  # for a process on 0.1, in a rolling deploy
                     fields = {"code": deny.code, "message": deny.message}
                     put(run.session, "refused", call.call_id, fields)

@@ -104,9 +104,9 @@ async def check_input(run: RunContext, messages: list[Message], answered: bool) 
 async def _check_later_input(run: RunContext, messages: list[Message]) -> None:
     """Check, in place, what agent middleware after ours has added to `messages`."""
     known = set(map(id, run.checked_input))
-    if known.issuperset(map(id, messages)):
-        return
     places = [index for index, message in enumerate(messages) if id(message) not in known]
+    if not places:
+        return
     added = [messages[index] for index in places]
     added = await check_input(run, added, has_answers(added))
     if len(added) == len(places):

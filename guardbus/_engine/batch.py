@@ -41,20 +41,16 @@ class Batch:
                 self._calls.append(call)
                 self._results.append(result)
             return False
-        place, waiting = None, 0
-        for index, made in enumerate(self._calls):
-            if self._results[index] is None:
-                waiting += 1
-                if made.id and call.id and made.id != call.id:
-                    continue  # another call, such as one that a tool makes
-                # Some providers give no ids, or the same one twice.
-                if made.name == call.name and (
-                    place is None or made.id == call.id != self._calls[place].id
-                ):
-                    place = index
-        if place is not None:
-            self._results[place] = result
-        return place is not None and waiting == 1
+        waiting = [index for index, noted in enumerate(self._results) if noted is None]
+        ids = {at: self._calls[at].id for at in waiting if self._calls[at].name == call.name}
+        # Some providers give no ids, or the same one twice. A call with another id is not of this
+        # batch: a tool may have made it.
+        places = [at for at, id in ids.items() if id == call.id] or [
+            at for at, id in ids.items() if not (id and call.id)
+        ]
+        if places:
+            self._results[places[0]] = result
+        return bool(places) and len(waiting) == 1
 
     def close(self) -> list[ToolResult]:
         """Return a result for every call, and reset the batch and its restrictions."""

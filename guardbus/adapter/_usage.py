@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from guardbus._types.error_facts import field
 from guardbus._types.events import Usage
 
-#: The fields that hold a usage report. `_PLACES` adds the fields whose value has a `usage` field.
-_REPORTS = ("usage", "usage_metadata")
-_PLACES = (*_REPORTS, "response", "message", "metadata")
+_PLACES = (
+    ("usage",),
+    ("usage_metadata",),
+    ("response", "usage"),
+    ("message", "usage"),
+    ("metadata", "usage"),
+)
 _TIER_KEYS = (
     "speed",
     "anthropic_speed",
@@ -120,10 +123,8 @@ def caches_for_an_hour(request: object) -> bool:
 
 
 def _report(event: object) -> object:
-    has = event.__contains__ if isinstance(event, Mapping) else partial(hasattr, event)
-    for place in filter(has, _PLACES):
-        found = field(event, place) if place in _REPORTS else field(event, place, "usage")
-        if found is not None:
+    for place in _PLACES:
+        if (found := field(event, *place)) is not None:
             return found
     return None
 

@@ -58,5 +58,5 @@ class Evidence:
 
 
 def _is_withheld(step: recorded.Step) -> bool:
-    given = step.reply if step.kind == "model" else step.result if step.kind == "tool" else None
+    given = recorded.given_by(step)
     return step.withheld or (given is not None and given.withheld)

@@ -201,6 +201,11 @@ class ToolStep(_CallStep, Call):
 Step: TypeAlias = InputStep | MemoryStep | OutputStep | ModelStep | ToolStep
 
 
+def given_by(step: Step) -> Reply | Returned | None:
+    """What the model or the tool gave, if `step` is a call that got so far."""
+    return step.reply if step.kind == "model" else step.result if step.kind == "tool" else None
+
+
 class Turn(BaseModel):
     """`verdicts` are those that start or halt the run as a whole."""
 

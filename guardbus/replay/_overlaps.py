@@ -25,6 +25,6 @@ def overlapping(steps: Sequence[recorded.Step]) -> Iterator[list[int]]:
 def _later_moments(step: recorded.Step) -> list[int]:
     if not isinstance(step, recorded.ModelStep | recorded.ToolStep):
         return [0]
-    given = step.reply if step.kind == "model" else step.result
+    given = recorded.given_by(step)
     moments = [given and given.at, *(each.end or each.start for each in step.attempts)]
     return [0, *(moment[0] for moment in moments if moment)]

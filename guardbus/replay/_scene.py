@@ -101,7 +101,7 @@ class CallScene(Scene):
             timeline.may_be_blocked = False
         if step.kind == "model" and step.reply is None and result.error is not None:
             return result
-        given = step.reply if step.kind == "model" else step.result
+        given = recorded.given_by(step)
         if given is None or given.withheld or self.unrecorded or _is_emptied(given):
             return UNKNOWN
         await timeline.until(given.at)

@@ -28,7 +28,7 @@ _RESULT_HOOKS = {"model": ("after_model", "on_output"), "tool": ("after_tool",)}
 
 def note_uninformed(run: RunState, step: recorded.Step) -> None:
     """Note the guards that would have seen content of `step` which the recording lacks."""
-    given = step.reply if step.kind == "model" else step.result if step.kind == "tool" else None
+    given = recorded.given_by(step)
     hooks = _CONTENT_HOOKS[step.kind] if step.withheld else ()
     if given and given.withheld:
         hooks += _RESULT_HOOKS[step.kind]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from guardbus import (
     Attempt,
     ModelCall,
@@ -54,7 +57,7 @@ def on_settle(turn: Turn, record: Record, settlement: Settlement, verdicts: list
             usage=result.usage and content.of_usage(result.usage),
             finish_reason=result.finish_reason,
         )
-    notes = [hop.details for hop in record.hops if hop.details and "ledger" in hop.details]
+    notes = _ledger_notes(record)
     if charged := {str(n["ledger"]): str(n["charged"]) for n in notes if "charged" in n}:
         entry["charged"] = charged
     if step.runs:
@@ -74,8 +77,12 @@ def _written(record: Record) -> tuple[int, float]:
 
     Without a cap, this is the time of the record. A replay orders racing calls by this moment.
     """
-    notes = [hop.details for hop in record.hops if hop.details and "ledger" in hop.details]
+    notes = _ledger_notes(record)
     times: list[tuple[int, float]] = [note["written"] for note in notes if note.get("written")]
     if not times:
         return moment(record.time)
     return times[-1 if record.verdict in ("deny", "ask") else 0]
+
+
+def _ledger_notes(record: Record) -> list[Mapping[str, Any]]:
+    return [hop.details for hop in record.hops if hop.details and "ledger" in hop.details]
